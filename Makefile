@@ -1,0 +1,68 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+TORCH ?= 2.13.0
+VENV ?= .venv
+
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Lets ccache share its results between clones.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+SOURCES := $(shell find csrc -type f) setup.py
+CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+ENVIRONMENT := $(VENV)/torch-$(TORCH).stamp
+LIBRARY := torch_paddle_ops/_built_for.txt
+PADDLE := $(VENV)/paddle.stamp
+
+.PHONY: demo test bench build lint format recordings clean
+
+demo: build
+	$(VENV)/bin/python examples/digits.py
+
+test: build
+	$(VENV)/bin/pytest -n 2 --dist worksteal $(ARGS)
+
+# `make bench OP=maxout` runs one operator.
+bench: build $(PADDLE)
+	$(VENV)/bin/python -m benchmarks $(OP) $(ARGS)
+
+build: $(LIBRARY)
+
+$(ENVIRONMENT): requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet torch==$(TORCH) -r requirements-dev.txt
+	rm -f $(VENV)/torch-*.stamp
+	$(VENV)/bin/python -c "import site; open(site.getsitepackages()[0] + '/checkout.pth', 'w').write('$(CURDIR)')"
+	touch $@
+
+$(LIBRARY): $(ENVIRONMENT) $(SOURCES)
+	@echo "Compiling the kernels. The first time takes a few minutes; the log is build/build.log."
+	@mkdir -p build
+	@$(VENV)/bin/python setup.py build_ext --inplace > build/build.log 2>&1 || { tail -n 60 build/build.log; exit 1; }
+	@grep '^torch_paddle_ops:' build/build.log || true
+	@touch $@
+
+$(PADDLE): $(ENVIRONMENT)
+	$(VENV)/bin/pip install --quiet paddlepaddle==3.3.1
+	touch $@
+
+lint: $(ENVIRONMENT)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: $(ENVIRONMENT)
+	$(VENV)/bin/ruff check --fix-only --quiet .
+	$(VENV)/bin/ruff format --quiet .
+	$(VENV)/bin/clang-format -i $(CXX_FILES)
+
+# Paddle 2.6.2 needs NumPy 1, and so an environment of its own.
+recordings: $(PADDLE)
+	$(PYTHON) -m venv .venv-paddle2
+	.venv-paddle2/bin/pip install --quiet paddlepaddle==2.6.2 'numpy<2' setuptools
+	.venv-paddle2/bin/python tests/recordings/record.py
+	$(VENV)/bin/python tests/recordings/record.py
+
+clean:
+	rm -rf build dist results torch_paddle_ops/*.so $(LIBRARY)

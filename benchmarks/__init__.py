@@ -1,0 +1,1 @@
+"""Times the operators beside their peers. Run `python -m benchmarks --help`."""

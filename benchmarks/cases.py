@@ -1,0 +1,174 @@
+"""What is timed: each operator's inputs, and the ways to spell it in torch and in Paddle."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import torch_paddle_ops as ops
+
+Shape = tuple[int, ...]
+Spelling = Callable[..., Any]
+
+
+@dataclass
+class Case:
+    operator: str
+    variant: str
+    shape: Shape
+    # Floating tensors are cast to the dtype under test. The first `grads` get gradients.
+    make: Callable[[], Sequence[Tensor]]
+    grads: int
+    ours: Spelling
+    eager: Sequence[Spelling]  # all are timed, and the fastest counts
+    paddle: Spelling | None  # takes the paddle module first
+    # The fewest bytes that forward and backward can move, in sizes of a tensor of `shape`.
+    traffic: tuple[float, float]
+    compiled: int = 1  # how many of the eager spellings are compiled as well
+    extra_peers: dict[str, Spelling] = field(default_factory=dict)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+
+def huber(shape: Shape) -> Case:
+    def piecewise(x: Tensor, label: Tensor) -> Tensor:
+        z = x * (2 * label - 1)
+        return torch.where(z < -1, -4 * z, (1 - z).clamp(min=0).square()).mean()
+
+    def through_huber_loss(x: Tensor, label: Tensor) -> Tensor:
+        z = (x * (2 * label - 1)).clamp(max=1)
+        return 2 * F.huber_loss(z, z.new_ones(()).expand_as(z), delta=2.0)
+
+    return Case(
+        "modified_huber_loss",
+        "mean",
+        shape,
+        lambda: [torch.randn(shape) * 2, torch.randint(2, shape).float()],
+        1,
+        lambda x, label: ops.modified_huber_loss(x, label, reduction="mean"),
+        [piecewise, through_huber_loss],
+        None,
+        (2, 3),
+    )
+
+
+def margin(shape: Shape) -> Case:
+    return Case(
+        "margin_rank_loss",
+        "mean",
+        shape,
+        lambda: [torch.randn(shape), torch.randn(shape), torch.randint(2, shape) * 2.0 - 1],
+        2,
+        lambda left, right, label: ops.margin_rank_loss(label, left, right, reduction="mean"),
+        [
+            lambda left, right, label: (0.1 - label * (left - right)).relu().mean(),
+            lambda left, right, label: F.margin_ranking_loss(left, right, label, 0.1),
+        ],
+        lambda paddle, *tensors: paddle.nn.functional.margin_ranking_loss(*tensors, 0.1),
+        (3, 5),
+    )
+
+
+def maxout(shape: Shape, groups: int, channels_last: bool = False) -> Case:
+    def pools(x: Tensor) -> Tensor:
+        return x.unflatten(1, (-1, groups))
+
+    def in_paddle(paddle: Any, x: Any) -> Any:
+        if x.ndim == 4:
+            return paddle.nn.functional.maxout(x, groups)
+        return paddle.nn.functional.maxout(x.reshape([*shape, 1, 1]), groups).flatten(1)
+
+    def through_max_pool(x: Tensor) -> Tensor:
+        if x.dim() == 2:
+            return F.max_pool1d(x.unsqueeze(1), groups).squeeze(1)
+        return F.max_pool3d(x.unsqueeze(1), (groups, 1, 1)).squeeze(1)
+
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return Case(
+        "maxout",
+        f"of {groups}" + (", channels_last" if channels_last else ""),
+        shape,
+        lambda: [torch.randn(shape).contiguous(memory_format=layout)],
+        1,
+        lambda x: ops.maxout(x, groups),
+        [lambda x: pools(x).amax(2), lambda x: pools(x).max(2).values, through_max_pool],
+        in_paddle,
+        (1 + 1 / groups, 1 + 1 / groups),
+        compiled=2,
+    )
+
+
+def smooth(shape: Shape) -> Case:
+    share = torch.tensor(0.1 / shape[-1])
+    return Case(
+        "label_smooth",
+        "rows",
+        shape,
+        lambda: [torch.rand(shape)],
+        1,
+        ops.label_smooth,
+        [
+            lambda label: (label * 0.9).add_(0.1 / shape[-1]),
+            lambda label: torch.add(share, label, alpha=0.9),
+        ],
+        lambda paddle, label: paddle.nn.functional.label_smooth(label),
+        (2, 2),
+    )
+
+
+def smooth_indices(shape: Shape, dtype: torch.dtype) -> Case:
+    rows, classes = shape
+    return Case(
+        "label_smooth",
+        "indices",
+        shape,
+        lambda: [torch.randint(classes, (rows,))],
+        0,
+        lambda label: ops.label_smooth(label, num_classes=classes, dtype=dtype),
+        [lambda label: F.one_hot(label, classes).to(dtype).mul_(0.9).add_(0.1 / classes)],
+        lambda paddle, label: paddle.nn.functional.label_smooth(
+            paddle.nn.functional.one_hot(label, classes).astype(str(dtype).removeprefix("torch."))
+        ),
+        (1, 0),
+    )
+
+
+def elementwise(name: str, shape: Shape, axis: int) -> Case:
+    function, combine = getattr(ops, f"elementwise_{name}"), getattr(torch, name)
+    view = [shape[axis]] + [1] * (len(shape) - axis - 1)
+    in_paddle = {"sub": "subtract"}[name]
+    return Case(
+        f"elementwise_{name}",
+        f"axis {axis}",
+        shape,
+        lambda: [torch.randn(shape), torch.rand(shape[axis]) + 0.5],
+        2,
+        lambda x, y: function(x, y, axis),
+        [combine if len(view) == 1 else lambda x, y: combine(x, y.view(view))],
+        lambda paddle, x, y: getattr(paddle, in_paddle)(x, y.reshape(view)),
+        (2, 1),
+    )
+
+
+def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
+    """About 256, 2^20 and 2^24 elements."""
+    for rows in (256, 2**20, 2**24):
+        yield huber((rows, 1))
+        yield margin((rows, 1))
+    for shape in [(4, 16, 2, 2), (16, 64, 32, 32), (64, 256, 32, 32)]:
+        yield maxout(shape, 4)
+    yield maxout((16, 64, 32, 32), 2, channels_last=True)
+    yield maxout((1024, 1200), 5)
+    for matrix in [(16, 16), (1024, 1024), (4096, 10000)]:
+        yield smooth(matrix)
+        yield smooth_indices(matrix, dtype)
+    for shape in [(4, 4, 4, 4), (7, 3, 224, 224), (112, 3, 224, 224)]:
+        yield elementwise("sub", shape, 1)
+    yield elementwise("sub", (1024, 1024), 0)
+    yield elementwise("sub", (7, 224, 224, 3), 3)

@@ -1,0 +1,63 @@
+"""Time and memory of a runner."""
+
+import itertools
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.profiler import ProfilerActivity, profile
+
+from .runners import Runner
+
+Clock = Callable[[Runner, int], float]
+
+
+def cpu_clock(runner: Runner, repeats: int) -> float:
+    # One runner's frees decide whether the next pays for page faults, so each follows itself.
+    call = runner.call
+    call()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> dict[str, float]:
+    """The median seconds of each peer's fastest spelling, over shuffled rounds."""
+    repeats = [max(1, int(1e-3 / clock(runner, 1))) for runner in runners]
+    samples: list[list[float]] = [[] for _ in runners]
+    order, deadline = list(range(len(runners))), time.perf_counter() + seconds
+    while len(samples[0]) < 5 or time.perf_counter() < deadline:
+        random.shuffle(order)
+        for i in order:
+            samples[i].append(clock(runners[i], repeats[i]))
+    best: dict[str, float] = {}
+    for runner, median in zip(runners, map(statistics.median, samples), strict=True):
+        best[runner.peer] = min(median, best.get(runner.peer, median))
+    return best
+
+
+def kept_bytes(runner: Runner, inputs: Sequence[Tensor]) -> int:
+    """What is saved for backward, beyond the inputs themselves."""
+    sizes = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        runner.call()
+    given = {tensor.untyped_storage().data_ptr() for tensor in inputs}
+    return sum(size for address, size in sizes.items() if address not in given)
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most memory that torch holds for a call at any moment, results included."""
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        call()
+    events = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    return max(itertools.accumulate(size for _, size in changes), default=0)

@@ -1,0 +1,106 @@
+"""Turns a case into callables that do the same work, one for each spelling of each peer."""
+
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .cases import Case, Spelling
+
+
+@dataclass
+class Runner:
+    peer: str
+    call: Callable[[], Sequence[Any]]  # gives the output, then any gradients
+
+
+def torch_runner(
+    peer: str, function: Spelling, tensors: Sequence[Tensor], grads: int, upstream: Tensor
+) -> Runner:
+    inputs = [tensor.detach().requires_grad_(i < grads) for i, tensor in enumerate(tensors)]
+    wanted = inputs[:grads]
+
+    def step() -> Sequence[Tensor]:
+        output = function(*inputs)
+        return output, *torch.autograd.grad(output, wanted, upstream)
+
+    return Runner(peer, step if grads else lambda: (function(*inputs),))
+
+
+def paddle_runner(
+    paddle: Any, function: Spelling, tensors: Sequence[Tensor], grads: int, upstream: Tensor
+) -> Runner | None:
+    def convert(tensor: Tensor) -> Any:
+        wide = tensor.float() if tensor.is_floating_point() else tensor
+        name = str(tensor.dtype).removeprefix("torch.")
+        return paddle.to_tensor(wide.contiguous().numpy()).astype(name)
+
+    inputs, grad = [convert(tensor) for tensor in tensors], convert(upstream)
+    wanted = inputs[:grads]
+    for tensor in wanted:
+        tensor.stop_gradient = False
+
+    def step() -> Sequence[Any]:
+        output = function(paddle, *inputs)
+        return (output, *paddle.grad(output, wanted, grad)) if grads else (output,)
+
+    try:
+        step()
+    except RuntimeError as error:
+        if "is not registered" in str(error):  # most of Paddle's CPU kernels lack bfloat16
+            return None
+        raise
+    return Runner("paddle", step)
+
+
+def copy_runners(size: int, device: str) -> list[Runner]:
+    """Copies that move `size` bytes, read and written: to warm memory, and to a new tensor."""
+    source = torch.rand(max(size // 8, 1), device=device)
+    target = torch.empty_like(source)
+    return [
+        Runner("copy", lambda: (target.copy_(source),)),
+        Runner("clone", lambda: (source.clone(),)),
+    ]
+
+
+def compiled(function: Spelling) -> Spelling:
+    if not isinstance(function, types.FunctionType):
+        return torch.compile(lambda *args: function(*args), fullgraph=True, dynamic=False)
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def runners_for(case: Case, tensors: Sequence[Tensor], grads: int, paddle: Any) -> list[Runner]:
+    torch.compiler.reset()
+    upstream = torch.rand_like(case.ours(*tensors)) + 0.5
+    spellings = [
+        ("ours", case.ours),
+        *(("eager", function) for function in case.eager),
+        *(("compile", compiled(function)) for function in case.eager[: case.compiled]),
+        *case.extra_peers.items(),
+    ]
+    runners = [torch_runner(peer, f, tensors, grads, upstream) for peer, f in spellings]
+    if paddle and case.paddle:
+        runner = paddle_runner(paddle, case.paddle, tensors, grads, upstream)
+        runners += [runner] if runner else []
+    return runners
+
+
+def check_equal(case: Case, runners: Sequence[Runner]) -> None:
+    """Raises if a peer computes something else. Rounding may move a few ties and kinks."""
+    expected = [tensor.detach() for tensor in runners[0].call()]
+    is_half = expected[0].element_size() == 2
+    tolerance, stray_share = (4e-2, 4e-2) if is_half else (2e-3, 1e-5)
+    for runner in runners[1:]:
+        for got, want in zip(runner.call(), expected, strict=True):
+            if not isinstance(got, Tensor):
+                got = torch.from_numpy(got.astype("float32").numpy())
+            got, want = got.detach().float(), want.float()
+            floor = tolerance * want.abs().mean().item()
+            strays = 1 - torch.isclose(got, want, tolerance, floor).sum().item() / want.numel()
+            if got.shape != want.shape or strays > stray_share:
+                raise AssertionError(
+                    f"{case.operator} {case.shape}: {runner.peer} differs in {strays:.2%} of values"
+                )

@@ -1,0 +1,76 @@
+// What an operator hands to a device: checked, non-empty work, as plain pointers and sizes.
+#pragma once
+
+#include "core/dtype.h"
+
+namespace tpo {
+
+constexpr int kMaxRank = 25;  // after merging dimensions; the limit of torch's CUDA loops
+constexpr int kMaxInputs = 4;
+constexpr int kMaxOutputs = 2;
+
+struct Operand {
+  void* data;  // a null input reads as 1, and a null output is not written
+  DType dtype;
+  int64_t stride[kMaxRank];  // in elements, and 0 where the operand is expanded
+};
+
+// Operands over one index space. Dimension 0 is the innermost. Outputs are dense in that order,
+// except for out[summed], which is added up over the dimensions where its stride is 0.
+struct Map {
+  int rank;
+  int64_t size[kMaxRank];
+  int64_t numel;
+  DType dtype;  // of the main operands; decides the type to compute in
+  Operand in[kMaxInputs];
+  Operand out[kMaxOutputs];
+  int summed;    // or -1
+  double scale;  // applied to the finished sums
+};
+
+template <class Formula>
+struct MapJob {
+  Formula formula;
+  const Map& map;
+};
+
+template <class Formula>
+struct SumJob {
+  Formula formula;
+  const Map& map;
+};
+
+// The wide side is dense (rows, groups, inner); the narrow side and the index are (rows, inner).
+struct Pools {
+  DType dtype;
+  int64_t rows, groups, inner;
+
+  static constexpr int64_t kMaxByteGroups = 256;
+  TPO_INLINE bool byte_index() const { return groups <= kMaxByteGroups; }  // otherwise int64
+};
+
+struct MaxoutJob {
+  Pools pools;
+  const void* x;
+  void* out;
+  void* index;  // may be null
+};
+
+struct MaxoutGradJob {
+  Pools pools;
+  const void* grad;
+  const void* index;
+  void* grad_x;
+};
+
+// Dense (rows, classes) smoothed one-hot rows from dense class indices.
+struct SmoothIndicesJob {
+  DType dtype, label_dtype;
+  int64_t rows, classes;
+  double epsilon;
+  const void* label;
+  const void* prior;  // dense and in the type to compute in, or null
+  void* out;
+};
+
+}  // namespace tpo

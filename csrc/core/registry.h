@@ -1,0 +1,39 @@
+// Joins each kind of job to its kernel on each device.
+#pragma once
+
+#include <cstddef>
+#include <typeinfo>
+
+#define TPO_EXPORT __attribute__((visibility("default")))
+
+namespace tpo {
+
+// What a kernel may ask of its caller.
+class Context {
+ public:
+  // Memory from torch's allocator that lives until the operator returns.
+  virtual void* scratch(size_t bytes) = 0;
+
+  void* stream = nullptr;
+  bool bad_label = false;  // set by CPU kernels; CUDA kernels assert instead
+
+ protected:
+  ~Context() = default;
+};
+
+template <class Job>
+using Kernel = void (*)(const Job&, Context&);
+
+struct KernelSlot {
+  void (*cpu)() = nullptr;
+  void (*cuda)() = nullptr;
+};
+
+TPO_EXPORT KernelSlot& kernel_slot(const char* job_name);
+
+template <class Job>
+void register_cpu(Kernel<Job> kernel) {
+  kernel_slot(typeid(Job).name()).cpu = reinterpret_cast<void (*)()>(kernel);
+}
+
+}  // namespace tpo

@@ -1,0 +1,26 @@
+// Compiled once an instruction set. Nothing here may run before cpu/select.cpp has chosen it, so
+// kernels are registered by a call and not by static initialisers.
+#include "cpu/label_smooth.h"
+#include "cpu/maxout.h"
+#include "cpu/sum.h"
+#include "math/elementwise.h"
+#include "math/margin_rank_loss.h"
+#include "math/modified_huber_loss.h"
+
+namespace tpo::CPU_CAPABILITY {
+
+void register_kernels() {
+  register_loss<math::ModifiedHuber, math::ModifiedHuberGrad>();
+  register_loss<math::MarginRank, math::MarginRankGrad>();
+
+  register_maps<math::Sub>();
+  register_broadcast_grads<math::Scale>();
+
+  register_maps<math::SmoothUniform, math::SmoothPrior>();
+  register_cpu(smooth_indices);
+
+  register_cpu(maxout);
+  register_cpu(maxout_grad);
+}
+
+}  // namespace tpo::CPU_CAPABILITY

@@ -1,0 +1,44 @@
+// Follows torch's choice of instruction set, which ATEN_CPU_CAPABILITY overrides.
+#include "cpu/select.h"
+
+#include <ATen/Version.h>
+
+#include <string>
+
+namespace tpo {
+
+namespace DEFAULT {
+void register_kernels();
+}
+namespace AVX2 {
+void register_kernels();
+}
+namespace AVX512 {
+void register_kernels();
+}
+
+static const char* const selected_instruction_set = [] {
+#ifdef __x86_64__
+  const std::string capability = at::get_cpu_capability();
+  if (capability == "AVX512") {
+    AVX512::register_kernels();
+    return "AVX-512";
+  }
+  if (capability == "AVX2") {
+    AVX2::register_kernels();
+    return "AVX2";
+  }
+#endif
+  DEFAULT::register_kernels();
+#ifdef __aarch64__
+  return "NEON";
+#else
+  return "baseline";
+#endif
+}();
+
+const char* instruction_set() {
+  return selected_instruction_set;
+}
+
+}  // namespace tpo

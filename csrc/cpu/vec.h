@@ -1,0 +1,140 @@
+// Loads and stores between the four floating types and vectors of the type to compute in.
+// Everything in cpu/ is compiled once an instruction set, in that set's own namespace.
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+#include <c10/util/FunctionRef.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/jobs.h"
+#include "core/registry.h"
+
+#define TPO_LAMBDA __attribute__((always_inline))
+
+namespace tpo::CPU_CAPABILITY {
+
+using Types = TypeTable<c10::Half, c10::BFloat16>;
+
+template <class S>
+using Vec = at::vec::Vectorized<S>;
+
+// Elements that are worth waking another thread for.
+constexpr int64_t kGrain = 32768;
+// Elements in a buffer that should stay in the first-level cache.
+constexpr int64_t kTile = 2048;
+
+// Loops advance by two vectors, which is what one vector of a half type widens to.
+template <class S>
+struct Step {
+  Vec<S> lo, hi;
+};
+
+template <class T>
+constexpr int64_t kLanes = Vec<Acc<T>>::size();
+template <class T>
+constexpr int64_t kStep = 2 * kLanes<T>;
+
+template <class T>
+TPO_INLINE Step<Acc<T>> load_step(const T* from) {
+  if constexpr (std::is_same_v<T, Acc<T>>) {
+    return {Vec<T>::loadu(from), Vec<T>::loadu(from + kLanes<T>)};
+  } else {
+    Step<float> step;
+    at::vec::load_to_float(from, step.lo, step.hi);
+    return step;
+  }
+}
+
+template <class T>
+TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step) {
+  if constexpr (std::is_same_v<T, Acc<T>>) {
+    step.lo.store(to);
+    step.hi.store(to + kLanes<T>);
+  } else {
+    at::vec::convert_from_float<T>(step.lo, step.hi).store(to);
+  }
+}
+
+// Spare lanes repeat the first element, so they raise no maximum and hold no bad label.
+template <class T>
+__attribute__((noinline)) Step<Acc<T>> load_part(const T* from, int64_t count) {
+  T padded[kStep<T>];
+  std::fill_n(padded, kStep<T>, from[0]);
+  std::memcpy(padded, from, count * sizeof(T));
+  return load_step(padded);
+}
+
+template <class T>
+__attribute__((noinline)) void store_part(T* to, Step<Acc<T>> step, int64_t count) {
+  T padded[kStep<T>];
+  store_step(padded, step);
+  std::memcpy(to, padded, count * sizeof(T));
+}
+
+// The count of a whole step, as a type: a generic loop body then has no test for the tail.
+struct Whole {};
+
+template <class T>
+TPO_INLINE Step<Acc<T>> load_step(const T* from, Whole) {
+  return load_step(from);
+}
+
+template <class T>
+TPO_INLINE Step<Acc<T>> load_step(const T* from, int64_t count) {
+  return load_part(from, count);
+}
+
+template <class T>
+TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step, Whole) {
+  store_step(to, step);
+}
+
+template <class T>
+TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step, int64_t count) {
+  store_part(to, step, count);
+}
+
+template <class S>
+TPO_INLINE Step<S> zero_spare_lanes(const Step<S>& step, Whole) {
+  return step;
+}
+
+template <class S>
+TPO_INLINE Step<S> zero_spare_lanes(const Step<S>& step, int64_t count) {
+  const Vec<S> lane = Vec<S>::arange(S(0), S(1)), zero(0);
+  return {Vec<S>::blendv(zero, step.lo, lane < Vec<S>(S(count))),
+          Vec<S>::blendv(zero, step.hi, lane < Vec<S>(S(count - kLanes<S>)))};
+}
+
+// Calls body(i, Whole) for each whole step of [begin, end), then body(i, count) for the tail.
+template <class T, class Body>
+TPO_INLINE void for_each_step(int64_t begin, int64_t end, const Body& body) {
+  int64_t i = begin;
+  for (; i + kStep<T> <= end; i += kStep<T>) body(i, Whole{});
+  if (i < end) body(i, end - i);
+}
+
+template <class S>
+TPO_INLINE S sum_lanes(const Vec<S>& v) {
+  return at::vec::vec_reduce_all<S>([](const Vec<S>& a, const Vec<S>& b) { return a + b; }, v);
+}
+
+template <class S>
+TPO_INLINE bool any_lane(const Vec<S>& mask) {
+  return sum_lanes(mask & Vec<S>(1)) != 0;
+}
+
+// Runs body(begin, end) over [0, count) on torch's threads. Each item has `cost` elements.
+template <class Body>
+void parallel(int64_t count, int64_t cost, const Body& body) {
+  const int64_t grain = ceil_div(kGrain, cost);
+  if (count <= grain) return body(0, count);
+  // One instance of parallel_for serves every kernel.
+  at::parallel_for(0, count, grain, c10::function_ref<void(int64_t, int64_t)>(body));
+}
+
+}  // namespace tpo::CPU_CAPABILITY

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "math/primitives.h"
+
+namespace tpo::math {
+
+struct ModifiedHuber : Formula<2> {
+  static constexpr bool kChecksLabels = true;
+
+  template <class V>
+  static TPO_INLINE V sign(V label) {
+    return where(label == V(1), V(1), V(-1));
+  }
+
+  template <class V>
+  TPO_INLINE auto rejects(V, V label) const {
+    return (label != V(0)) & (label * label != V(1));
+  }
+
+  template <class V>
+  TPO_INLINE V operator()(V input, V label) const {
+    const V z = input * sign(label);
+    const V gap = at_least(V(1) - z, V(0));
+    return where(z < V(-1), V(-4) * z, gap * gap);
+  }
+
+  // Clamping 1 - z to [0, 2] gives all three pieces of the slope.
+  template <class V>
+  TPO_INLINE V grad(V grad, V input, V label) const {
+    const V s = sign(label);
+    return at_most(at_least(V(1) - input * s, V(0)), V(2)) * (V(-2) * s) * grad;
+  }
+};
+
+using ModifiedHuberGrad = LossGrad<ModifiedHuber>;
+
+}  // namespace tpo::math

@@ -1,0 +1,76 @@
+// What formulas are written in. V is a scalar or an at::vec vector, whose comparisons give masks.
+#pragma once
+
+#include <cmath>
+
+#include "core/dtype.h"
+
+namespace tpo::math {
+
+template <class V>
+constexpr bool is_scalar = std::is_floating_point_v<V>;
+
+template <class V>
+struct Pair {
+  V first, second;
+};
+
+template <class Mask, class V>
+TPO_INLINE V where(Mask mask, V yes, V no) {
+  if constexpr (is_scalar<V>) {
+    return mask ? yes : no;
+  } else {
+    return V::blendv(no, yes, mask);
+  }
+}
+
+// The two clamps keep a NaN in x.
+template <class V>
+TPO_INLINE V at_least(V x, V low) {
+  if constexpr (is_scalar<V>) {
+    return x < low ? low : x;
+  } else {
+    return clamp_min(x, low);
+  }
+}
+
+template <class V>
+TPO_INLINE V at_most(V x, V high) {
+  if constexpr (is_scalar<V>) {
+    return x > high ? high : x;
+  } else {
+    return clamp_max(x, high);
+  }
+}
+
+// The base of a formula for the map loops. Its call operator takes kInputs values and returns a
+// value or a Pair. One that checks labels also has kBadLabel, a message, and rejects(), a mask.
+template <int Inputs, int Outputs = 1>
+struct Formula {
+  static constexpr int kInputs = Inputs;
+  static constexpr int kOutputs = Outputs;
+  static constexpr bool kChecksLabels = false;
+};
+
+// The gradient of a loss. The incoming gradient is its first input, and scale is 1/N for a mean.
+template <class Loss, int Outputs = 1>
+struct LossGrad : Formula<Loss::kInputs + 1, Outputs> {
+  Loss loss;
+  double scale;
+
+  template <class V, class... Inputs>
+  TPO_INLINE auto operator()(V grad, Inputs... inputs) const {
+    return loss.grad(grad * V(scale), inputs...);
+  }
+};
+
+struct Scale : Formula<1> {
+  double factor;
+
+  template <class V>
+  TPO_INLINE V operator()(V x) const {
+    return x * V(factor);
+  }
+};
+
+}  // namespace tpo::math

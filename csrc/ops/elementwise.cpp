@@ -1,0 +1,105 @@
+#include "math/elementwise.h"
+
+#include <ATen/ops/result_type.h>
+
+#include "ops/map.h"
+
+namespace tpo::ops {
+namespace {
+
+// Where x and y lie in the result, by Paddle's axis rule. align() in elementwise.py is its twin.
+struct Alignment {
+  at::DimVector shape;
+  int64_t x_first = 0, y_first = 0;
+
+  Alignment(const Call& call, at::IntArrayRef x, at::IntArrayRef y, int64_t axis) {
+    const bool x_leads = x.size() >= y.size();
+    const at::IntArrayRef big = x_leads ? x : y;
+    at::IntArrayRef small = x_leads ? y : x;
+    shape.assign(big.begin(), big.end());
+    if (x == y) return;
+    const int64_t rank = big.size(), first = axis == -1 ? rank - small.size() : axis;
+    const auto sticks_out = [&] { return first > rank - int64_t(small.size()); };
+    while (x.size() != y.size() && sticks_out() && small.size() > 1 && small.back() == 1) {
+      small = small.slice(0, small.size() - 1);
+    }
+    bool fits = first >= 0 && !sticks_out();
+    for (size_t d = 0; fits && d < small.size(); ++d) {
+      int64_t& size = shape[first + d];
+      if (size == 1) size = small[d];
+      fits = small[d] == size || small[d] == 1;
+    }
+    TORCH_CHECK_VALUE(fits, call.name, ": shapes ", x, " and ", y, " do not line up at axis ",
+                      axis);
+    (x_leads ? y_first : x_first) = first;
+  }
+};
+
+at::ScalarType result_dtype(const Call& call, const Tensor& x, const Tensor& y) {
+  call.floating(x.scalar_type(), "x");
+  call.floating(y.scalar_type(), "y");
+  return x.scalar_type() == y.scalar_type() ? x.scalar_type() : at::result_type(x, y);
+}
+
+// A tensor of the result's shape, laid out like the first operand that has that shape.
+Tensor empty_result(const Call& call, const Tensor& x, const Tensor& y, at::IntArrayRef shape,
+                    at::ScalarType dtype) {
+  if (x.sizes() == shape) return call.empty_like(x, dtype);
+  if (y.sizes() == shape) return call.empty_like(y, dtype);
+  return call.empty(shape, dtype);
+}
+
+template <class F>
+Tensor elementwise(const char* name, const Tensor& x, const Tensor& y, int64_t axis) {
+  Call call(name, {&x, &y});
+  const at::ScalarType dtype = result_dtype(call, x, y);
+  const Alignment at(call, x.sizes(), y.sizes(), axis);
+  Tensor out = empty_result(call, x, y, at.shape, dtype);
+  run_map(call, F{}, out, dtype, {{x, at.x_first}, {y, at.y_first}}, {out});
+  return out;
+}
+
+// The gradient of x + y_factor * y, which needs only the operands' shapes.
+GradPair linear_backward(const char* name, const Tensor& grad, c10::SymIntArrayRef x_sizes,
+                         c10::SymIntArrayRef y_sizes, int64_t axis, bool need_x, bool need_y,
+                         double y_factor) {
+  Call call(name, {&grad});
+  const at::ScalarType dtype = grad.scalar_type();
+  call.floating(dtype, "grad");
+  const at::IntArrayRef x = C10_AS_INTARRAYREF_SLOW(x_sizes), y = C10_AS_INTARRAYREF_SLOW(y_sizes);
+  const Alignment at(call, x, y, axis);
+  call.expect_shape(grad, at.shape, "grad");
+  const auto sum_to = [&](at::IntArrayRef shape, int64_t first, double factor) {
+    Tensor out = shape == grad.sizes() ? call.empty_like(grad, dtype) : call.empty(shape, dtype);
+    // An output that is not summed decides the walk, since it must be written densely.
+    const bool summed = out.numel() != grad.numel();
+    run_map(call, math::Scale{{}, factor}, summed ? grad : out.view(at.shape), dtype, {grad},
+            {{out, first}});
+    return OptionalTensor(out);
+  };
+  return {need_x ? sum_to(x, at.x_first, 1) : std::nullopt,
+          need_y ? sum_to(y, at.y_first, y_factor) : std::nullopt};
+}
+
+}  // namespace
+
+Tensor elementwise_sub(const Tensor& x, const Tensor& y, int64_t axis) {
+  return elementwise<math::Sub>("elementwise_sub", x, y, axis);
+}
+
+GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
+                                  c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
+                                  bool need_y) {
+  return linear_backward("elementwise_sub_backward", grad, x_shape, y_shape, axis, need_x, need_y,
+                         -1);
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define<elementwise_sub>(m, "elementwise_sub(Tensor x, Tensor y, int axis) -> Tensor");
+  define<elementwise_sub_backward>(
+      m,
+      "elementwise_sub_backward(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, int axis,"
+      " bool need_x, bool need_y) -> (Tensor?, Tensor?)");
+}
+
+}  // namespace tpo::ops

@@ -1,0 +1,39 @@
+#include "math/modified_huber_loss.h"
+
+#include "ops/loss.h"
+
+namespace tpo::ops {
+
+Tensor modified_huber_loss(const Tensor& input, const Tensor& label, int64_t reduction,
+                           bool widen) {
+  Call call("modified_huber_loss", {&input, &label});
+  Tensor loss = PointwiseLoss(call, {&input}, label, reduction)
+                    .forward(math::ModifiedHuber{}, {input, label}, widen);
+  if (call.bad_label) {
+    const Tensor values = label.to(at::kDouble);
+    const Tensor bad = values.masked_select(values.ne(0).logical_and(values.abs().ne(1)));
+    TORCH_CHECK_VALUE(false, call.name, ": label should hold 1 for a positive and 0 or -1 for a ",
+                      "negative, but got ", bad[0].item<double>());
+  }
+  return loss;
+}
+
+Tensor modified_huber_loss_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                                    int64_t reduction) {
+  Call call("modified_huber_loss_backward", {&input, &label, &grad});
+  PointwiseLoss loss(call, {&input}, label, reduction);
+  const OptionalTensor grad_input = loss.grad_for(input);
+  loss.backward<math::ModifiedHuberGrad>(math::ModifiedHuber{}, {grad, input, label}, {grad_input});
+  return *grad_input;
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define<modified_huber_loss>(
+      m, "modified_huber_loss(Tensor input, Tensor label, int reduction, bool widen) -> Tensor");
+  define<modified_huber_loss_backward>(
+      m,
+      "modified_huber_loss_backward(Tensor grad, Tensor input, Tensor label, int reduction)"
+      " -> Tensor");
+}
+
+}  // namespace tpo::ops

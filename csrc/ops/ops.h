@@ -1,0 +1,41 @@
+// The operators, as registered under torch_paddle_ops::. Each serves every device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <tuple>
+
+namespace tpo::ops {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+using GradPair = std::tuple<OptionalTensor, OptionalTensor>;
+
+// A loss takes `reduction` as in at::Reduction. With `widen`, half inputs give a float32 loss.
+
+Tensor modified_huber_loss(const Tensor& input, const Tensor& label, int64_t reduction, bool widen);
+Tensor modified_huber_loss_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                                    int64_t reduction);
+
+Tensor margin_rank_loss(const Tensor& left, const Tensor& right, const Tensor& label, double margin,
+                        int64_t reduction, bool widen);
+GradPair margin_rank_loss_backward(const Tensor& grad, const Tensor& left, const Tensor& right,
+                                   const Tensor& label, double margin, int64_t reduction,
+                                   bool need_left, bool need_right);
+
+Tensor label_smooth(const Tensor& label, const OptionalTensor& prior, double epsilon,
+                    at::ScalarType dtype);
+Tensor label_smooth_backward(const Tensor& grad, double epsilon, at::ScalarType dtype);
+Tensor label_smooth_indices(const Tensor& label, const OptionalTensor& prior, double epsilon,
+                            int64_t classes, at::ScalarType dtype);
+
+Tensor elementwise_sub(const Tensor& x, const Tensor& y, int64_t axis);
+GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
+                                  c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
+                                  bool need_y);
+
+std::tuple<Tensor, Tensor> maxout(const Tensor& x, int64_t groups, int64_t axis, bool keep_index);
+Tensor maxout_backward(const Tensor& grad, const Tensor& index, int64_t groups, int64_t axis);
+
+}  // namespace tpo::ops

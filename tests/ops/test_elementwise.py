@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from harness import assert_values, leaf
+
+import torch_paddle_ops as ops
+
+OPERATORS = [(ops.elementwise_sub, torch.sub)]
+every_operator = pytest.mark.parametrize(
+    ("function", "plain"), OPERATORS, ids=[function.__name__ for function, _ in OPERATORS]
+)
+
+# x, y, axis, and the shapes that make NumPy's broadcasting give the same thing.
+ALIGNMENTS = [
+    ((2, 3, 4, 5), (3, 4), 1, (2, 3, 4, 5), (3, 4, 1)),
+    ((2, 3, 4, 5), (2,), 0, (2, 3, 4, 5), (2, 1, 1, 1)),
+    ((2, 3, 4, 5), (2, 1), 0, (2, 3, 4, 5), (2, 1, 1, 1)),
+    ((2, 3, 4), (4, 1), 2, (2, 3, 4), (4,)),
+    ((3, 4), (2, 3, 4, 5), 1, (3, 4, 1), (2, 3, 4, 5)),
+    ((2, 1, 4), (3,), 1, (2, 1, 4), (3, 1)),
+    ((3, 1), (1, 3), -1, (3, 1), (1, 3)),
+    ((3, 1), (1, 3), 0, (3, 1), (1, 3)),
+    ((3,), (0, 3), -1, (3,), (0, 3)),
+    ((3, 3), (3,), 0, (3, 3), (3, 1)),
+    ((2, 3), (2, 3), 5, (2, 3), (2, 3)),
+    ((1, 3), (3,), -1, (1, 3), (3,)),
+    ((3, 1, 1), (3, 1), 0, (3, 1, 1), (3, 1, 1)),
+    ((2, 3), (), -1, (2, 3), ()),
+    ((), (2, 3), 1, (), (2, 3)),
+    ((), (), -1, (), ()),
+    ((2, 3, 2, 3, 2), (2, 1, 2, 1, 2), -1, (2, 3, 2, 3, 2), (2, 1, 2, 1, 2)),
+]
+
+
+@every_operator
+@pytest.mark.parametrize(("x_shape", "y_shape", "axis", "x_view", "y_view"), ALIGNMENTS, ids=str)
+def test_alignment(function, plain, x_shape, y_shape, axis, x_view, y_view, route, device):
+    x, y = (torch.rand(s, device=device).add(1).requires_grad_() for s in (x_shape, y_shape))
+    actual, expected = function(x, y, axis), plain(x.view(x_view), y.view(y_view))
+    grad = torch.randn_like(expected)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(actual, (x, y), grad), torch.autograd.grad(expected, (x, y), grad)
+    )
+
+
+@every_operator
+@pytest.mark.parametrize("number", [2, 0.5, np.float32(1.5), 1j])
+def test_numbers_on_either_side(function, plain, number, device):
+    x, value = torch.tensor([1.0, 4.0], device=device), torch.tensor(number, device=device)
+    torch.testing.assert_close(function(x, number), plain(x, value))
+    torch.testing.assert_close(function(number, x), plain(value, x))
+
+
+def test_number_is_not_rounded_to_half(device):
+    x = torch.ones(2, dtype=torch.bfloat16, device=device)
+    assert_values(ops.elementwise_sub(x, 1.001), [-0.001, -0.001])
+
+
+def test_scalar_tensor_does_not_promote_and_is_not_rounded(route, device):
+    x, y = torch.ones(301, dtype=torch.bfloat16, device=device), leaf(1.001, device, torch.float64)
+    out = ops.elementwise_sub(x, y)
+    out.sum().backward()
+    assert out.dtype == torch.bfloat16
+    assert_values(out, [-0.001] * 301)
+    assert y.grad.item() == -301
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.complex64], ids=str)
+def test_integer_and_complex_tensors(dtype, device):
+    x, y = torch.tensor([[5, 6], [7, 8]]).to(device, dtype), torch.tensor([1, 2]).to(device, dtype)
+    out = ops.elementwise_sub(x, y, axis=0)
+    assert out.dtype == dtype
+    assert_values(out, [[4, 5], [5, 6]])
+
+
+@every_operator
+@pytest.mark.parametrize("act", ["relu", "sigmoid", "tanh"])
+def test_activation(function, plain, act, route, device):
+    x, y = torch.randn(2, 4, 3, device=device)
+    torch.testing.assert_close(function(x, y, act=act), getattr(torch, act)(plain(x, y)))

@@ -1,0 +1,104 @@
+"""Records values and gradients from the installed Paddle, for tests/test_paddle.py.
+
+`make recordings` runs it under Paddle 2.6.2 and 3.3.1. It needs neither torch nor this package.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+
+rng = np.random.default_rng(0)
+
+
+def eighths(*shape, limit=16):
+    """Values on a coarse grid, so that ties and kinks are hit exactly."""
+    return rng.integers(-limit, limit + 1, shape) / 8
+
+
+def noise(*shape):
+    return rng.standard_normal(shape).round(3)
+
+
+def record(function, oracle, tensors, wrt, options=None, dtype="float32"):
+    options = options or {}
+    arrays = {n: a.astype(dtype) if a.dtype.kind == "f" else a for n, a in tensors.items()}
+    values = {n: paddle.to_tensor(a, stop_gradient=n not in wrt) for n, a in arrays.items()}
+    output = oracle(**values, **options)
+    upstream = (eighths(*output.shape) + np.array(0.0625)).astype(dtype)
+    grads = paddle.grad(output, [values[n] for n in wrt], paddle.to_tensor(upstream))
+    return {
+        "function": function,
+        "dtype": dtype,
+        "tensors": {name: array.tolist() for name, array in tensors.items()},
+        "options": options,
+        "upstream": upstream.tolist(),
+        "output": output.numpy().tolist(),
+        "grads": {name: grad.numpy().tolist() for name, grad in zip(wrt, grads, strict=True)},
+    }
+
+
+def legacy_elementwise(name):
+    def oracle(x, y, axis):
+        return getattr(paddle._legacy_C_ops, name)(x, y, "axis", axis)
+
+    for x, y, axis in [
+        ((2, 3, 2, 2), (3, 2), 1),
+        ((2, 3, 4), (2,), 0),
+        ((2, 3, 4), (2, 1), 0),
+        ((2, 3, 4), (4,), -1),
+        ((3, 2), (2, 3, 2, 2), 1),
+        ((2, 1, 4), (3,), 1),
+        ((3, 1), (1, 3), -1),
+        ((3, 3), (3,), 0),
+    ]:
+        tensors = {"x": noise(*x), "y": np.abs(noise(*y)) + 0.5}
+        yield record(name, oracle, tensors, ["x", "y"], {"axis": axis})
+
+
+def paddle_2():
+    def huber(input, label):
+        return paddle._legacy_C_ops.modified_huber_loss(input, label)[1]
+
+    scores = np.concatenate([np.tile([-2, -1, 0, 1, 2], 2), noise(20) * 2])[:, None]
+    labels = np.concatenate([np.repeat([1.0, 0.0], 5), rng.integers(0, 2, 20)])[:, None]
+    yield record("modified_huber_loss", huber, {"input": scores, "label": labels}, ["input"])
+    yield from legacy_elementwise("elementwise_sub")
+
+
+def current(name, *args, **kwargs):
+    return record(name, getattr(F, name), *args, **kwargs)
+
+
+def paddle_3():
+    for reduction in ("none", "mean", "sum"):
+        for other in [(12, 2), (2,)]:
+            tensors = {"input": eighths(12, 2, limit=3), "other": eighths(*other, limit=3)}
+            tensors["label"] = rng.choice([-1.0, 1.0], (12, 2))
+            options = {"margin": 0.125, "reduction": reduction}
+            yield current("margin_ranking_loss", tensors, ["input", "other"], options)
+
+    def rank(label, left, right, margin):
+        return F.margin_ranking_loss(left, right, label, margin, "none")
+
+    tensors = {"left": eighths(24, 1, limit=2), "right": eighths(24, 1, limit=2)}
+    tensors["label"] = rng.choice([-1.0, 1.0], (24, 1))
+    yield record("margin_rank_loss", rank, tensors, ["left", "right"], {"margin": 0.125})
+
+    # Paddle rounds epsilon and epsilon / K to float32, so float64 gets values that it holds.
+    for dtype, epsilon, k in [("float32", 0.1, 5), ("float64", 0.25, 4)]:
+        label, prior = np.eye(k)[rng.integers(0, k, (2, 3))], np.abs(noise(1, k))
+        for tensors in [{"label": label}, {"label": label, "prior_dist": prior}]:
+            yield current("label_smooth", tensors, ["label"], {"epsilon": epsilon}, dtype)
+
+    for shape, groups, axis in [((2, 6, 2, 2), 2, 1), ((1, 6, 2, 3), 3, 1), ((2, 1, 3, 8), 4, -1)]:
+        options = {"groups": groups, "axis": axis}
+        yield current("maxout", {"x": eighths(*shape, limit=2)}, ["x"], options)
+
+
+if __name__ == "__main__":
+    cases = {"2.6.2": paddle_2, "3.3.1": paddle_3}[paddle.__version__]()
+    lines = (json.dumps(case, separators=(",", ":")) + "\n" for case in cases)
+    Path(__file__).with_name(f"paddle-{paddle.__version__}.jsonl").write_text("".join(lines))

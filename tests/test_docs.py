@@ -1,0 +1,40 @@
+"""The examples in the docstrings, the README and the manual."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_paddle_ops as ops
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run_doctest(text, name, names):
+    test = doctest.DocTestParser().get_doctest(text, names, name, name, 0)
+    return doctest.DocTestRunner().run(test, clear_globs=False), test.globs
+
+
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"nn"}))
+def test_docstring(name):
+    result, _ = run_doctest(getattr(ops, name).__doc__, name, {"torch": torch, **vars(ops)})
+    assert result.attempted
+    assert not result.failed
+
+
+def python_blocks(page):
+    return re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+def test_page(page):
+    names = {"__name__": "example"}
+    for language, code in python_blocks(page):
+        if language == "python":
+            exec(code, names)
+        else:
+            result, names = run_doctest(code, page.name, names)
+            assert not result.failed

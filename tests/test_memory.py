@@ -1,0 +1,41 @@
+"""What the operators allocate, and what they keep for backward."""
+
+import pytest
+import torch
+from harness import inputs, leaves, over
+from table import TABLE
+from torch.profiler import ProfilerActivity, profile
+
+import torch_paddle_ops as ops
+
+
+def largest_allocation(function):
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        function()
+    return max(event.cpu_memory_usage for event in profiler.events())
+
+
+def saved_bytes(function):
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.nbytes), lambda t: t):
+        function()
+    return sum(saved)
+
+
+@over([row for row in TABLE if row.options.get("reduction") in ("mean", "sum")])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_reduced_loss_allocates_nothing_large(row, dtype):
+    tensors = leaves(inputs(row, (128, 2000), dtype), row.grads)
+    size = next(iter(tensors.values())).nbytes
+    assert 0 < largest_allocation(lambda: row(tensors)) < size / 20
+
+
+@pytest.mark.parametrize("groups", [2, 4, 256])
+def test_maxout_keeps_one_byte_an_output(groups):
+    x = torch.randn(6, 3 * groups, 5, requires_grad=True)
+    assert saved_bytes(lambda: ops.maxout(x, groups)) == 6 * 3 * 5
+
+
+def test_linear_operators_keep_nothing():
+    x = torch.rand(6, 5, requires_grad=True)
+    assert saved_bytes(lambda: ops.elementwise_sub(ops.label_smooth(x), x[0])) == 0

@@ -1,0 +1,40 @@
+"""Values and gradients against those recorded from real Paddle by recordings/record.py."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from harness import evaluate
+
+import torch_paddle_ops as ops
+
+CASES = [
+    pytest.param(case, id=f"{path.stem}-{number}-{case['function']}")
+    for path in sorted(Path(__file__).parent.glob("recordings/*.jsonl"))
+    for number, case in enumerate(map(json.loads, path.read_text().splitlines()))
+]
+
+
+def test_every_operator_was_recorded():
+    recorded = {param.values[0]["function"] for param in CASES}
+    assert recorded == set(ops.__all__) - {"build_info", "nn"}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_matches_paddle(case, route, device):
+    dtype, function = getattr(torch, case["dtype"]), getattr(ops, case["function"])
+
+    def tensor(values):
+        is_floating = torch.tensor(values).is_floating_point()
+        return torch.tensor(values, dtype=dtype if is_floating else None, device=device)
+
+    actual = evaluate(
+        lambda tensors: function(**tensors, **case["options"]),
+        {name: tensor(values) for name, values in case["tensors"].items()},
+        list(case["grads"]),
+        lambda _: tensor(case["upstream"]),
+    )
+    expected = [tensor(values) for values in (case["output"], *case["grads"].values())]
+    tolerance = 1e-12 if dtype == torch.float64 else 2e-6
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,37 @@
+"""What the losses share: reductions, and the rules for the dtypes to compute and return in."""
+
+import torch
+from torch import Tensor
+
+from . import _checks as check
+
+_REDUCTIONS = ("none", "mean", "sum")
+NONE, MEAN, SUM = range(3)
+
+
+def reduction_code(op: str, reduction: str) -> int:
+    return check.choice(op, "reduction", reduction, _REDUCTIONS)
+
+
+def widens(score: Tensor) -> bool:
+    """Whether autocast asks for a float32 loss from this half tensor."""
+    return (
+        score.dtype in check.HALF_DTYPES
+        and not score.is_meta
+        and torch.is_autocast_enabled(score.device.type)
+    )
+
+
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def loss_dtype(dtype: torch.dtype, widen: bool) -> torch.dtype:
+    return compute_dtype(dtype) if widen else dtype
+
+
+def finish(loss: Tensor, reduction: int, dtype: torch.dtype, widen: bool) -> Tensor:
+    """Reduces a reference's loss, and rounds it once."""
+    if reduction != NONE:
+        loss = loss.mean() if reduction == MEAN else loss.sum()
+    return loss.to(loss_dtype(dtype, widen))

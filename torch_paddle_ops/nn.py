@@ -1,0 +1,147 @@
+"""The operators as layers. Each takes the options of its function, and checks them when built."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from . import _checks as check
+from ._loss import reduction_code
+from .ops.elementwise import ACTIVATIONS, Operand, elementwise_sub
+from .ops.label_smooth import label_smooth
+from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
+from .ops.maxout import maxout
+from .ops.modified_huber_loss import modified_huber_loss
+
+__all__ = [
+    "ElementwiseSub",
+    "LabelSmooth",
+    "MarginRankLoss",
+    "MarginRankingLoss",
+    "Maxout",
+    "ModifiedHuberLoss",
+]
+
+
+class _Layer(torch.nn.Module):
+    _options: ClassVar[tuple[str, ...]]
+
+    def extra_repr(self) -> str:
+        def show(value: object) -> str:
+            return f"Tensor{tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
+
+        options = {name: getattr(self, name) for name in self._options}
+        return ", ".join(f"{k}={show(v)}" for k, v in options.items() if v is not None)
+
+    def _hold_per_class(self, name: str, values: Tensor | None, classes: int | None = None) -> None:
+        """Keeps a tensor that follows .to() but, as in Paddle, is saved only if it is trained."""
+        if values is not None:
+            check.per_class(type(self).__name__, name, values, classes)
+        if isinstance(values, torch.nn.Parameter):
+            self.register_parameter(name, values)
+        else:
+            self.register_buffer(name, values, persistent=False)
+
+
+class _Loss(_Layer):
+    def __init__(self, reduction: str) -> None:
+        super().__init__()
+        reduction_code(type(self).__name__, reduction)
+        self.reduction = reduction
+
+
+class ModifiedHuberLoss(_Loss):
+    """``modified_huber_loss(input, label)``, averaged by default."""
+
+    _options = ("reduction",)
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return modified_huber_loss(input, label, reduction=self.reduction)
+
+
+class MarginRankLoss(_Loss):
+    """``margin_rank_loss(label, left, right)``, averaged by default."""
+
+    _options = ("margin", "reduction")
+
+    def __init__(self, margin: float = 0.1, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = check.number("MarginRankLoss", "margin", margin)
+
+    def forward(self, label: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        return margin_rank_loss(label, left, right, self.margin, reduction=self.reduction)
+
+
+class MarginRankingLoss(_Loss):
+    """``margin_ranking_loss(input, other, label)``."""
+
+    _options = ("margin", "reduction")
+
+    def __init__(
+        self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(reduction)
+        self.margin = check.number("MarginRankingLoss", "margin", margin)
+
+    def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
+        return margin_ranking_loss(input, other, label, self.margin, self.reduction)
+
+
+class LabelSmooth(_Layer):
+    """``label_smooth(label)``. With ``num_classes``, the label holds class indices."""
+
+    _options = ("epsilon", "prior_dist", "num_classes")
+    prior_dist: Tensor | None
+
+    def __init__(
+        self,
+        epsilon: float = 0.1,
+        prior_dist: Tensor | None = None,
+        num_classes: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.epsilon = check.number("LabelSmooth", "epsilon", epsilon, 0, 1)
+        if num_classes is not None:
+            num_classes = check.positive_integer("LabelSmooth", "num_classes", num_classes)
+        self.num_classes = num_classes
+        self._hold_per_class("prior_dist", prior_dist, num_classes)
+
+    def forward(self, label: Tensor) -> Tensor:
+        return label_smooth(label, self.prior_dist, self.epsilon, num_classes=self.num_classes)
+
+
+class _Elementwise(_Layer):
+    _options = ("axis", "act")
+
+    def __init__(self, axis: int = -1, act: str | None = None) -> None:
+        super().__init__()
+        layer = type(self).__name__
+        self.axis, self.act = check.integer(layer, "axis", axis), act
+        if self.axis < -1:
+            raise ValueError(f"{layer}: axis should be -1 or more, but got {axis}")
+        if act is not None:
+            check.choice(layer, "act", act, ACTIVATIONS)
+
+
+class ElementwiseSub(_Elementwise):
+    """``elementwise_sub(x, y)``."""
+
+    def forward(self, x: Operand, y: Operand) -> Tensor:
+        return elementwise_sub(x, y, self.axis, self.act)
+
+
+class Maxout(_Layer):
+    """``maxout(x)``: the maximum of each ``groups`` consecutive channels."""
+
+    _options = ("groups", "axis")
+
+    def __init__(self, groups: int, axis: int = 1, name: str | None = None) -> None:
+        super().__init__()
+        self.groups = check.positive_integer("Maxout", "groups", groups)
+        self.axis = check.integer("Maxout", "axis", axis)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return maxout(x, self.groups, self.axis)

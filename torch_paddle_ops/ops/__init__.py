@@ -1,0 +1,1 @@
+"""One module an operator: its public function, autograd.Function and reference."""

@@ -1,0 +1,193 @@
+"""Arithmetic that lines its operands up at an axis, as Paddle's elementwise operators do."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .. import _checks as check
+from .._loss import compute_dtype
+from .._operator import Gradients, Kernel, Operator
+
+Operand = Tensor | int | float | complex
+Shape = tuple[int, ...]
+
+ACTIVATIONS = ("relu", "sigmoid", "tanh")
+_ACTIVATE = (torch.relu, torch.sigmoid, torch.tanh)
+
+
+def elementwise_sub(
+    x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
+) -> Tensor:
+    """``act(x - y)``, with the operand of lower rank lined up from dimension ``axis``.
+
+    Args:
+        x: A tensor or a number.
+        y: A tensor or a number. Dimensions of size 1 expand on either side.
+        axis: Where the first dimension of the lower rank goes. -1 lines up the ends.
+        act: ``None``, ``"relu"``, ``"sigmoid"`` or ``"tanh"``.
+        name: Ignored.
+
+    Example:
+        >>> elementwise_sub(torch.zeros(2, 3), torch.tensor([1.0, 2.0]), axis=0)
+        tensor([[-1., -1., -1.],
+                [-2., -2., -2.]])
+    """
+    return _elementwise(ElementwiseSub, x, y, axis, act)
+
+
+def _elementwise(
+    operator: type["Elementwise"], x: Any, y: Any, axis: int, act: str | None
+) -> Tensor:
+    if act is not None:
+        activate = _ACTIVATE[check.choice(operator.op_name, "act", act, ACTIVATIONS)]
+        return activate(_elementwise(operator, x, y, axis, None))
+    if type(axis) is not int:
+        axis = check.integer(operator.op_name, "axis", axis)
+    # The peer is a single ATen call, so the checks are left to whichever route is taken.
+    if _suits_kernel(x) and _suits_kernel(y) and x.is_cpu == y.is_cpu and abs(axis) < 2**31:
+        try:
+            return operator.run(x, y, axis)
+        except ValueError:
+            align(operator.op_name, tuple(x.shape), tuple(y.shape), axis)  # the fuller message
+            raise
+    return operator.reference(x, y, axis)
+
+
+def _suits_kernel(x: Any) -> bool:
+    return (
+        isinstance(x, Tensor)
+        and x.dtype in check.FLOATING_DTYPES
+        and x.layout == torch.strided
+        and not x.is_nested
+    )
+
+
+def align(op: str, x: Shape, y: Shape, axis: int) -> tuple[Shape, Shape]:
+    """The shapes, padded with 1s so that lining up their ends lines them up at `axis`."""
+    big, small = (x, y) if len(x) >= len(y) else (y, x)
+    if len(x) == len(y) and axis not in (-1, 0) and x == y:
+        return x, y
+    first = len(big) - len(small) if axis == -1 else axis
+    while len(x) != len(y) and first + len(small) > len(big) and len(small) > 1 and small[-1] == 1:
+        small = small[:-1]
+    if not 0 <= first <= len(big) - len(small):
+        raise ValueError(
+            f"{op}: axis should be -1 or from 0 to {len(big) - len(small)} for x of shape {x} and "
+            f"y of shape {y}, but got {axis}"
+        )
+    for size, against in zip(small, big[first:], strict=False):
+        if size != 1 and against != 1 and size != against:
+            raise ValueError(
+                f"{op}: x of shape {x} and y of shape {y} do not line up at axis {axis}: size "
+                f"{size} meets size {against}; pass the axis of {big} at which {small} starts"
+            )
+    if small:
+        small += (1,) * (len(big) - first - len(small))
+    return (x, small) if len(x) >= len(y) else (small, y)
+
+
+def result_dtype(x: Tensor, y: Tensor) -> torch.dtype:
+    """torch.result_type for real tensors of which one is floating, in a form Dynamo can trace."""
+    x_rank, y_rank = (x.is_floating_point(), x.dim() > 0), (y.is_floating_point(), y.dim() > 0)
+    if x_rank == y_rank:
+        return torch.promote_types(x.dtype, y.dtype)
+    return x.dtype if x_rank > y_rank else y.dtype
+
+
+def _check_operand(op: str, name: str, value: Any) -> Any:
+    if isinstance(value, int | float | complex | torch.SymInt | torch.SymFloat):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    check.dense_tensor(op, name, value)
+    if value.is_floating_point():
+        check.floating(op, name, value)
+    return value
+
+
+def _floating_result(x: Any, y: Any) -> torch.dtype | None:
+    """The dtype of the result if a floating tensor decides it."""
+    tensors = [t for t in (x, y) if isinstance(t, Tensor)]
+    is_complex = isinstance(x, complex) or isinstance(y, complex)
+    if is_complex or any(t.is_complex() for t in tensors):
+        return None
+    if not any(t.is_floating_point() for t in tensors):
+        return None
+    return result_dtype(tensors[0], tensors[-1])
+
+
+class Elementwise(Operator):
+    tensors = 2
+    kernel_grads = 2
+    combine: ClassVar[Callable[[Any, Any], Tensor]]
+
+    @classmethod
+    def reference(cls, x: Any, y: Any, axis: int) -> Tensor:  # type: ignore[override]
+        op = cls.op_name
+        operands = [_check_operand(op, "x", x), _check_operand(op, "y", y)]
+        shapes = [tuple(t.shape) if isinstance(t, Tensor) else () for t in operands]
+        aligned = align(op, shapes[0], shapes[1], axis)
+        dtype = _floating_result(*operands)
+        for i, operand in enumerate(operands):
+            if isinstance(operand, Tensor):
+                if len(aligned[i]) != len(shapes[i]):
+                    operand = operand.reshape(aligned[i])
+                operands[i] = operand if dtype is None else operand.to(compute_dtype(dtype))
+        result = cls.combine(*operands)
+        return result if dtype is None else result.to(dtype)
+
+
+class Linear(Elementwise):
+    """``x + y_sign * y``, whose gradients need only the operands' shapes."""
+
+    y_sign: ClassVar[int]
+
+    @classmethod
+    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
+        ctx.shapes = args[0].shape, args[1].shape
+        # The kernel sums in the gradient's dtype, which would round a wider operand's sum.
+        ctx.mixed = args[0].dtype != args[1].dtype and args[0].dim() * args[1].dim() == 0
+
+    @classmethod
+    def gradients(cls, ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:  # type: ignore[override]
+        if ctx.mixed:
+            return cls.reference_gradients(ctx, grad)
+        (x_shape, y_shape), shape = ctx.shapes, grad.shape
+        need_x, need_y = ctx.needs_input_grad[:2]
+        pass_x = need_x and x_shape == shape
+        pass_y = need_y and cls.y_sign == 1 and y_shape == shape
+        sum_x, sum_y = need_x and not pass_x, need_y and not pass_y
+        grad_x = grad_y = None
+        if sum_x or sum_y:
+            grad_x, grad_y = kernel(grad, x_shape, y_shape, ctx.options[0], sum_x, sum_y)
+        return grad if pass_x else grad_x, grad if pass_y else grad_y
+
+    @classmethod
+    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
+        shapes = [tuple(shape) for shape in ctx.shapes]
+        aligned = align(cls.op_name, shapes[0], shapes[1], ctx.options[0])
+        grad = grad.to(compute_dtype(grad.dtype))
+        return tuple(
+            sign * grad.sum_to_size(aligned[i]).reshape(shapes[i])
+            if ctx.needs_input_grad[i]
+            else None
+            for i, sign in enumerate((1, cls.y_sign))
+        )
+
+
+def _is_bool(value: Any) -> bool:
+    return value.dtype == torch.bool if isinstance(value, Tensor) else isinstance(value, bool)
+
+
+class ElementwiseSub(Linear):
+    op_name = "elementwise_sub"
+    y_sign = -1
+
+    @staticmethod
+    def combine(x: Any, y: Any) -> Tensor:
+        if _is_bool(x) or _is_bool(y):
+            raise TypeError("elementwise_sub: x and y should not be bool; convert them to integers")
+        return x - y if isinstance(x, Tensor) or isinstance(y, Tensor) else torch.tensor(x - y)

@@ -1,0 +1,110 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _checks as check
+from .._loss import compute_dtype, finish, reduction_code, widens
+from .._operator import Gradients, Kernel, Operator
+from .elementwise import result_dtype
+
+
+def margin_rank_loss(
+    label: Tensor,
+    left: Tensor,
+    right: Tensor,
+    margin: float = 0.1,
+    name: str | None = None,
+    *,
+    reduction: str = "none",
+) -> Tensor:
+    """``max(0, margin - label * (left - right))``, with a gradient of 0 exactly on the hinge.
+
+    Args:
+        label: Usually 1 where ``left`` should rank higher and -1 where ``right`` should.
+        left: Scores, of any shape. All three shapes must be equal.
+        right: The scores to compare with.
+        margin: The lead at which the loss reaches 0.
+        name: Ignored.
+        reduction: ``"none"`` keeps the shape. ``"mean"`` and ``"sum"`` give a 0-d tensor.
+
+    Example:
+        >>> left, right = torch.tensor([3.0, 3.0]), torch.tensor([1.0, 1.0])
+        >>> margin_rank_loss(torch.tensor([1, -1]), left, right, margin=0.5)
+        tensor([0.0000, 2.5000])
+    """
+    op = "margin_rank_loss"
+    check.floating(op, "left", left)
+    check.floating(op, "right", right)
+    label = check.real(op, "label", label)
+    check.same_shape(op, "right", right, "left", left)
+    check.same_shape(op, "label", label, "left", left)
+    margin = check.number(op, "margin", margin)
+    return MarginRankLoss.run(
+        left, right, label, margin, reduction_code(op, reduction), widens(left)
+    )
+
+
+def margin_ranking_loss(
+    input: Tensor,
+    other: Tensor,
+    label: Tensor,
+    margin: float = 0.0,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """``max(0, margin - label * (input - other))``: today's spelling of ``margin_rank_loss``.
+
+    Args:
+        input: Scores. The three tensors broadcast together.
+        other: The scores to compare with.
+        label: Usually 1 where ``input`` should rank higher and -1 where ``other`` should.
+        margin: The lead at which the loss reaches 0.
+        reduction: ``"none"`` gives the broadcast shape. ``"mean"`` and ``"sum"`` give a 0-d tensor.
+        name: Ignored.
+
+    Example:
+        >>> margin_ranking_loss(torch.tensor([1.0, 4.0]), torch.tensor([2.0]), torch.tensor(1))
+        tensor(0.5000)
+    """
+    op = "margin_ranking_loss"
+    check.floating(op, "input", input)
+    check.floating(op, "other", other)
+    label = check.real(op, "label", label)
+    margin, code = check.number(op, "margin", margin), reduction_code(op, reduction)
+    if input.shape == other.shape == label.shape:
+        return MarginRankLoss.run(input, other, label, margin, code, widens(input))
+
+    shapes = [tuple(input.shape), tuple(other.shape), tuple(label.shape)]
+    try:
+        shape = torch.broadcast_shapes(*shapes)
+    except RuntimeError:
+        raise ValueError(
+            f"{op}: input, other and label should broadcast together, but got shapes {shapes}"
+        ) from None
+    # Widening first makes autograd sum the gradients of an expanded half tensor in float32.
+    dtype = result_dtype(input, other)
+    scores = [x if x.shape == shape else x.to(compute_dtype(dtype)) for x in (input, other)]
+    device = max((input, other, label), key=Tensor.dim).device
+    tensors = [x if x.dim() else x.to(device) for x in (*scores, label)]
+    loss = MarginRankLoss.run(*torch.broadcast_tensors(*tensors), margin, code, True)
+    return loss if dtype != torch.float64 and (widens(input) or widens(other)) else loss.to(dtype)
+
+
+class MarginRankLoss(Operator):
+    op_name = "margin_rank_loss"
+    tensors = 3
+    kernel_grads = 2
+
+    @staticmethod
+    def reference(
+        left: Tensor, right: Tensor, label: Tensor, margin: float, reduction: int, widen: bool
+    ) -> Tensor:
+        result = torch.promote_types(left.dtype, right.dtype)
+        dtype = compute_dtype(result)
+        lead = label.to(dtype) * (left.to(dtype) - right.to(dtype))
+        return finish(torch.relu(margin - lead), reduction, result, widen)
+
+    @staticmethod
+    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
+        return kernel(grad, *saved, *ctx.options[:2], *ctx.needs_input_grad[:2])
