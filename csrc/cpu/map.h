@@ -16,10 +16,10 @@ class RowStepper {
   using S = Acc<T>;
 
  public:
-  RowStepper(const void* formula, const T* const* in, T* const* out)
+  RowStepper(const void* formula, const Row<T>& row)
       : formula_(*static_cast<const F*>(formula)) {
-    for (int k = 0; k < F::kInputs; ++k) in_[k] = in[k];
-    for (int k = 0; k < F::kOutputs; ++k) out_[k] = out[k];
+    for (int k = 0; k < F::kInputs; ++k) in_[k] = row.in[k], mask_[k] = row.mask[k];
+    for (int k = 0; k < F::kOutputs; ++k) out_[k] = row.out[k];
   }
 
   // Stores the outputs that have a pointer, and returns the other one for summing.
@@ -35,7 +35,7 @@ class RowStepper {
  private:
   template <class Count, size_t... K>
   TPO_INLINE Step<S> step(int64_t i, Count count, std::index_sequence<K...>) {
-    const Step<S> in[] = {load_step(in_[K] + i, count)...};
+    const Step<S> in[] = {load_step(in_[K] + (i & mask_[K]), count)...};
     if constexpr (F::kChecksLabels) {
       rejected_ = rejected_ | formula_.rejects(in[K].lo...) | formula_.rejects(in[K].hi...);
     }
@@ -54,18 +54,19 @@ class RowStepper {
 
   const F formula_;
   const T* in_[F::kInputs];
+  int64_t mask_[F::kInputs];
   T* out_[F::kOutputs];
   Vec<S> rejected_{0};
 };
 
 // Returns whether it saw a bad label.
 template <class T>
-using MapRow = bool (*)(const void* formula, const T* const* in, T* const* out, int64_t n);
+using MapRow = bool (*)(const void* formula, const Row<T>& row, int64_t n);
 
 template <class F, class T>
-__attribute__((flatten)) bool map_row(const void* formula, const T* const* in, T* const* out,
+__attribute__((flatten)) bool map_row(const void* formula, const Row<T>& row,
                                       int64_t n) {
-  RowStepper<F, T> stepper(formula, in, out);
+  RowStepper<F, T> stepper(formula, row);
   for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA { stepper(i, count); });
   return stepper.saw_bad_label();
 }
@@ -74,7 +75,8 @@ __attribute__((flatten)) bool map_row(const void* formula, const T* const* in, T
 template <class T>
 __attribute__((noinline)) bool map_tiles(const Map& map, int inputs, const void* formula,
                                          MapRow<T> row) {
-  const Tiling tiling(map, false);
+  const bool plain = has_plain_rows<T>(map, inputs);
+  const Tiling tiling(map, plain, plain ? kGrain : kTile);
   std::atomic<bool> bad_label{false};
   parallel(tiling.tiles, tiling.tile_size(), [&](int64_t begin, int64_t end) {
     TileOperands<T> operands(map, tiling, inputs);
@@ -82,7 +84,7 @@ __attribute__((noinline)) bool map_tiles(const Map& map, int inputs, const void*
     for (int64_t number = begin; number < end; ++number) {
       tile.seek(map, tiling, number, ~0u);
       const int64_t n = operands.open(tile);
-      if (row(formula, operands.in, operands.out, n)) bad_label = true;
+      if (row(formula, operands, n)) bad_label = true;
       operands.close(n);
     }
   });

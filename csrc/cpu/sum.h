@@ -16,7 +16,7 @@ struct RowSum {
 
 // Adds the summed output to `columns` element by element, or without them returns its total.
 template <class T>
-using SumRow = RowSum<Acc<T>> (*)(const void* formula, const T* const* in, T* const* out, int64_t n,
+using SumRow = RowSum<Acc<T>> (*)(const void* formula, const Row<T>& row, int64_t n,
                                   int summed, Acc<T>* columns);
 
 template <class T, class Terms>
@@ -41,10 +41,9 @@ TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
 }
 
 template <class F, class T, bool ToShape>
-__attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const T* const* in,
-                                                T* const* out, int64_t n, int summed,
+__attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T>& row, int64_t n, int summed,
                                                 Acc<T>* columns) {
-  RowStepper<F, T> stepper(formula, in, out);
+  RowStepper<F, T> stepper(formula, row);
   stepper.sums_first = summed == 0;
   if (!ToShape || !columns) {
     const Acc<T> total = sum_steps<T>(n, stepper);
@@ -82,7 +81,7 @@ void fold_dimension(S* data, int64_t outer, int64_t n, int64_t inner) {
 
 // Tiles that feed the same sums form a line. A long line is cut into parts, by shape alone.
 struct SumPlan {
-  static constexpr int64_t kWantedTasks = 256, kMinPartElements = 65536, kMinRowAlone = 256;
+  static constexpr int64_t kWantedTasks = 256, kMinPartElements = 65536;
 
   const Map& map;
   const Operand& target;
@@ -94,7 +93,7 @@ struct SumPlan {
   explicit SumPlan(const Map& map)
       : map(map),
         target(map.out[map.summed]),
-        tiling(map, target.stride[0] == 0 && map.size[0] >= kMinRowAlone) {
+        tiling(map, target.stride[0] == 0 && map.size[0] >= kLongRow, kTile) {
     for (int d = 0; d < map.rank; ++d) {
       const bool kept = target.stride[d] != 0;
       kept_dims |= uint32_t(kept) << d;
@@ -166,7 +165,7 @@ __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void*
         }
         tile.seek(map, plan.tiling, first + t, ~plan.kept_dims);
         const int64_t n = operands.open(tile);
-        const RowSum<S> result = row(formula, operands.in, operands.out, n, map.summed, columns);
+        const RowSum<S> result = row(formula, operands, n, map.summed, columns);
         operands.close(n);
         if (result.bad_label) bad_label = true;
         if (!columns) {

@@ -5,6 +5,32 @@
 
 namespace tpo::CPU_CAPABILITY {
 
+// Shorter rows are not worth a tile each.
+constexpr int64_t kLongRow = 256;
+
+// Whether the rows are long and can all be read and written where they lie, as type T.
+template <class T>
+bool has_plain_rows(const Map& map, int inputs) {
+  bool plain = map.rank == 1 || map.size[0] >= kLongRow;
+  for (int k = 0; k < inputs; ++k) {
+    const Operand& in = map.in[k];
+    plain &= in.stride[0] == 0 || (in.stride[0] == 1 && in.dtype == Types::of<T>);
+  }
+  for (int k = 0; k < kMaxOutputs; ++k) {
+    plain &= !map.out[k].data || k == map.summed || map.out[k].dtype == Types::of<T>;
+  }
+  return plain;
+}
+
+// What a row loop works on. Element i of an input is at in[k] + (i & mask[k]), so that a mask of
+// 0 repeats one step of values.
+template <class T>
+struct Row {
+  const T* in[kMaxInputs];
+  int64_t mask[kMaxInputs];
+  T* out[kMaxOutputs] = {};
+};
+
 // A tile covers all of the dimensions below `split`, and up to `chunk` indices of that one.
 // The cut depends on the shape alone, so sums come out the same on any number of threads.
 struct Tiling {
@@ -14,11 +40,12 @@ struct Tiling {
   int64_t count[kMaxRank];  // tiles along each dimension from `split` up
   int64_t tiles = 1;
 
-  Tiling(const Map& map, bool one_row_a_tile) {
+  // Only a tile that is part of one row, and needs no buffer, may hold more than kTile.
+  Tiling(const Map& map, bool one_row_a_tile, int64_t capacity) {
     while (!one_row_a_tile && split + 1 < map.rank && below * map.size[split] <= kTile) {
       below *= map.size[split++];
     }
-    chunk = lesser(kTile / below, map.size[split]);
+    chunk = lesser(capacity / below, map.size[split]);
     // Whole vectors in a tile spare the loops their tails.
     if (chunk < map.size[split] && chunk > 32) chunk -= chunk % 32;
     for (int d = split; d < map.rank; ++d) {
@@ -57,22 +84,25 @@ struct Tile {
 // Operands that are dense and of type T are used in place. The others pass through a buffer,
 // which is not refilled while it holds the right values, as it mostly does for a broadcast.
 template <class T>
-class TileOperands {
- public:
-  const T* in[kMaxInputs];
-  T* out[kMaxOutputs] = {};
+class TileOperands : public Row<T> {
+  using Row<T>::in, Row<T>::mask, Row<T>::out;
 
+ public:
   TileOperands(const Map& map, const Tiling& tiling, int inputs)
       : map_(map), tiling_(tiling), inputs_(inputs) {
     std::copy_n(map.size, tiling.split + 1, size_);
     for (int k = 0; k < inputs; ++k) {
       const Operand& operand = map.in[k];
-      in_place_[k] = operand.data && operand.dtype == Types::of<T>;
-      for (int64_t d = 0, dense = 1; d <= tiling.split; dense *= map.size[d++]) {
-        if (d < tiling.split || tiling.chunk > 1) in_place_[k] &= operand.stride[d] == dense;
+      bool dense = true, uniform = true;
+      for (int64_t d = 0, below = 1; d <= tiling.split; below *= map.size[d++]) {
+        if (d == tiling.split && tiling.chunk == 1) break;
+        dense &= operand.stride[d] == below;
+        uniform &= operand.stride[d] == 0;
       }
+      in_place_[k] = dense && operand.data && operand.dtype == Types::of<T>;
       in[k] = in_buffer_[k].data;
-      if (!operand.data) fill_padded(in_buffer_[k].data, T(1), tiling.tile_size());
+      mask[k] = uniform ? 0 : -1;
+      if (!operand.data) fill_padded(in_buffer_[k].data, T(1), kStep<T>);
     }
   }
 
@@ -85,8 +115,9 @@ class TileOperands {
       if (in_place_[k]) {
         in[k] = static_cast<const T*>(operand.data) + offset;
       } else if (operand.data && (offset != held_offset_[k] || extent > held_extent_[k])) {
+        constexpr int64_t step = kStep<T>, no_stride = 0;
         gather(in_buffer_[k].data, operand.data, operand.dtype, offset,
-               Box{tiling_.split + 1, size_, operand.stride});
+               mask[k] ? Box{tiling_.split + 1, size_, operand.stride} : Box{1, &step, &no_stride});
         held_offset_[k] = offset;
         held_extent_[k] = extent;
       }
