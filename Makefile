@@ -8,7 +8,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-SOURCES := $(shell find csrc -type f) setup.py
+SOURCES := $(shell find csrc -type f) $(wildcard build_support/*.py) setup.py
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 ENVIRONMENT := $(VENV)/torch-$(TORCH).stamp
 LIBRARY := torch_paddle_ops/_built_for.txt
@@ -20,7 +20,7 @@ demo: build
 	$(VENV)/bin/python examples/digits.py
 
 test: build
-	$(VENV)/bin/pytest -n 2 --dist worksteal $(ARGS)
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 # `make bench OP=maxout` runs one operator.
 bench: build $(PADDLE)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension
+from torch.utils import cpp_extension
+
+sys.path.insert(0, str(Path(__file__).parent))
+from build_support.cuda_toolkit import NVCC_FLAGS, choose_toolkit
 
 CSRC = Path("csrc")
 
@@ -27,7 +30,7 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["AVX512"] += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
 
 
-class Build(BuildExtension):
+class Build(cpp_extension.BuildExtension):
     """Adds one build of the CPU kernels for each instruction set."""
 
     def finalize_options(self) -> None:
@@ -67,15 +70,21 @@ class Build(BuildExtension):
         )
 
 
-setup(
-    ext_modules=[
-        CppExtension(
-            "torch_paddle_ops._C",
-            ["csrc/bindings.cpp", "csrc/core/registry.cpp", "csrc/cpu/select.cpp"],
-            include_dirs=[str(CSRC.resolve())],
-            extra_compile_args={"cxx": list(CXX_FLAGS)},
-            extra_link_args=["-fopenmp"] if sys.platform == "linux" else [],
-        )
-    ],
-    cmdclass={"build_ext": Build},
-)
+def extension() -> Extension:
+    sources = ["csrc/bindings.cpp", "csrc/core/registry.cpp", "csrc/cpu/select.cpp"]
+    make_extension, flags = cpp_extension.CppExtension, list(CXX_FLAGS)
+    if toolkit := choose_toolkit():
+        cpp_extension.CUDA_HOME = str(toolkit)
+        make_extension = cpp_extension.CUDAExtension
+        sources += ["csrc/cuda/stream.cpp", *sorted(map(str, CSRC.glob("cuda/*.cu")))]
+        flags.append("-DWITH_CUDA")
+    return make_extension(
+        "torch_paddle_ops._C",
+        sources,
+        include_dirs=[str(CSRC.resolve())],
+        extra_compile_args={"cxx": flags, "nvcc": list(NVCC_FLAGS)},
+        extra_link_args=["-fopenmp"] if sys.platform == "linux" else [],
+    )
+
+
+setup(ext_modules=[extension()], cmdclass={"build_ext": Build})

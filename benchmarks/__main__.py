@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,14 @@ from tqdm import tqdm
 import torch_paddle_ops as ops
 
 from . import measure, report
-from .cases import Case, cpu_cases
+from .cases import Case, cpu_cases, cuda_cases
 from .runners import Runner, check_equal, copy_runners, runners_for
 
 
-def extra_peak(runner: Runner, paddle: Any) -> int:
+def extra_peak(runner: Runner, paddle: Any, device: str) -> int:
     results = sum(t.numel() * t.element_size() for t in runner.call())
     if runner.peer != "paddle":
-        return max(0, measure.peak_bytes(runner.call) - results)
+        return max(0, measure.peak_bytes(runner.call, device) - results)
     core = paddle.base.core
     before = core.host_memory_stat_current_value("Allocated", 0)
     core.host_memory_stat_reset_peak_value("Allocated", 0)
@@ -31,10 +32,14 @@ def least(sizes: list[tuple[str, int]]) -> dict[str, int]:
     return {peer: min(size for p, size in sizes if p == peer) for peer, _ in sizes}
 
 
-def run_case(case: Case, dtype: str, backward: bool, paddle: Any, seconds: float) -> report.Row:
+def run_case(
+    case: Case, dtype: str, backward: bool, paddle: Any, args: argparse.Namespace
+) -> report.Row:
     torch.manual_seed(0)
     element = getattr(torch, dtype)
-    tensors = [t.to(element) if t.is_floating_point() else t for t in case.make()]
+    with torch.device(args.device):
+        tensors = [t.to(element) if t.is_floating_point() else t for t in case.make()]
+    clock = measure.cuda_clock() if args.device == "cuda" else measure.cpu_clock
     runners = runners_for(case, tensors, case.grads * backward, paddle)
     check_equal(case, runners)
     size = int(sum(case.traffic[: 1 + backward]) * case.numel * element.itemsize)
@@ -47,27 +52,31 @@ def run_case(case: Case, dtype: str, backward: bool, paddle: Any, seconds: float
         "pass": "forward + backward" if backward else "forward",
         "bytes": size,
         "seconds": measure.interleave(
-            [*runners, *copy_runners(size, "cpu")], measure.cpu_clock, seconds
+            [*runners, *copy_runners(size, args.device)], clock, args.seconds
         ),
     }
     if backward:
         in_torch = [runner for runner in runners if runner.peer != "paddle"]
         row["kept"] = least([(r.peer, measure.kept_bytes(r, tensors)) for r in in_torch])
-        row["peak"] = least([(r.peer, extra_peak(r, paddle)) for r in runners])
+        row["peak"] = least([(r.peer, extra_peak(r, paddle, args.device)) for r in runners])
     return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("operator", nargs="*", help="the operators to run; by default all")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--training-only", action="store_true", help="skip forward alone")
     parser.add_argument("--no-paddle", action="store_true", help="leave Paddle out")
     parser.add_argument("--seconds", type=float, default=0.6, help="least time for each row")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"), help="file stem")
     args = parser.parse_args()
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # the profiler would write over the progress bar
 
-    cases = [(case, dtype) for dtype in args.dtype for case in cpu_cases(getattr(torch, dtype))]
+    on_gpu = args.device == "cuda"
+    cases_of = cuda_cases if on_gpu else cpu_cases
+    cases = [(case, dtype) for dtype in args.dtype for case in cases_of(getattr(torch, dtype))]
     known = list(dict.fromkeys(case.operator for case, _ in cases))
     if unknown := set(args.operator) - set(known):
         parser.error(f"no benchmark for {', '.join(unknown)}; choose from {', '.join(known)}")
@@ -78,18 +87,19 @@ def main() -> None:
         if case.operator == name
         for backward in ([True] * (case.grads > 0) + [False])[: 1 if args.training_only else 2]
     ]
-    paddle = None if args.no_paddle else importlib.import_module("paddle")
+    paddle = None if args.no_paddle or on_gpu else importlib.import_module("paddle")
 
     rows = []
     for case, dtype, backward in (progress := tqdm(jobs, unit="row")):
         progress.set_description(f"{case.operator} {case.shape} {dtype}")
-        rows.append(run_case(case, dtype, backward, paddle, args.seconds))
+        rows.append(run_case(case, dtype, backward, paddle, args))
 
     args.out.parent.mkdir(parents=True, exist_ok=True)
     setting = {**ops.build_info(), "threads": torch.get_num_threads()}
+    setting["device"] = torch.cuda.get_device_name() if on_gpu else "cpu"
     args.out.with_suffix(".json").write_text(json.dumps({**setting, "rows": rows}, indent=1))
     args.out.with_suffix(".md").write_text(report.summary(rows))
-    report.chart(rows[::-1], args.out.with_suffix(".png"))
+    report.chart(rows, args.out.with_suffix(".png"))
     print(report.summary(rows))
     print(f"{setting}\nWrote {args.out}.json, .md and .png")
 

@@ -172,3 +172,17 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield elementwise("sub", shape, 1)
     yield elementwise("sub", (1024, 1024), 0)
     yield elementwise("sub", (7, 224, 224, 3), 3)
+
+
+def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
+    """2^26 elements and up, far past the L2 cache."""
+    yield huber((2**27, 1))
+    yield margin((2**27, 1))
+    yield maxout((256, 512, 32, 32), 4)
+    yield maxout((256, 512, 32, 32), 2, channels_last=True)
+    yield smooth((8192, 10000))
+    yield smooth_indices((8192, 10000), dtype)
+    yield elementwise("sub", (512, 3, 224, 224), 1)
+    yield elementwise("sub", (512, 224, 224, 3), 3)
+    yield elementwise("sub", (8192, 8192), 0)
+    yield elementwise("sub", (8192, 8192), 1)

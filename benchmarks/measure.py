@@ -25,6 +25,23 @@ def cpu_clock(runner: Runner, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def cuda_clock() -> Clock:
+    scrub = torch.empty(2**30, dtype=torch.uint8, device="cuda")
+
+    def clock(runner: Runner, repeats: int) -> float:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
+        for start, end in events:
+            # Evicts the L2 cache, and keeps the GPU busy while Python queues the call.
+            scrub.zero_()
+            start.record()
+            runner.call()
+            end.record()
+        torch.cuda.synchronize()
+        return statistics.mean(start.elapsed_time(end) for start, end in events) / 1e3
+
+    return clock
+
+
 def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> dict[str, float]:
     """The median seconds of each peer's fastest spelling, over shuffled rounds."""
     repeats = [max(1, int(1e-3 / clock(runner, 1))) for runner in runners]
@@ -54,8 +71,13 @@ def kept_bytes(runner: Runner, inputs: Sequence[Tensor]) -> int:
     return sum(size for address, size in sizes.items() if address not in given)
 
 
-def peak_bytes(call: Callable[[], object]) -> int:
+def peak_bytes(call: Callable[[], object], device: str) -> int:
     """The most memory that torch holds for a call at any moment, results included."""
+    if device == "cuda":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        call()
+        return torch.cuda.max_memory_allocated() - before
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         call()
     events = profiler.profiler.kineto_results.events()  # type: ignore[union-attr]

@@ -70,7 +70,10 @@ def summary(rows: Sequence[Row]) -> str:
 def chart(rows: Sequence[Row], path: Path) -> None:
     """The large cases of the first dtype, each with its backward if it has one."""
     large = [row for row in rows if row["numel"] >= LARGE] or rows
-    shown = list({title(r): r for r in large if r["dtype"] == large[0]["dtype"]}.values())
+    firsts: dict[str, Row] = {}
+    for row in large:
+        firsts.setdefault(title(row), row)
+    shown = list(firsts.values())
     figure, axes = plt.subplots(figsize=(10, 1.5 + 0.24 * len(shown)), layout="constrained")
     for peer, marker in zip(peers_of(shown), "osD^v", strict=False):
         points = [(ratio(row, peer), i) for i, row in enumerate(shown) if peer in row["seconds"]]

@@ -90,6 +90,11 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   });
   PyModule_AddFunctions(module.ptr(), tpo::plain_methods);
   module.attr("instruction_set") = tpo::instruction_set();
+#ifdef WITH_CUDA
+  module.attr("has_cuda") = true;
+#else
+  module.attr("has_cuda") = false;
+#endif
 
   TPO_BIND(modified_huber_loss);
   TPO_BIND(modified_huber_loss_backward);

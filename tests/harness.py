@@ -1,18 +1,29 @@
 """Runs a row of the table on the kernels and on the reference, and compares the two."""
 
 import contextlib
+import ctypes
 import math
 from unittest import mock
 
 import pytest
 import torch
-from table import TABLE
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from table import TABLE
 from torch_paddle_ops import _operator
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SMALL = (4, 3, 2)
+
+emulation = None  # the library, when CPU tensors run through the CUDA kernels
+
+
+def pytest_configure(config):
+    global emulation
+    if path := config.getoption("emulation"):
+        ctypes.CDLL(_operator.kernels.__file__, ctypes.RTLD_GLOBAL)
+        emulation = ctypes.CDLL(path)
+        emulation.emulate_cuda()
 
 
 def over(rows):
@@ -148,5 +159,7 @@ def leaf(values, device, dtype=torch.float32):
 def rejects_label(device, error, match):
     if device.type == "cuda":
         pytest.skip("a device-side assert ends the process; see test_gpu.py")
+    if emulation:
+        error, match = RuntimeError, "device-side assert triggered: .* label should hold"
     with pytest.raises(error, match=match):
         yield

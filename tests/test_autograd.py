@@ -1,9 +1,10 @@
 """First and second derivatives against finite differences."""
 
 import torch
+from torch.autograd import gradcheck, gradgradcheck
+
 from harness import inputs, kernels_run, leaves, over, reference_route
 from table import TABLE
-from torch.autograd import gradcheck, gradgradcheck
 
 differentiable_rows = over([row for row in TABLE if row.grads or row.rare_grads])
 

@@ -5,11 +5,11 @@ import math
 
 import pytest
 import torch
-from harness import every_row, inputs, over, reference_route
-from table import TABLE
 from torch import ones
 
 import torch_paddle_ops as ops
+from harness import every_row, inputs, over, reference_route
+from table import TABLE
 
 INDICES = torch.tensor([0, 1])
 

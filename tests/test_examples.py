@@ -1,21 +1,14 @@
 """The examples, run as a user runs them."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import torch_paddle_ops as ops
+from suites import ROOT, run_python
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
-
-
-def run(*command):
-    result = subprocess.run([sys.executable, *command], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+pytestmark = pytest.mark.host
+EXAMPLES = ROOT / "examples"
 
 
 def accuracy(output):
@@ -24,7 +17,7 @@ def accuracy(output):
 
 def test_digits(tmp_path):
     pytest.importorskip("sklearn")
-    output = run(EXAMPLES / "digits.py", "--picture", tmp_path / "curve.png")
+    output = run_python(EXAMPLES / "digits.py", "--picture", tmp_path / "curve.png").stdout
     assert accuracy(output) >= 97
     assert ops.build_info()["instruction_set"] in output
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")

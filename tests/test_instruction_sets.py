@@ -1,14 +1,12 @@
 """The kernel tests again, on each instruction set below the one that this process chose."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import torch_paddle_ops as ops
+from suites import KERNEL_TESTS, run_pytest
 
 NAMES = {"DEFAULT": "baseline", "AVX2": "AVX2", "AVX512": "AVX-512"}
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
@@ -23,16 +21,8 @@ def test_build_info_names_what_runs():
         assert info["instruction_set"] in (NAMES[forced.upper()], "NEON")
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("capability", NARROWER)
 def test_narrower_instruction_set(capability):
-    tests = Path(__file__).parent
-    selection = ["test_kernels.py", "test_paddle.py", "ops"]
-    selection.append("test_instruction_sets.py::test_build_info_names_what_runs")
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-x", "-p", "no:cacheprovider", *selection],
-        cwd=tests,
-        env={**os.environ, "ATEN_CPU_CAPABILITY": capability.lower()},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    proof = "test_instruction_sets.py::test_build_info_names_what_runs"
+    run_pytest([proof, *KERNEL_TESTS], {"ATEN_CPU_CAPABILITY": capability.lower()})

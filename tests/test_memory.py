@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from harness import inputs, leaves, over
-from table import TABLE
 from torch.profiler import ProfilerActivity, profile
 
 import torch_paddle_ops as ops
+from harness import inputs, leaves, over
+from table import TABLE
 
 
 def largest_allocation(function):

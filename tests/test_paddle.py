@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import evaluate
 
 import torch_paddle_ops as ops
+from harness import evaluate
 
 CASES = [
     pytest.param(case, id=f"{path.stem}-{number}-{case['function']}")

@@ -45,4 +45,8 @@ def build_info() -> BuildInfo:
         >>> sorted(build_info())
         ['cuda', 'instruction_set', 'torch']
     """
-    return {"torch": _BUILT_FOR, "instruction_set": kernels.instruction_set, "cuda": False}
+    return {
+        "torch": _BUILT_FOR,
+        "instruction_set": kernels.instruction_set,
+        "cuda": kernels.has_cuda,
+    }

@@ -6,8 +6,11 @@
 
 #ifdef __CUDACC__
 #define TPO_INLINE __host__ __device__ __forceinline__
+// Lets a function for both sides call a lambda of only one.
+#define TPO_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define TPO_INLINE inline __attribute__((always_inline))
+#define TPO_EITHER_SIDE
 #endif
 
 namespace tpo {
@@ -33,6 +36,7 @@ struct TypeTable {
                               : std::is_same_v<T, Half>   ? DType::F16
                                                           : DType::BF16;
 
+  TPO_EITHER_SIDE
   template <class F>
   static TPO_INLINE auto visit_floating(DType dtype, const F& f) {
     if (dtype == DType::F32) return f(Type<float>{});
@@ -41,6 +45,7 @@ struct TypeTable {
     return f(Type<BFloat16>{});
   }
 
+  TPO_EITHER_SIDE
   template <class F>
   static TPO_INLINE auto visit(DType dtype, const F& f) {
     if (dtype <= DType::BF16) return visit_floating(dtype, f);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <string>
 #include <typeinfo>
 
 #define TPO_EXPORT __attribute__((visibility("default")))
@@ -29,11 +31,12 @@ struct KernelSlot {
   void (*cuda)() = nullptr;
 };
 
-TPO_EXPORT KernelSlot& kernel_slot(const char* job_name);
+// By the name of the job's type. It is filled while the library loads, and only read after that.
+TPO_EXPORT std::map<std::string, KernelSlot>& kernel_slots();
 
 template <class Job>
 void register_cpu(Kernel<Job> kernel) {
-  kernel_slot(typeid(Job).name()).cpu = reinterpret_cast<void (*)()>(kernel);
+  kernel_slots()[typeid(Job).name()].cpu = reinterpret_cast<void (*)()>(kernel);
 }
 
 }  // namespace tpo

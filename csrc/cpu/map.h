@@ -16,8 +16,7 @@ class RowStepper {
   using S = Acc<T>;
 
  public:
-  RowStepper(const void* formula, const Row<T>& row)
-      : formula_(*static_cast<const F*>(formula)) {
+  RowStepper(const void* formula, const Row<T>& row) : formula_(*static_cast<const F*>(formula)) {
     for (int k = 0; k < F::kInputs; ++k) in_[k] = row.in[k], mask_[k] = row.mask[k];
     for (int k = 0; k < F::kOutputs; ++k) out_[k] = row.out[k];
   }
@@ -64,8 +63,7 @@ template <class T>
 using MapRow = bool (*)(const void* formula, const Row<T>& row, int64_t n);
 
 template <class F, class T>
-__attribute__((flatten)) bool map_row(const void* formula, const Row<T>& row,
-                                      int64_t n) {
+__attribute__((flatten)) bool map_row(const void* formula, const Row<T>& row, int64_t n) {
   RowStepper<F, T> stepper(formula, row);
   for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA { stepper(i, count); });
   return stepper.saw_bad_label();

@@ -16,8 +16,8 @@ struct RowSum {
 
 // Adds the summed output to `columns` element by element, or without them returns its total.
 template <class T>
-using SumRow = RowSum<Acc<T>> (*)(const void* formula, const Row<T>& row, int64_t n,
-                                  int summed, Acc<T>* columns);
+using SumRow = RowSum<Acc<T>> (*)(const void* formula, const Row<T>& row, int64_t n, int summed,
+                                  Acc<T>* columns);
 
 template <class T, class Terms>
 TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
@@ -41,8 +41,8 @@ TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
 }
 
 template <class F, class T, bool ToShape>
-__attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T>& row, int64_t n, int summed,
-                                                Acc<T>* columns) {
+__attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T>& row, int64_t n,
+                                                int summed, Acc<T>* columns) {
   RowStepper<F, T> stepper(formula, row);
   stepper.sums_first = summed == 0;
   if (!ToShape || !columns) {

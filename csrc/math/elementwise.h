@@ -4,7 +4,12 @@
 
 namespace tpo::math {
 
-struct Sub : Formula<2> {
+template <int Inputs, int Outputs = 1>
+struct Broadcasting : Formula<Inputs, Outputs> {
+  static constexpr bool kBroadcasts = true;
+};
+
+struct Sub : Broadcasting<2> {
   template <class V>
   TPO_INLINE V operator()(V x, V y) const {
     return x - y;

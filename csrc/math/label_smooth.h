@@ -15,6 +15,8 @@ struct SmoothUniform : Formula<1> {
 };
 
 struct SmoothPrior : Formula<2> {
+  static constexpr bool kBroadcasts = true;
+
   double epsilon;
 
   template <class V>

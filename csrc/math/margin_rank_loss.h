@@ -5,6 +5,8 @@
 namespace tpo::math {
 
 struct MarginRank : Formula<3> {
+  static constexpr int kLabel = 2;
+
   double margin;
 
   template <class V>

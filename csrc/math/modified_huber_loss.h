@@ -6,6 +6,11 @@ namespace tpo::math {
 
 struct ModifiedHuber : Formula<2> {
   static constexpr bool kChecksLabels = true;
+  static constexpr int kLabel = 1;
+
+  static TPO_INLINE const char* bad_label_message() {
+    return "modified_huber_loss: label should hold 1 for a positive and 0 or -1 for a negative";
+  }
 
   template <class V>
   static TPO_INLINE V sign(V label) {

@@ -44,17 +44,22 @@ TPO_INLINE V at_most(V x, V high) {
 }
 
 // The base of a formula for the map loops. Its call operator takes kInputs values and returns a
-// value or a Pair. One that checks labels also has kBadLabel, a message, and rejects(), a mask.
+// value or a Pair. One that checks labels also has rejects(), a mask, and a message.
 template <int Inputs, int Outputs = 1>
 struct Formula {
   static constexpr int kInputs = Inputs;
   static constexpr int kOutputs = Outputs;
   static constexpr bool kChecksLabels = false;
+  // For speed alone: the input that often has a dtype of its own, and whether any is broadcast.
+  static constexpr int kLabel = -1;
+  static constexpr bool kBroadcasts = false;
 };
 
 // The gradient of a loss. The incoming gradient is its first input, and scale is 1/N for a mean.
 template <class Loss, int Outputs = 1>
 struct LossGrad : Formula<Loss::kInputs + 1, Outputs> {
+  static constexpr int kLabel = Loss::kLabel + 1;
+
   Loss loss;
   double scale;
 

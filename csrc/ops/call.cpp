@@ -1,11 +1,14 @@
 #include "ops/call.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
 #include <sys/mman.h>
 
 #include <cstring>
+
+#include "cuda/stream.h"
 
 namespace tpo::ops {
 namespace {
@@ -44,6 +47,13 @@ std::optional<DType> find_dtype(at::ScalarType dtype) {
   // clang-format on
 }
 
+[[maybe_unused]] void explain_missing_cuda(const c10::OperatorHandle& op, torch::jit::Stack*) {
+  TORCH_CHECK(false, op.schema().name(),
+              ": got a CUDA tensor, but this package was built without CUDA. Install the CUDA "
+              "toolkit that matches torch.version.cuda, then in the source folder run "
+              "`TORCH_PADDLE_OPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir .`");
+}
+
 }  // namespace
 
 Call::Call(const char* name, std::initializer_list<const Tensor*> tensors)
@@ -53,6 +63,12 @@ Call::Call(const char* name, std::initializer_list<const Tensor*> tensors)
                 ": Expected all tensors to be on the same device, but found at least two devices, ",
                 device_, " and ", tensor->device());
   }
+#ifdef WITH_CUDA
+  if (device_.is_cuda()) {
+    guard_.reset_device(device_);
+    stream = cuda::current_stream();
+  }
+#endif
 }
 
 DType Call::real(const Tensor& tensor, const char* argument) const {
@@ -126,6 +142,10 @@ void define(torch::Library& library, const char* schema, torch::CppFunction&& cp
   const std::string name(schema, std::strchr(schema, '('));
   library.def(schema, {at::Tag::pt2_compliant_tag});
   library.impl(name.c_str(), std::move(cpu));
+#ifndef WITH_CUDA
+  cuda = torch::dispatch(c10::DispatchKey::CUDA,
+                         torch::CppFunction::makeFromBoxedFunction<explain_missing_cuda>());
+#endif
   library.impl(name.c_str(), std::move(cuda));
 }
 

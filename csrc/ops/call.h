@@ -34,7 +34,7 @@ class Call final : public Context {
 
   template <class Job>
   void launch(const Job& job) {
-    static const KernelSlot& slot = kernel_slot(typeid(Job).name());
+    static const KernelSlot& slot = kernel_slots().at(typeid(Job).name());
     const auto kernel = device_.is_cpu() ? slot.cpu : slot.cuda;
     TORCH_CHECK_NOT_IMPLEMENTED(kernel, name, ": no kernel for ", device_);
     reinterpret_cast<Kernel<Job>>(kernel)(job, *this);

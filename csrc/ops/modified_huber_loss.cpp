@@ -12,8 +12,8 @@ Tensor modified_huber_loss(const Tensor& input, const Tensor& label, int64_t red
   if (call.bad_label) {
     const Tensor values = label.to(at::kDouble);
     const Tensor bad = values.masked_select(values.ne(0).logical_and(values.abs().ne(1)));
-    TORCH_CHECK_VALUE(false, call.name, ": label should hold 1 for a positive and 0 or -1 for a ",
-                      "negative, but got ", bad[0].item<double>());
+    TORCH_CHECK_VALUE(false, math::ModifiedHuber::bad_label_message(), ", but got ",
+                      bad[0].item<double>());
   }
   return loss;
 }

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from harness import assert_values, leaf
 
 import torch_paddle_ops as ops
+from harness import assert_values, leaf
 
 OPERATORS = [(ops.elementwise_sub, torch.sub)]
 every_operator = pytest.mark.parametrize(

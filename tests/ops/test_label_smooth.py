@@ -1,9 +1,9 @@
 import pytest
 import torch
-from harness import assert_values, every_dtype, kernels_run, leaf, reference_route, rejects_label
 from torch.nn.functional import one_hot
 
 import torch_paddle_ops as ops
+from harness import assert_values, every_dtype, kernels_run, leaf, reference_route, rejects_label
 
 
 def test_classes_are_the_last_dimension(route, device):

@@ -1,7 +1,7 @@
 import torch
-from harness import assert_values, every_dtype, leaf
 
 import torch_paddle_ops as ops
+from harness import assert_values, every_dtype, leaf
 
 
 @every_dtype

@@ -1,11 +1,11 @@
-import layouts
 import numpy as np
 import pytest
 import torch
+
+import layouts
+import torch_paddle_ops as ops
 from harness import assert_values, check_against_reference, every_dtype, leaf
 from table import Row
-
-import torch_paddle_ops as ops
 
 
 def test_pools_are_consecutive_and_the_first_maximum_takes_the_gradient(route, device):

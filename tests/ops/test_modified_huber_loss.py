@@ -1,8 +1,8 @@
 import pytest
 import torch
-from harness import assert_values, every_dtype, leaf, reference_route, rejects_label
 
 import torch_paddle_ops as ops
+from harness import assert_values, every_dtype, leaf, reference_route, rejects_label
 
 
 @every_dtype

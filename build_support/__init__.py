@@ -1,0 +1,1 @@
+"""Helpers of the build. They are not installed."""

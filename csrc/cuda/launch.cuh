@@ -1,0 +1,90 @@
+// Launching and registering kernels. The caller has set the device and found its current stream.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#undef NDEBUG  // which would hide __assert_fail
+#include <cassert>
+#include <stdexcept>
+#include <string>
+
+#include "core/jobs.h"
+#include "core/registry.h"
+
+// A device-side assert whose message need not be a literal.
+#define TPO_DEVICE_CHECK(condition, message) \
+  if (!(condition)) __assert_fail(message, __FILE__, __LINE__, "torch_paddle_ops")
+
+namespace tpo::cuda {
+
+constexpr int kWarp = 32;
+constexpr int kThreadBits = 8;
+constexpr int kThreads = 1 << kThreadBits;
+// Without this bound, ptxas spills a few registers to reach an occupancy of its own choosing.
+constexpr int kMinResidentBlocks = 2;
+// Enough blocks to fill the largest GPUs. It is a constant so that no sum depends on the card.
+constexpr int64_t kWantedBlocks = 2048;
+
+template <class... Params, class... Args>
+void launch(void (*kernel)(Params...), int64_t blocks, const Context& context,
+            const Args&... args) {
+  if (blocks > INT32_MAX) throw std::length_error("torch_paddle_ops: too large for one CUDA grid");
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(blocks);
+  config.blockDim = dim3(kThreads);
+  config.stream = static_cast<cudaStream_t>(context.stream);
+  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, args...);
+  if (error != cudaSuccess) {
+    cudaGetLastError();  // so that torch's next call does not report it again
+    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(error));
+  }
+}
+
+// One thread for each of `items`.
+template <class... Params, class... Args>
+void launch_over(void (*kernel)(Params...), int64_t items, const Context& context,
+                 const Args&... args) {
+  launch(kernel, ceil_div(items, kThreads), context, args...);
+}
+
+__device__ __forceinline__ int64_t global_thread() {
+  return int64_t(blockIdx.x) * kThreads + threadIdx.x;
+}
+
+// The least number of bits that can count to n.
+inline int bits_for(int64_t n) {
+  int bits = 0;
+  while ((uint64_t{1} << bits) < uint64_t(n)) ++bits;
+  return bits;
+}
+
+// Division of a non-negative int64 as a multiplication and a shift (Granlund and Montgomery).
+struct Divider {
+  int64_t size;
+  uint64_t magic;
+  int shift;
+
+  Divider() = default;
+  explicit Divider(int64_t size) : size(size), shift(bits_for(size)) {
+    const unsigned __int128 excess = (uint64_t{1} << shift) - uint64_t(size);
+    magic = uint64_t((excess << 64) / uint64_t(size)) + 1;
+  }
+
+  struct Result {
+    int64_t quotient, remainder;
+  };
+
+  __device__ __forceinline__ Result operator()(int64_t n) const {
+    const int64_t quotient = (__umul64hi(n, magic) + uint64_t(n)) >> shift;
+    return {quotient, n - quotient * size};
+  }
+};
+
+// Returns true, to initialise a static: each .cu file registers its own kernels.
+template <class... Job>
+bool register_cuda(Kernel<Job>... kernel) {
+  ((kernel_slots()[typeid(Job).name()].cuda = reinterpret_cast<void (*)()>(kernel)), ...);
+  return true;
+}
+
+}  // namespace tpo::cuda

@@ -1,0 +1,75 @@
+// Stands in for CUDA's header, so that csrc/cuda compiles as C++ and its grids run on the CPU.
+#pragma once
+
+#include <cassert>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#define __host__
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+// Blocks run one after another, so they can share one copy.
+#define __shared__ static
+
+struct dim3 {
+  unsigned x, y, z;
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+using cudaStream_t = struct EmulatedStream*;
+using cudaError_t = const char*;
+constexpr cudaError_t cudaSuccess = nullptr;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulation {
+cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+void barrier(int line);
+uint64_t shuffle(unsigned mask, uint64_t bits, int lane_xor, int line);
+}  // namespace emulation
+
+// It returns, and the launch reports the message.
+extern "C" void emulated_assert_fail(const char* message, const char* file, unsigned line,
+                                     const char* function) noexcept;
+
+#define __assert_fail emulated_assert_fail
+
+inline const char* cudaGetErrorString(cudaError_t error) {
+  return error;
+}
+inline cudaError_t cudaGetLastError() {
+  return cudaSuccess;
+}
+
+template <class... Params, class... Args>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
+                               const Args&... args) {
+  static_assert((sizeof(Params) + ... + 0) <= 4096, "too many bytes of kernel parameters");
+  return emulation::run_grid(*config, [&] { kernel(args...); });
+}
+
+inline void __syncthreads(int line = __builtin_LINE()) {
+  emulation::barrier(line);
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lane_xor, int line = __builtin_LINE()) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(T));
+  bits = emulation::shuffle(mask, bits, lane_xor, line);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
+  return uint64_t(static_cast<unsigned __int128>(a) * b >> 64);
+}

@@ -1,0 +1,6 @@
+#include "core/registry.h"
+
+// Sends CPU tensors to the kernels of csrc/cuda. An operator without one then raises.
+extern "C" void emulate_cuda() {
+  for (auto& [job, slot] : tpo::kernel_slots()) slot.cpu = slot.cuda;
+}
