@@ -29,6 +29,7 @@ class Case:
     # The fewest bytes that forward and backward can move, in sizes of a tensor of `shape`.
     traffic: tuple[float, float]
     compiled: int = 1  # how many of the eager spellings are compiled as well
+    compile_ours: bool = False
     extra_peers: dict[str, Spelling] = field(default_factory=dict)
 
     @property
@@ -156,6 +157,39 @@ def elementwise(name: str, shape: Shape, axis: int) -> Case:
     )
 
 
+def compiled_model(batch: int) -> Case:
+    """A Maxout network and its losses, compiled whole: with our operators, and in plain torch."""
+    features, hidden, classes = 64, 1024, 100
+
+    def ours(w1: Tensor, w2: Tensor, x: Tensor, mean: Tensor, digits: Tensor) -> Tensor:
+        scores = ops.maxout(ops.elementwise_sub(x, mean, 1) @ w1, 4) @ w2
+        target = ops.label_smooth(digits, num_classes=classes, dtype=scores.dtype)
+        sign = digits % 2 * 2 - 1
+        return (
+            F.cross_entropy(scores, target)
+            + ops.modified_huber_loss(scores, target > 0.5, reduction="mean")
+            + ops.margin_rank_loss(sign, scores[:, 0], scores[:, 1], reduction="mean")
+        )
+
+    def plain(w1: Tensor, w2: Tensor, x: Tensor, mean: Tensor, digits: Tensor) -> Tensor:
+        scores = ((x - mean) @ w1).unflatten(1, (-1, 4)).max(2).values @ w2
+        target = F.one_hot(digits, classes).to(scores.dtype) * 0.9 + 0.1 / classes
+        sign, z = digits % 2 * 2 - 1, torch.where(target > 0.5, scores, -scores)
+        return (
+            F.cross_entropy(scores, target)
+            + torch.where(z < -1, -4 * z, (1 - z).relu().square()).mean()
+            + (0.1 - sign * (scores[:, 0] - scores[:, 1])).relu().mean()
+        )
+
+    def make() -> list[Tensor]:
+        weights = [torch.randn(features, hidden) / 8, torch.randn(hidden // 4, classes) / 16]
+        data = [torch.randn(batch, features), torch.randn(features)]
+        return [*weights, *data, torch.randint(classes, (batch,))]
+
+    shape = (batch, hidden)
+    return Case("model", "compiled", shape, make, 2, ours, [plain], None, (2, 2), compile_ours=True)
+
+
 def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     """About 256, 2^20 and 2^24 elements."""
     for rows in (256, 2**20, 2**24):
@@ -172,6 +206,9 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield elementwise("sub", shape, 1)
     yield elementwise("sub", (1024, 1024), 0)
     yield elementwise("sub", (7, 224, 224, 3), 3)
+    if dtype == torch.float32:  # in bfloat16 the matrix products would be all that is timed
+        yield compiled_model(128)
+        yield compiled_model(4096)
 
 
 def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:

@@ -76,7 +76,7 @@ def runners_for(case: Case, tensors: Sequence[Tensor], grads: int, paddle: Any) 
     torch.compiler.reset()
     upstream = torch.rand_like(case.ours(*tensors)) + 0.5
     spellings = [
-        ("ours", case.ours),
+        ("ours", compiled(case.ours) if case.compile_ours else case.ours),
         *(("eager", function) for function in case.eager),
         *(("compile", compiled(function)) for function in case.eager[: case.compiled]),
         *case.extra_peers.items(),

@@ -34,13 +34,13 @@ Route route_of_thread() {
   return kKernel;
 }
 
-Route route_of_tensor(const at::Tensor& tensor) {
+Route route_of_tensor(const at::Tensor& tensor, Route thread) {
   constexpr DispatchKeySet wrappers(
       {DispatchKey::Batched, DispatchKey::FuncTorchBatched, DispatchKey::FuncTorchGradWrapper});
   constexpr DispatchKeySet stand_ins({DispatchKey::Python, DispatchKey::Functionalize});
   const DispatchKeySet keys = tensor.key_set();
   if (keys.has_any(wrappers)) return kReference;
-  if (keys.has_any(stand_ins)) return kTraced;
+  if (keys.has_any(stand_ins)) return thread == kTraced ? kTraced : kReference;
   if (!(tensor.is_cpu() || tensor.is_cuda()) || tensor._fw_grad(0).defined()) return kReference;
   return tensor.requires_grad() && c10::GradMode::is_enabled() ? kAutograd : kKernel;
 }
@@ -48,10 +48,11 @@ Route route_of_tensor(const at::Tensor& tensor) {
 // Every call of an operator passes here, so it skips pybind11's argument handling.
 PyObject* route(PyObject*, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  Route route = route_of_thread();
+  const Route thread = route_of_thread();
+  Route route = thread;
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (PyObject_TypeCheck(args[i], reinterpret_cast<PyTypeObject*>(THPVariableClass))) {
-      route = std::max(route, route_of_tensor(THPVariable_Unpack(args[i])));
+      route = std::max(route, route_of_tensor(THPVariable_Unpack(args[i]), thread));
     }
   }
   return PyLong_FromLong(route);

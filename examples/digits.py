@@ -1,4 +1,7 @@
-"""Trains a Maxout network on scikit-learn's handwritten digits with the five core operators."""
+"""Trains a Maxout network on scikit-learn's handwritten digits with the five core operators.
+
+It also runs on several processes: torchrun --nproc-per-node 2 examples/digits.py
+"""
 
 import argparse
 import copy
@@ -8,10 +11,12 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from tqdm import trange
 
 import torch_paddle_ops as ops
@@ -54,7 +59,8 @@ def loss_of(scores: Tensor, digits: Tensor, plain: bool) -> Tensor:
 
 class Trainer:
     def __init__(self, model: nn.Module, plain: bool, steps: int) -> None:
-        self.model, self.plain = model, plain
+        self.model = DistributedDataParallel(model) if dist.is_initialized() else model
+        self.plain = plain
         self.optimizer = torch.optim.AdamW(model.parameters(), fused=True)
         self.schedule = torch.optim.lr_scheduler.OneCycleLR(self.optimizer, 5e-3, steps)
         self.losses: list[float] = []
@@ -99,6 +105,10 @@ def main() -> None:
     parser.add_argument("--picture", type=Path, default=Path("results/digits.png"))
     args = parser.parse_args()
 
+    rank, processes = 0, 1
+    if dist.is_torchelastic_launched():
+        dist.init_process_group("gloo")
+        rank, processes = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
     images, held_out_images, digits, held_out_digits = load()
     model = MaxoutNet(images.mean(0))
@@ -107,15 +117,21 @@ def main() -> None:
     plain = Trainer(copy.deepcopy(model), True, args.epochs * batches)
 
     accuracies = []
-    for _ in (progress := trange(args.epochs, unit="epoch")):
+    for _ in (progress := trange(args.epochs, unit="epoch", disable=rank > 0)):
         for batch in torch.randperm(len(images)).split(BATCH)[:batches]:
-            ours.step(images[batch], digits[batch])
-            plain.step(images[batch], digits[batch])
+            share = batch[rank::processes]
+            ours.step(images[share], digits[share])
+            plain.step(images[share], digits[share])
         with torch.no_grad():
             right = model(held_out_images).argmax(1) == held_out_digits
         accuracies.append(right.float().mean().item())
         progress.set_postfix(loss=f"{ours.losses[-1]:.3f}", held_out=f"{accuracies[-1]:.1%}")
 
+    if dist.is_initialized():
+        dist.destroy_process_group()
+        if rank > 0:
+            return
+        print(f"Trained on {processes} processes")
     plot(ours, plain, accuracies, args.picture)
     our_step, plain_step = (statistics.median(t.seconds) * 1e3 for t in (ours, plain))
     print(f"Held-out accuracy: {accuracies[-1]:.1%} of {len(held_out_digits)} images")

@@ -31,19 +31,24 @@ def over(rows):
 
 
 every_row = over(TABLE)
+differentiable_rows = over([row for row in TABLE if row.grads or row.rare_grads])
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda d: str(d).removeprefix("torch."))
 
 
 class KernelLog(TorchDispatchMode):
-    """Collects the names of our operators as they pass the dispatcher."""
+    """Collects the calls of our operators as they pass the dispatcher."""
 
     def __init__(self):
         super().__init__()
-        self.names = []
+        self.calls = []
+
+    @property
+    def names(self):
+        return [op.overloadpacket.__name__ for op, _ in self.calls]
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if func.namespace == "torch_paddle_ops":
-            self.names.append(func.overloadpacket.__name__)
+            self.calls.append((func, args))
         return func(*args, **(kwargs or {}))
 
 
@@ -163,3 +168,13 @@ def rejects_label(device, error, match):
         error, match = RuntimeError, "device-side assert triggered: .* label should hold"
     with pytest.raises(error, match=match):
         yield
+
+
+def positional(row, names, device):
+    """The row as a function of the float64 leaves in `names`, and those leaves."""
+    tensors = leaves(inputs(row, (2, 3, 2), torch.float64, device), names)
+
+    def function(*values):
+        return row({**tensors, **dict(zip(names, values, strict=True))})
+
+    return function, [tensors[name] for name in names]

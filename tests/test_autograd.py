@@ -3,19 +3,8 @@
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from harness import inputs, kernels_run, leaves, over, reference_route
+from harness import differentiable_rows, kernels_run, over, positional, reference_route
 from table import TABLE
-
-differentiable_rows = over([row for row in TABLE if row.grads or row.rare_grads])
-
-
-def positional(row, names, device):
-    tensors = leaves(inputs(row, (2, 3, 2), torch.float64, device), names)
-
-    def function(*values):
-        return row({**tensors, **dict(zip(names, values, strict=True))})
-
-    return function, [tensors[name] for name in names]
 
 
 @differentiable_rows

@@ -50,6 +50,11 @@ def real(op: str, name: str, value: Tensor) -> Tensor:
     raise TypeError(f"{op}: {name} should have a real dtype or bool, but got {value.dtype}")
 
 
+def has_shape(tensor: Tensor, shape: Sequence[int]) -> bool:
+    """Ranks are compared first: comparing the sizes of unequal ranks would guard on a batch size."""
+    return tensor.dim() == len(shape) and tensor.shape == shape
+
+
 def same_shape(op: str, name: str, value: Tensor, other_name: str, other: Tensor) -> None:
     if value.shape != other.shape:
         raise ValueError(

@@ -15,11 +15,10 @@ def reduction_code(op: str, reduction: str) -> int:
 
 def widens(score: Tensor) -> bool:
     """Whether autocast asks for a float32 loss from this half tensor."""
-    return (
-        score.dtype in check.HALF_DTYPES
-        and not score.is_meta
-        and torch.is_autocast_enabled(score.device.type)
-    )
+    if score.dtype not in check.HALF_DTYPES:
+        return False
+    device = "cpu" if score.is_cpu else score.device.type
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -35,3 +34,12 @@ def finish(loss: Tensor, reduction: int, dtype: torch.dtype, widen: bool) -> Ten
     if reduction != NONE:
         loss = loss.mean() if reduction == MEAN else loss.sum()
     return loss.to(loss_dtype(dtype, widen))
+
+
+def fake_loss(lead: Tensor, dtype: torch.dtype, reduction: int, widen: bool) -> Tensor:
+    dtype = loss_dtype(dtype, widen)
+    return (
+        torch.empty_like(lead, dtype=dtype)
+        if reduction == NONE
+        else lead.new_empty((), dtype=dtype)
+    )

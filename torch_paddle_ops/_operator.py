@@ -1,55 +1,117 @@
-"""The autograd.Function that every operator extends, and the choice of route for a call."""
+"""The base of every operator: its autograd.Function, its registrations, and the choice of route for a call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ._extension import kernels
+from ._torch_private import bare_apply, is_transforming
 
 # What kernels.route() says about a call's arguments and the state of the thread.
 KERNEL = 0  # plain CPU or CUDA tensors, and no gradient needed
 AUTOGRAD = 1  # the same, with a gradient
-TRACED = 2  # fake tensors, make_fx, export, or a subclass such as DTensor
-REFERENCE = 3  # torch.func, forward mode, jit.trace, or a device without kernels
+TRACED = 2  # under make_fx, export or fake mode
+REFERENCE = 3  # torch.func, forward mode, jit.trace, DTensor, or a device without kernels
 
 Kernel = Callable[..., Any]
 Gradients = tuple[Tensor | None, ...]
 
 
-class Operator(torch.autograd.Function):
-    """Joins the kernel ``op_name`` to ``op_name + "_backward"``.
+def _result(output: Any) -> Tensor:
+    """A kernel's second output is for its grad kernel alone."""
+    return output[0] if isinstance(output, tuple) else output
+
+
+def _is_plain(value: Any) -> bool:
+    if not isinstance(value, Tensor):
+        return True
+    return type(value) in (Tensor, torch.nn.Parameter) and value.device.type in ("cpu", "cuda")
+
+
+class Operator:
+    """Joins the kernel ``op_name`` to its grad kernel, and registers both with torch.
 
     The arguments of the kernel, and of ``reference``, are ``tensors`` tensors and then options.
     The grad kernel serves the first ``kernel_grads`` of them, and the reference any others.
+    Each subclass owns an autograd.Function instead of being one, because Dynamo cannot read the
+    attributes of a Function.
     """
 
     op_name: ClassVar[str]
     tensors: ClassVar[int] = 1
     kernel_grads: ClassVar[int] = 1
-    kernel: ClassVar[Kernel]
-    grad_kernel: ClassVar[Kernel]
+    # The number of elements from which torch.compile calls the kernel. Below it, or with None, it
+    # gets the reference, which Inductor fuses with its neighbours.
+    compiles_to_kernel_from: ClassVar[int | None] = None
+
     reference: ClassVar[Callable[..., Tensor]]
     # gradients(ctx, grad_kernel, grad, *saved) gives those of the first `kernel_grads` tensors.
     gradients: ClassVar[Callable[..., Gradients]]
+    # Empty tensors with the sizes and strides that the kernel and the grad kernel give.
+    fake: ClassVar[Kernel]
+    fake_grad: ClassVar[Kernel]
+
+    # The kernels through pybind11, and through torch.ops, where tracers can see them.
+    kernel: ClassVar[Kernel]
+    grad_kernel: ClassVar[Kernel]
+    registered: ClassVar[Kernel]
+    registered_grad: ClassVar[Kernel]
+    _apply: ClassVar[Kernel]
 
     def __init_subclass__(cls) -> None:
         if "op_name" not in vars(cls):
             return
-        cls.kernel = getattr(kernels, cls.op_name)
+
+        def register(name: str, fake: Kernel) -> tuple[Kernel, Any]:
+            op = getattr(torch.ops.torch_paddle_ops, name).default
+            torch.library.register_fake(op, fake)
+            return getattr(kernels, name), op
+
+        def backward(ctx: Any, grad: Tensor) -> Gradients:
+            return cls.backward(ctx, grad)  # Dynamo takes a function here, but not a method
+
+        methods = {"forward": staticmethod(cls.forward), "backward": staticmethod(backward)}
+        cls._apply = bare_apply(type(cls.__name__, (torch.autograd.Function,), methods))
+        cls.kernel, cls.registered = register(cls.op_name, cls.fake)
         if cls.kernel_grads:
-            cls.grad_kernel = getattr(kernels, f"{cls.op_name}_backward")
+            cls.grad_kernel, cls.registered_grad = register(
+                f"{cls.op_name}_backward", cls.fake_grad
+            )
+        torch.library.register_autograd(
+            f"torch_paddle_ops::{cls.op_name}", cls.backward, setup_context=cls._set_up_registered
+        )
 
     @classmethod
     def run(cls, *args: Any) -> Tensor:
+        if is_dynamo_compiling():
+            return cls._run_compiled(*args)
         route = kernels.route(*args)
         if route == KERNEL:
             return cls.infer(*args)
         if route == AUTOGRAD:
-            # Function.apply only adds care for torch.func, which never takes this route.
-            return super(torch.autograd.Function, cls).apply(*args)  # type: ignore[misc]
+            return cls._apply(*args)
         return cls.reference(*args)
+
+    @classmethod
+    def run_registered(cls, *args: Any) -> Tensor:
+        return _result(cls.registered(*args))
+
+    @classmethod
+    def _run_compiled(cls, *args: Any) -> Tensor:
+        from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+        uses_kernel = (
+            cls.compiles_to_kernel_from is not None
+            # A dynamic size counts as large, since a guard on it would recompile.
+            and not statically_known_true(args[0].numel() < cls.compiles_to_kernel_from)
+            and not torch.compiler.is_exporting()
+            and not is_transforming()
+            and all(_is_plain(arg) for arg in args)
+        )
+        return cls.run_registered(*args) if uses_kernel else cls.reference(*args)
 
     @classmethod
     def infer(cls, *args: Any) -> Tensor:
@@ -61,31 +123,49 @@ class Operator(torch.autograd.Function):
         ctx.save_for_backward(*args[: cls.tensors])
 
     @classmethod
-    def forward(cls, ctx: Any, *args: Any) -> Tensor:  # type: ignore[override]
+    def forward(cls, ctx: Any, *args: Any) -> Tensor:
         output = cls.kernel(*args)
         ctx.options = args[cls.tensors :]
         cls.save(ctx, args, output)
-        # A second output is for the grad kernel alone.
-        return output[0] if type(output) is tuple else output
+        return _result(output)
 
     @classmethod
-    def backward(cls, ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:  # type: ignore[override]
+    def _set_up_registered(cls, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.options = inputs[cls.tensors :]
+        cls.save(ctx, inputs, output)
+        if isinstance(output, tuple):
+            ctx.mark_non_differentiable(*output[1:])
+
+    @classmethod
+    def backward(cls, ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
         saved, needs = ctx.saved_tensors, ctx.needs_input_grad
-        if kernels.route(grad, *saved) == KERNEL and True not in needs[cls.kernel_grads :]:
-            grads = cls.gradients(ctx, cls.grad_kernel, grad, *saved)
-        else:
+        route = TRACED if is_dynamo_compiling() else kernels.route(grad, *saved)
+        if route == REFERENCE or torch.is_grad_enabled() or any(needs[cls.kernel_grads :]):
             grads = cls.reference_gradients(ctx, grad, *saved)
+        else:
+            kernel = cls.grad_kernel if route == KERNEL else cls.registered_grad
+            grads = cls.gradients(ctx, kernel, grad, *saved)
         return grads + (None,) * (len(needs) - len(grads))
 
     @classmethod
     def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
         """Gradients that can themselves be differentiated or batched."""
-        needs = ctx.needs_input_grad[: cls.tensors]
-        create_graph = torch.is_grad_enabled()
-        with torch.enable_grad():
-            # Fresh views, so that a tensor passed twice is not counted twice in each place.
-            inputs = [x.view_as(x) if need else x for x, need in zip(saved, needs, strict=False)]
-            output = cls.reference(*inputs, *ctx.options)
-        wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
-        grads = iter(torch.autograd.grad(output, wanted, grad, create_graph=create_graph))
-        return tuple(next(grads) if need else None for need in needs)
+        places = [i for i in range(cls.tensors) if ctx.needs_input_grad[i]]
+
+        def reference_of(*wanted: Tensor) -> Tensor:
+            inputs = list(saved[: cls.tensors])
+            for place, tensor in zip(places, wanted, strict=True):
+                inputs[place] = tensor
+            return cls.reference(*inputs, *ctx.options)
+
+        if is_dynamo_compiling() or is_transforming():
+            grads = torch.func.vjp(reference_of, *[saved[i] for i in places])[1](grad)
+        else:
+            # torch.func refuses saved-tensor hooks, and so checkpointing.
+            create_graph = torch.is_grad_enabled()
+            with torch.enable_grad():
+                # Fresh views, so that a tensor passed twice is not counted twice in each place.
+                wanted = [saved[i].view_as(saved[i]) for i in places]
+                output = reference_of(*wanted)
+            grads = torch.autograd.grad(output, wanted, grad, create_graph=create_graph)
+        return tuple(grads[places.index(i)] if i in places else None for i in range(cls.tensors))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
 from .._loss import compute_dtype
@@ -35,6 +36,8 @@ def elementwise_sub(
         tensor([[-1., -1., -1.],
                 [-2., -2., -2.]])
     """
+    if has_torch_function(tensors := (x, y)):
+        return handle_torch_function(elementwise_sub, tensors, x, y, axis, act)
     return _elementwise(ElementwiseSub, x, y, axis, act)
 
 
@@ -119,6 +122,14 @@ def _floating_result(x: Any, y: Any) -> torch.dtype | None:
     return result_dtype(tensors[0], tensors[-1])
 
 
+def _empty_result(x: Tensor, y: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Laid out like the first operand that has the result's shape."""
+    for operand in (x, y):
+        if check.has_shape(operand, shape):
+            return torch.empty_like(operand, dtype=dtype)
+    return x.new_empty(shape, dtype=dtype)
+
+
 class Elementwise(Operator):
     tensors = 2
     kernel_grads = 2
@@ -139,6 +150,11 @@ class Elementwise(Operator):
         result = cls.combine(*operands)
         return result if dtype is None else result.to(dtype)
 
+    @classmethod
+    def fake(cls, x: Tensor, y: Tensor, axis: int) -> Tensor:  # type: ignore[override]
+        shape = torch.broadcast_shapes(*align(cls.op_name, tuple(x.shape), tuple(y.shape), axis))
+        return _empty_result(x, y, shape, result_dtype(x, y))
+
 
 class Linear(Elementwise):
     """``x + y_sign * y``, whose gradients need only the operands' shapes."""
@@ -155,10 +171,10 @@ class Linear(Elementwise):
     def gradients(cls, ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:  # type: ignore[override]
         if ctx.mixed:
             return cls.reference_gradients(ctx, grad)
-        (x_shape, y_shape), shape = ctx.shapes, grad.shape
+        x_shape, y_shape = ctx.shapes
         need_x, need_y = ctx.needs_input_grad[:2]
-        pass_x = need_x and x_shape == shape
-        pass_y = need_y and cls.y_sign == 1 and y_shape == shape
+        pass_x = need_x and check.has_shape(grad, x_shape)
+        pass_y = need_y and cls.y_sign == 1 and check.has_shape(grad, y_shape)
         sum_x, sum_y = need_x and not pass_x, need_y and not pass_y
         grad_x = grad_y = None
         if sum_x or sum_y:
@@ -175,6 +191,15 @@ class Linear(Elementwise):
             if ctx.needs_input_grad[i]
             else None
             for i, sign in enumerate((1, cls.y_sign))
+        )
+
+    @staticmethod
+    def fake_grad(
+        grad: Tensor, x_shape: Shape, y_shape: Shape, axis: int, *needs: bool
+    ) -> Gradients:
+        return tuple(
+            _empty_result(grad, grad, tuple(shape), grad.dtype) if need else None
+            for shape, need in zip((x_shape, y_shape), needs, strict=True)
         )
 
 

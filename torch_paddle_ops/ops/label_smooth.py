@@ -3,6 +3,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
 from .._loss import compute_dtype
@@ -34,6 +35,10 @@ def label_smooth(
         >>> label_smooth(torch.tensor([2]), epsilon=0.2, num_classes=4)
         tensor([[0.0500, 0.0500, 0.8500, 0.0500]])
     """
+    if has_torch_function(tensors := (label, prior_dist)):
+        return handle_torch_function(
+            label_smooth, tensors, label, prior_dist, epsilon, num_classes=num_classes, dtype=dtype
+        )
     op = "label_smooth"
     label = check.real(op, "label", label)
     epsilon = check.number(op, "epsilon", epsilon, 0, 1)
@@ -69,7 +74,7 @@ def label_smooth(
 def smooth(label: Tensor, prior: Tensor | None, epsilon: float) -> Tensor:
     """The formula, along the last dimension and in the dtype of `label`."""
     if prior is None:
-        return (1 - epsilon) * label + epsilon / torch.sym_max(label.shape[-1], 1)
+        return (1 - epsilon) * label + epsilon / (label.shape[-1] or 1)
     return (1 - epsilon) * label + epsilon * prior.to(label.dtype)
 
 
@@ -80,7 +85,10 @@ def one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
     is_class = (whole >= 0) & (whole < classes)
     if column.is_floating_point():
         is_class = is_class & (whole.to(column.dtype) == column)
-    hot = whole == torch.arange(classes, device=indices.device)
+    if hasattr(indices, "device_mesh"):  # a DTensor cannot meet a plain tensor
+        hot = whole == whole.new_ones(classes).cumsum(0) - 1
+    else:
+        hot = whole == torch.arange(classes, device=indices.device)
     return torch.where(is_class, hot.to(dtype), torch.nan)
 
 
@@ -115,6 +123,12 @@ class LabelSmooth(Operator):
         grad_label = (1 - ctx.options[0]) * grad if ctx.needs_input_grad[0] else None
         return grad_label, _prior_gradient(ctx, grad)
 
+    @staticmethod
+    def fake(label: Tensor, *rest: Any) -> Tensor:
+        return torch.empty_like(label, dtype=rest[-1])
+
+    fake_grad = fake
+
 
 class LabelSmoothIndices(Operator):
     op_name = "label_smooth_indices"
@@ -134,3 +148,8 @@ class LabelSmoothIndices(Operator):
     @classmethod
     def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
         return None, _prior_gradient(ctx, grad.to(compute_dtype(grad.dtype)))
+
+    @staticmethod
+    def fake(label: Tensor, *rest: Any) -> Tensor:
+        classes, dtype = rest[-2:]
+        return label.new_empty((*label.shape, classes), dtype=dtype)

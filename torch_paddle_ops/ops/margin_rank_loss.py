@@ -2,9 +2,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import compute_dtype, finish, reduction_code, widens
+from .._loss import compute_dtype, fake_loss, finish, reduction_code, widens
 from .._operator import Gradients, Kernel, Operator
 from .elementwise import result_dtype
 
@@ -33,6 +34,10 @@ def margin_rank_loss(
         >>> margin_rank_loss(torch.tensor([1, -1]), left, right, margin=0.5)
         tensor([0.0000, 2.5000])
     """
+    if has_torch_function(tensors := (label, left, right)):
+        return handle_torch_function(
+            margin_rank_loss, tensors, label, left, right, margin, reduction=reduction
+        )
     op = "margin_rank_loss"
     check.floating(op, "left", left)
     check.floating(op, "right", right)
@@ -67,12 +72,16 @@ def margin_ranking_loss(
         >>> margin_ranking_loss(torch.tensor([1.0, 4.0]), torch.tensor([2.0]), torch.tensor(1))
         tensor(0.5000)
     """
+    if has_torch_function(tensors := (input, other, label)):
+        return handle_torch_function(
+            margin_ranking_loss, tensors, input, other, label, margin, reduction
+        )
     op = "margin_ranking_loss"
     check.floating(op, "input", input)
     check.floating(op, "other", other)
     label = check.real(op, "label", label)
     margin, code = check.number(op, "margin", margin), reduction_code(op, reduction)
-    if input.shape == other.shape == label.shape:
+    if check.has_shape(other, input.shape) and check.has_shape(label, input.shape):
         return MarginRankLoss.run(input, other, label, margin, code, widens(input))
 
     shapes = [tuple(input.shape), tuple(other.shape), tuple(label.shape)]
@@ -84,8 +93,10 @@ def margin_ranking_loss(
         ) from None
     # Widening first makes autograd sum the gradients of an expanded half tensor in float32.
     dtype = result_dtype(input, other)
-    scores = [x if x.shape == shape else x.to(compute_dtype(dtype)) for x in (input, other)]
-    device = max((input, other, label), key=Tensor.dim).device
+    scores = [
+        x if check.has_shape(x, shape) else x.to(compute_dtype(dtype)) for x in (input, other)
+    ]
+    device = (input if input.dim() else other if other.dim() else label).device
     tensors = [x if x.dim() else x.to(device) for x in (*scores, label)]
     loss = MarginRankLoss.run(*torch.broadcast_tensors(*tensors), margin, code, True)
     return loss if dtype != torch.float64 and (widens(input) or widens(other)) else loss.to(dtype)
@@ -95,6 +106,7 @@ class MarginRankLoss(Operator):
     op_name = "margin_rank_loss"
     tensors = 3
     kernel_grads = 2
+    compiles_to_kernel_from = 2**16
 
     @staticmethod
     def reference(
@@ -108,3 +120,12 @@ class MarginRankLoss(Operator):
     @staticmethod
     def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
         return kernel(grad, *saved, *ctx.options[:2], *ctx.needs_input_grad[:2])
+
+    @staticmethod
+    def fake(left: Tensor, right: Tensor, *rest: Any) -> Tensor:
+        return fake_loss(left, torch.promote_types(left.dtype, right.dtype), *rest[-2:])
+
+    @staticmethod
+    def fake_grad(grad: Tensor, left: Tensor, right: Tensor, *rest: Any) -> Gradients:
+        wanted = zip((left, right), rest[-2:], strict=True)
+        return tuple(torch.empty_like(left, dtype=x.dtype) if need else None for x, need in wanted)

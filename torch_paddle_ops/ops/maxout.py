@@ -3,6 +3,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
 from .._operator import Gradients, Kernel, Operator
@@ -24,6 +25,8 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
         >>> maxout(torch.tensor([[1.0, 5.0, 2.0, 0.0, 3.0, 4.0]]), groups=2)
         tensor([[5., 2., 4.]])
     """
+    if has_torch_function(tensors := (x,)):
+        return handle_torch_function(maxout, tensors, x, groups, axis)
     op = "maxout"
     check.floating(op, "x", x)
     groups = check.positive_integer(op, "groups", groups)
@@ -36,8 +39,25 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
     return Maxout.run(x, groups, axis, True)
 
 
+def _resized_like(model: Tensor, axis: int, size: int, dtype: torch.dtype) -> Tensor:
+    """The layout of `model` with another size along `axis`, as Resized in maxout.cpp gives it."""
+    dense = torch.empty_like(model)
+    shape, strides = list(dense.shape), list(dense.stride())
+    old_size, axis_stride, inner = torch.sym_max(shape[axis], 1), strides[axis], 1
+    for d in range(len(shape)):
+        if d == axis:
+            continue
+        if strides[d] < axis_stride or (strides[d] == axis_stride and shape[d] == 1):
+            inner *= shape[d]
+        else:
+            strides[d] = strides[d] // old_size * size
+    shape[axis], strides[axis] = size, inner
+    return model.new_empty_strided(shape, strides, dtype=dtype)
+
+
 class Maxout(Operator):
     op_name = "maxout"
+    compiles_to_kernel_from = 2**16
 
     @staticmethod
     def reference(x: Tensor, groups: int, axis: int, keep_index: bool) -> Tensor:
@@ -63,3 +83,15 @@ class Maxout(Operator):
         shape = list(grad.shape)
         shape[axis] *= groups
         return (torch.where(won, grad.unsqueeze(axis + 1), 0.0).reshape(shape),)
+
+    @staticmethod
+    def fake(x: Tensor, groups: int, axis: int, keep_index: bool) -> tuple[Tensor, Tensor]:
+        out = _resized_like(x, axis, x.shape[axis] // groups, x.dtype)
+        dtype = torch.uint8 if groups <= 256 else torch.int64
+        return out, torch.empty_like(out, dtype=dtype) if keep_index else x.new_empty(
+            0, dtype=dtype
+        )
+
+    @staticmethod
+    def fake_grad(grad: Tensor, index: Tensor, groups: int, axis: int) -> Tensor:
+        return _resized_like(index, axis, index.shape[axis] * groups, grad.dtype)

@@ -2,9 +2,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import compute_dtype, finish, reduction_code, widens
+from .._loss import compute_dtype, fake_loss, finish, reduction_code, widens
 from .._operator import Gradients, Kernel, Operator
 
 
@@ -23,6 +24,10 @@ def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none"
         >>> modified_huber_loss(torch.tensor([-2.0, -1.0, 0.0, 1.0, 2.0]), torch.ones(5))
         tensor([8., 4., 1., 0., 0.])
     """
+    if has_torch_function(tensors := (input, label)):
+        return handle_torch_function(
+            modified_huber_loss, tensors, input, label, reduction=reduction
+        )
     op = "modified_huber_loss"
     check.floating(op, "input", input)
     label = check.real(op, "label", label)
@@ -48,3 +53,11 @@ class ModifiedHuberLoss(Operator):
     @staticmethod
     def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
         return (kernel(grad, *saved, ctx.options[0]),)
+
+    @staticmethod
+    def fake(input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
+        return fake_loss(input, input.dtype, reduction, widen)
+
+    @staticmethod
+    def fake_grad(grad: Tensor, input: Tensor, *_: Any) -> Tensor:
+        return torch.empty_like(input)

@@ -1,0 +1,45 @@
+"""torch's private names stay in one module, and still mean what it expects."""
+
+import re
+from pathlib import Path
+
+import torch
+
+import torch_paddle_ops
+from torch_paddle_ops import _torch_private as private
+
+MOVED = (
+    f"torch {torch.__version__} changed a private name; update torch_paddle_ops/_torch_private.py"
+)
+
+
+def test_transforms_are_noticed():
+    seen = []
+
+    def note(x):
+        seen.append(private.is_transforming())
+        return x
+
+    try:
+        note(None)
+        torch.vmap(note)(torch.ones(1))
+        with torch.autograd.forward_ad.dual_level():
+            note(None)
+    except AttributeError as error:
+        raise AssertionError(MOVED) from error
+    assert seen == [False, True, True], MOVED
+
+
+def test_bare_apply_builds_a_graph():
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad * 3)
+
+    x = torch.ones((), requires_grad=True)
+    assert torch.autograd.grad(private.bare_apply(Double)(x), x) == (3,), MOVED
+
+
+def test_no_other_module_uses_a_private_name():
+    for path in Path(torch_paddle_ops.__file__).parent.rglob("*.py"):
+        if path.name != "_torch_private.py":
+            assert not re.search(r"\btorch(\.\w+)*(\._[a-zA-Z]| import _)", path.read_text()), path

@@ -1,0 +1,187 @@
+"""Autocast, checkpointing, hooks, tensors without data, subclasses and the profiler."""
+
+import functools
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils.checkpoint import (
+    CheckpointPolicy,
+    checkpoint,
+    create_selective_checkpoint_contexts,
+)
+
+from harness import (
+    KernelLog,
+    assert_rounded,
+    evaluate,
+    every_row,
+    inputs,
+    kernels_run,
+    leaves,
+    over,
+    upstream_for,
+)
+from table import TABLE
+from torch_paddle_ops._operator import Operator
+
+rows_with_grad_kernel = over([row for row in TABLE if row.grads])
+
+
+@every_row
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+def test_autocast(row, dtype, route, device):
+    tensors = inputs(row, (5, 3, 20), dtype, device)
+    with torch.autocast(device.type):
+        output, *grads = evaluate(row, tensors, row.grads)
+    widens = row.is_loss and dtype != torch.float64
+    assert output.dtype == (torch.float32 if widens else dtype)
+    exact = evaluate(row, {name: tensor.double() for name, tensor in tensors.items()}, row.grads)
+    for got, want in zip([output, *grads], exact, strict=True):
+        assert_rounded(got, want, 10)
+
+
+@over([row for row in TABLE if row.options.get("reduction") == "mean"])
+def test_grad_scaler_keeps_a_float32_gradient(row, device):
+    """The default scale, 65536, is infinite in float16."""
+    tensors, name = inputs(row, (50, 3, 20), torch.float16, device), row.grads[0]
+    weight = tensors[name].float().requires_grad_()
+    expected = evaluate(row, {**tensors, name: weight}, [name], torch.ones_like)[1]
+    scaler, optimizer = torch.amp.GradScaler(device.type), torch.optim.SGD([weight], 0.1)
+    with kernels_run(row.kernel_name, f"{row.kernel_name}_backward"):
+        with torch.autocast(device.type, torch.float16):
+            loss = row({**tensors, name: weight.half()})
+        scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    torch.testing.assert_close(weight.grad, expected, rtol=1e-3, atol=1e-9)
+
+
+def keep_ours(context, op, *args, **kwargs):
+    ours = op.namespace == "torch_paddle_ops"
+    return CheckpointPolicy.MUST_SAVE if ours else CheckpointPolicy.PREFER_RECOMPUTE
+
+
+SELECTIVE = functools.partial(create_selective_checkpoint_contexts, keep_ours)
+
+
+@rows_with_grad_kernel
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_reentrant": True},
+        {"use_reentrant": False},
+        {"use_reentrant": False, "context_fn": SELECTIVE},
+    ],
+    ids=["reentrant", "plain", "selective"],
+)
+def test_checkpointing(row, options, device):
+    tensors = leaves(inputs(row, device=device), row.grads)
+
+    def block(*values):
+        return row(dict(zip(tensors, values, strict=True))).square()
+
+    with kernels_run(row.kernel_name):
+        checkpoint(block, *tensors.values(), **options).sum().backward()
+    expected = evaluate(lambda t: block(*t.values()), tensors, row.grads, torch.ones_like)
+    torch.testing.assert_close([tensors[name].grad for name in row.grads], expected[1:])
+
+
+@every_row
+def test_inference_mode(row, device):
+    tensors = leaves(inputs(row, device=device), row.grads)
+    with torch.inference_mode(), kernels_run(row.kernel_name):
+        outputs = [row(tensors), row({name: t.clone() for name, t in tensors.items()})]
+    assert all(output.is_inference() and not output.requires_grad for output in outputs)
+    torch.testing.assert_close(outputs, [row(tensors)] * 2)
+
+
+@rows_with_grad_kernel
+def test_saved_tensor_hooks_hold_all_that_backward_reads(row, device):
+    tensors = leaves(inputs(row, device=device), row.grads)
+    expected = evaluate(row, tensors, row.grads)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: tensor):
+        output = row(tensors)
+    for tensor in tensors.values():
+        tensor.data.zero_()
+    grads = torch.autograd.grad(output, [tensors[n] for n in row.grads], upstream_for(output))
+    torch.testing.assert_close(list(grads), expected[1:])
+
+
+@rows_with_grad_kernel
+def test_input_changed_in_place_raises_or_was_not_needed(row, device):
+    original = inputs(row, device=device)
+    expected = evaluate(row, original, row.grads)
+    for changed in original:
+        tensors = leaves({name: t.clone() for name, t in original.items()}, row.grads)
+        output = row(tensors)
+        tensors[changed].detach().zero_()
+        try:
+            grads = torch.autograd.grad(
+                output, [tensors[n] for n in row.grads], upstream_for(output)
+            )
+        except RuntimeError as error:
+            assert "modified by an inplace operation" in str(error)
+        else:
+            torch.testing.assert_close(list(grads), expected[1:])
+
+
+def described(tensors):
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+@every_row
+def test_meta_tensors_take_the_reference(row):
+    tensors = inputs(row, dtype=torch.float16)
+    with KernelLog() as log:
+        results = evaluate(row, {name: t.to("meta") for name, t in tensors.items()}, row.grads)
+    assert not log.names
+    assert all(result.is_meta for result in results)
+    assert described(results) == described(evaluate(row, tensors, row.grads))
+
+
+@every_row
+def test_fake_tensors(row, device):
+    tensors = inputs(row, device=device)
+    with FakeTensorMode() as mode:
+        fakes = {name: mode.from_tensor(tensor) for name, tensor in tensors.items()}
+        results = evaluate(row, fakes, row.grads, torch.ones_like)
+    assert described(results) == described(evaluate(row, tensors, row.grads))
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@every_row
+def test_subclass_and_default_device_keep_the_kernel(row, device):
+    tensors = inputs(row, device=device)
+    with torch.device("meta"), kernels_run(row.kernel_name):
+        output = row({name: tensor.as_subclass(Tagged) for name, tensor in tensors.items()})
+    assert type(output) is Tagged
+    assert torch.equal(output, row(tensors))
+
+
+@rows_with_grad_kernel
+def test_lazily_negated_input(row, device):
+    tensors, name = inputs(row, device=device), row.grads[0]
+    negated = torch.complex(tensors[name], -tensors[name]).conj().imag
+    assert negated.is_neg()
+    torch.testing.assert_close(
+        *(evaluate(row, t, row.grads) for t in ({**tensors, name: negated}, tensors))
+    )
+
+
+@every_row
+def test_profiler_names_the_kernels(row, device):
+    with torch.profiler.profile() as profiler, KernelLog() as log:
+        evaluate(row, inputs(row, device=device), row.grads)
+    assert log.names
+    assert {f"torch_paddle_ops::{n}" for n in log.names} <= {e.name for e in profiler.events()}
+
+
+@every_row
+def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatch):
+    tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads
+    expected = evaluate(row, tensors, wrt)
+    monkeypatch.setattr(Operator, "run", classmethod(lambda cls, *args: cls.run_registered(*args)))
+    torch.testing.assert_close(evaluate(row, tensors, wrt), expected)
