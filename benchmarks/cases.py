@@ -1,5 +1,6 @@
 """What is timed: each operator's inputs, and the ways to spell it in torch and in Paddle."""
 
+import importlib.util
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -157,6 +158,54 @@ def elementwise(name: str, shape: Shape, axis: int) -> Case:
     )
 
 
+def cross_entropy(shape: Shape, variant: str) -> Case:
+    """Classes are on axis 1, and the smoothing is 0.1. The variant says what the label is."""
+    classes, rows = shape[1], (shape[0], *shape[2:])
+
+    def make() -> list[Tensor]:
+        label = torch.randn(shape).softmax(1) if variant == "soft" else torch.randint(classes, rows)
+        return [torch.randn(shape) * 2, label, torch.randn(classes).softmax(0)]
+
+    def ours(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        prior_dist = prior if variant == "prior" else None
+        return ops.cross_entropy(x, label, axis=1, label_smoothing=0.1, prior_dist=prior_dist)
+
+    def built_in(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        return F.cross_entropy(x, label, label_smoothing=0.1)
+
+    def toward_prior(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        log_p = x.log_softmax(1)
+        smoothing = (log_p * prior.view(-1, *[1] * len(rows[1:]))).sum(1).mean()
+        return 0.9 * F.nll_loss(log_p, label) - 0.1 * smoothing
+
+    def toward_prior_by_product(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        log_p = x.log_softmax(1)
+        return 0.9 * F.nll_loss(log_p, label) - 0.1 * (log_p.movedim(1, -1) @ prior).mean()
+
+    def in_paddle(paddle: Any, x: Any, label: Any, prior: Any) -> Any:
+        functional = paddle.nn.functional
+        if len(shape) > 2:  # its smoothing knows only the last axis
+            x = x.moveaxis(1, -1)
+            label = label.moveaxis(1, -1) if variant == "soft" else label
+        if variant != "soft":
+            label = functional.one_hot(label, classes).astype(x.dtype)
+        label = functional.label_smooth(label, prior if variant == "prior" else None, 0.1)
+        return functional.cross_entropy(x, label, soft_label=True)
+
+    eager = [toward_prior, toward_prior_by_product] if variant == "prior" else [built_in]
+    traffic = (2, 3) if variant == "soft" else (1, 2)
+    return Case("cross_entropy", variant, shape, make, 1, ours, eager, in_paddle, traffic)
+
+
+def with_liger(case: Case) -> Case:
+    """Adds Liger's cross entropy as a peer, if it is installed."""
+    if importlib.util.find_spec("liger_kernel"):
+        loss = importlib.import_module("liger_kernel.transformers").LigerCrossEntropyLoss
+        smoothed = loss(label_smoothing=0.1)
+        case.extra_peers["liger"] = lambda x, label, prior: smoothed(x, label)
+    return case
+
+
 def compiled_model(batch: int) -> Case:
     """A Maxout network and its losses, compiled whole: with our operators, and in plain torch."""
     features, hidden, classes = 64, 1024, 100
@@ -206,6 +255,10 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield elementwise("sub", shape, 1)
     yield elementwise("sub", (1024, 1024), 0)
     yield elementwise("sub", (7, 224, 224, 3), 3)
+    yield cross_entropy((16, 16), "indices")
+    for logits in [(1024, 1000), (4096, 10000), (512, 50257), (8, 19, 256, 256)]:
+        for variant in ("indices", "prior", "soft"):
+            yield cross_entropy(logits, variant)
     if dtype == torch.float32:  # in bfloat16 the matrix products would be all that is timed
         yield compiled_model(128)
         yield compiled_model(4096)
@@ -223,3 +276,8 @@ def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
     yield elementwise("sub", (512, 224, 224, 3), 3)
     yield elementwise("sub", (8192, 8192), 0)
     yield elementwise("sub", (8192, 8192), 1)
+    yield with_liger(cross_entropy((8192, 131072), "indices"))
+    yield with_liger(cross_entropy((4096, 50257), "indices"))
+    yield cross_entropy((4096, 50257), "prior")
+    yield cross_entropy((4096, 50257), "soft")
+    yield cross_entropy((64, 19, 256, 256), "indices")

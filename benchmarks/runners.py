@@ -79,9 +79,10 @@ def runners_for(case: Case, tensors: Sequence[Tensor], grads: int, paddle: Any) 
         ("ours", compiled(case.ours) if case.compile_ours else case.ours),
         *(("eager", function) for function in case.eager),
         *(("compile", compiled(function)) for function in case.eager[: case.compiled]),
-        *case.extra_peers.items(),
     ]
     runners = [torch_runner(peer, f, tensors, grads, upstream) for peer, f in spellings]
+    for peer, function in case.extra_peers.items():  # Liger overwrites its input
+        runners.append(torch_runner(peer, function, [t.clone() for t in tensors], grads, upstream))
     if paddle and case.paddle:
         runner = paddle_runner(paddle, case.paddle, tensors, grads, upstream)
         runners += [runner] if runner else []

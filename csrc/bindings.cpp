@@ -108,4 +108,6 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   TPO_BIND(elementwise_sub_backward);
   TPO_BIND(maxout);
   TPO_BIND(maxout_backward);
+  TPO_BIND(cross_entropy);
+  TPO_BIND(cross_entropy_backward);
 }

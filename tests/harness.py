@@ -141,7 +141,8 @@ def check_against_reference(row, tensors, wrt=None, upstream=upstream_for):
 
 def row_count(row, tensors):
     """How many losses a mean is taken over."""
-    return next(iter(tensors.values())).numel()
+    main = next(iter(tensors.values()))
+    return main.numel() // (1 if row.class_axis is None else main.shape[row.class_axis])
 
 
 def passes_gradient_through(row, tensors, wrt):

@@ -25,6 +25,7 @@ class Row:
     is_loss: bool = False
     min_rank: int = 1
     keeps_layout: bool = True
+    class_axis: int | None = None  # the dimension that a loss sums over before its reduction
 
     @property
     def kernel_name(self):
@@ -197,10 +198,53 @@ def maxout_rows():
     ]
 
 
+def cross_entropy_rows():
+    def row(name, reduction, soft=False, axis=-1, extras=(), **options):
+        def make(shape):
+            shape = list(shape)
+            classes = shape[axis] = max(shape[axis], 2)
+            tensors = {"input": normal(shape, 3)}
+            if soft:
+                tensors["label"] = distribution(shape, axis)
+            else:
+                del shape[axis]
+                tensors["label"] = torch.randint(classes, shape)
+                if "ignore_index" not in options:
+                    tensors["label"].view(-1)[1::5] = -100
+            choices = {"weight": uniform(classes) + 0.5, "prior_dist": distribution(classes)}
+            return tensors | {extra: choices[extra] for extra in extras}
+
+        return Row(
+            f"cross_entropy-{name}-{reduction}",
+            ops.cross_entropy,
+            make,
+            {"reduction": reduction, "axis": axis, **options},
+            grads=("input",),
+            rare_grads=("label",) * soft + extras,
+            labels=("label", *extras),
+            shared=extras,
+            layer=None if extras else ops.nn.CrossEntropyLoss,
+            is_loss=True,
+            min_rank=2,
+            class_axis=axis,
+        )
+
+    both = ("weight", "prior_dist")
+    return [
+        row("indices", "mean"),
+        row("smoothed", "none", label_smoothing=0.1, ignore_index=1),
+        row("weighted-axis1", "sum", axis=1, extras=("weight",)),
+        row("everything", "mean", extras=both, label_smoothing=0.2),
+        row("soft-axis1", "mean", soft=True, axis=1),
+        row("soft-everything", "none", soft=True, extras=both, label_smoothing=0.2),
+    ]
+
+
 TABLE = [
     *huber_rows(),
     *margin_rows(),
     *label_smooth_rows(),
     *elementwise_rows(ops.elementwise_sub, ops.nn.ElementwiseSub),
     *maxout_rows(),
+    *cross_entropy_rows(),
 ]

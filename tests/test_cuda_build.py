@@ -20,6 +20,8 @@ WIDE_ACCESSES = {
     "sum_kernel.*Li[248]EEE": ("ld",),
     "pool_neighbours": ("ld",),
     "unpool_rows": ("ld", "st"),
+    "softmax_kernel": ("ld",),
+    "softmax_grad_kernel": ("ld", "st"),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),
     r"9pool_rows.*Li[248]E": ("ld", "st"),

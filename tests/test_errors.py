@@ -54,6 +54,14 @@ CASES = [
     (ops.elementwise_sub, (ones(2), ones(2), -1, "gelu"), {}, ValueError, "act.*relu.*gelu"),
     (ops.elementwise_sub, (INDICES, ones(2).bool()), {}, TypeError, "bool"),
     (ops.elementwise_sub, (ones(2), None), {}, TypeError, "y should be a Tensor"),
+    (ops.cross_entropy, (ones(2, 3, 4), ones(2, 4)), {}, ValueError, r"\(2, 3\).*pass axis="),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"axis": 2}, ValueError, "axis"),
+    (ops.cross_entropy, (ones(2, 3), INDICES, ones(2)), {}, ValueError, r"weight.*\(3,\)"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"soft_label": True}, TypeError, "soft_label"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"use_softmax": "no"}, TypeError, "use_softmax"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"prior_dist": ones(3)}, ValueError, "smoothing"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"label_smoothing": 2}, ValueError, "got 2"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"ignore_index": 2**63}, ValueError, "ignore_index"),
 ]
 
 

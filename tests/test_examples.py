@@ -15,6 +15,14 @@ def accuracy(output):
     return float(re.search(r"accuracy: ([\d.]+)%", output)[1])
 
 
+def test_language_model():
+    pytest.importorskip("transformers")
+    output = run_python(
+        EXAMPLES / "language_model.py", "--steps=2", "--batch=1", "--length=32"
+    ).stdout
+    assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-4
+
+
 def test_digits(tmp_path):
     pytest.importorskip("sklearn")
     output = run_python(EXAMPLES / "digits.py", "--picture", tmp_path / "curve.png").stdout

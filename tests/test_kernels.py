@@ -69,7 +69,8 @@ def test_layouts(row, layout, device):
 def test_dense_layout_is_kept(row, layout, device):
     tensors = {name: layout(t) for name, t in inputs(row, (3, 4, 5, 6), device=device).items()}
     main = next(iter(tensors))
-    for result in evaluate(row, tensors, (main,), lambda out: layout(upstream_for(out))):
+    results = evaluate(row, tensors, (main,), lambda out: layout(upstream_for(out)))
+    for result in results if row.class_axis is None else results[1:]:
         assert result.stride() == layout(result.contiguous()).stride()
 
 
@@ -135,7 +136,10 @@ def test_mixed_operands_promote(row, dtypes, device):
 @every_row
 @pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0)], ids=str)
 def test_empty(row, shape, device):
-    output, *grads = check_against_reference(row, inputs(row, shape, device=device))
+    tensors = inputs(row, shape, device=device)
+    output, *grads = check_against_reference(row, tensors)
+    if next(iter(tensors.values())).numel():
+        return  # the table always gives cross entropy some classes
     assert all((grad == 0).all() for grad in grads)
     if row.options.get("reduction") == "sum":
         assert output.item() == 0

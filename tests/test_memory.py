@@ -36,6 +36,19 @@ def test_maxout_keeps_one_byte_an_output(groups):
     assert saved_bytes(lambda: ops.maxout(x, groups)) == 6 * 3 * 5
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[..., :1000], lambda x: x[:, :-1]])
+def test_cross_entropy_reads_logits_in_place(view, dtype):
+    logits = view(torch.randn(8, 64, 1024, dtype=dtype)).requires_grad_()
+    label = torch.randint(1000, logits.shape[:-1])
+
+    def forward():
+        return ops.cross_entropy(logits, label, label_smoothing=0.1)
+
+    assert 0 < largest_allocation(forward) < logits.nbytes / 100
+    assert saved_bytes(forward) - logits.nbytes - label.nbytes == 4 * (3 * label.numel() + 1)
+
+
 def test_linear_operators_keep_nothing():
     x = torch.rand(6, 5, requires_grad=True)
     assert saved_bytes(lambda: ops.elementwise_sub(ops.label_smooth(x), x[0])) == 0

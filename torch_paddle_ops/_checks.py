@@ -116,6 +116,11 @@ def axis_of(op: str, name: str, tensor: Tensor, axis: Any) -> int:
     return axis % rank
 
 
+def flag(op: str, name: str, value: Any) -> None:
+    if isinstance(value, Tensor) or value not in (False, True):
+        raise TypeError(f"{op}: {name} should be True or False, but got {value!r}")
+
+
 def choice(op: str, name: str, value: Any, choices: Sequence[str]) -> int:
     """The position of `value` among `choices`."""
     if isinstance(value, str) and value in choices:

@@ -20,9 +20,9 @@ Kernel = Callable[..., Any]
 Gradients = tuple[Tensor | None, ...]
 
 
-def _result(output: Any) -> Tensor:
-    """A kernel's second output is for its grad kernel alone."""
-    return output[0] if isinstance(output, tuple) else output
+def can_read_values(tensor: Tensor) -> bool:
+    """Whether this is an eager call on a plain tensor."""
+    return not is_dynamo_compiling() and kernels.route(tensor) <= AUTOGRAD
 
 
 def _is_plain(value: Any) -> bool:
@@ -43,6 +43,8 @@ class Operator:
     op_name: ClassVar[str]
     tensors: ClassVar[int] = 1
     kernel_grads: ClassVar[int] = 1
+    # An output for the grad kernel alone, which the last option asks for.
+    has_second_output: ClassVar[bool] = False
     # The number of elements from which torch.compile calls the kernel. Below it, or with None, it
     # gets the reference, which Inductor fuses with its neighbours.
     compiles_to_kernel_from: ClassVar[int | None] = None
@@ -90,14 +92,15 @@ class Operator:
             return cls._run_compiled(*args)
         route = kernels.route(*args)
         if route == KERNEL:
-            return cls.infer(*args)
+            return cls.kernel(*args[:-1], False)[0] if cls.has_second_output else cls.kernel(*args)
         if route == AUTOGRAD:
             return cls._apply(*args)
         return cls.reference(*args)
 
     @classmethod
     def run_registered(cls, *args: Any) -> Tensor:
-        return _result(cls.registered(*args))
+        output = cls.registered(*args)
+        return output[0] if cls.has_second_output else output
 
     @classmethod
     def _run_compiled(cls, *args: Any) -> Tensor:
@@ -114,27 +117,22 @@ class Operator:
         return cls.run_registered(*args) if uses_kernel else cls.reference(*args)
 
     @classmethod
-    def infer(cls, *args: Any) -> Tensor:
-        """The result when no backward will follow."""
-        return cls.kernel(*args)
-
-    @classmethod
     def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
-        ctx.save_for_backward(*args[: cls.tensors])
+        ctx.save_for_backward(*args[: cls.tensors], *(output[1:] if cls.has_second_output else ()))
 
     @classmethod
     def forward(cls, ctx: Any, *args: Any) -> Tensor:
         output = cls.kernel(*args)
         ctx.options = args[cls.tensors :]
         cls.save(ctx, args, output)
-        return _result(output)
+        return output[0] if cls.has_second_output else output
 
     @classmethod
     def _set_up_registered(cls, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.options = inputs[cls.tensors :]
         cls.save(ctx, inputs, output)
-        if isinstance(output, tuple):
-            ctx.mark_non_differentiable(*output[1:])
+        if cls.has_second_output:
+            ctx.mark_non_differentiable(output[1])
 
     @classmethod
     def backward(cls, ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:

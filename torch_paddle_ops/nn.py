@@ -7,6 +7,7 @@ from torch import Tensor
 
 from . import _checks as check
 from ._loss import reduction_code
+from .ops.cross_entropy import check_options, cross_entropy
 from .ops.elementwise import ACTIVATIONS, Operand, elementwise_sub
 from .ops.label_smooth import label_smooth
 from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
@@ -14,6 +15,7 @@ from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
 
 __all__ = [
+    "CrossEntropyLoss",
     "ElementwiseSub",
     "LabelSmooth",
     "MarginRankLoss",
@@ -88,6 +90,49 @@ class MarginRankingLoss(_Loss):
 
     def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
         return margin_ranking_loss(input, other, label, self.margin, self.reduction)
+
+
+class CrossEntropyLoss(_Loss):
+    """``cross_entropy(input, label)``. The classes are on the last axis by default."""
+
+    _options = (
+        "weight",
+        "ignore_index",
+        "reduction",
+        "soft_label",
+        "axis",
+        "use_softmax",
+        "label_smoothing",
+        "prior_dist",
+    )
+    weight: Tensor | None
+    prior_dist: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        soft_label: bool = False,
+        axis: int = -1,
+        use_softmax: bool = True,
+        label_smoothing: float = 0.0,
+        name: str | None = None,
+        *,
+        prior_dist: Tensor | None = None,
+    ) -> None:
+        super().__init__(reduction)
+        layer = "CrossEntropyLoss"
+        self.ignore_index, _, self.label_smoothing = check_options(
+            layer, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
+        )
+        self.soft_label, self.use_softmax = soft_label, use_softmax
+        self.axis = check.integer(layer, "axis", axis)
+        self._hold_per_class("weight", weight)
+        self._hold_per_class("prior_dist", prior_dist, None if weight is None else weight.numel())
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return cross_entropy(input, label, **{name: getattr(self, name) for name in self._options})
 
 
 class LabelSmooth(_Layer):

@@ -1,5 +1,6 @@
 // Compiled once an instruction set. Nothing here may run before cpu/select.cpp has chosen it, so
 // kernels are registered by a call and not by static initialisers.
+#include "cpu/cross_entropy.h"
 #include "cpu/label_smooth.h"
 #include "cpu/maxout.h"
 #include "cpu/sum.h"
@@ -21,6 +22,9 @@ void register_kernels() {
 
   register_cpu(maxout);
   register_cpu(maxout_grad);
+
+  register_cpu(cross_entropy);
+  register_cpu(cross_entropy_grad);
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -34,7 +34,7 @@ TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
     total = total + (lo + hi);
   }
   if (whole < n) {
-    const auto step = zero_spare_lanes(terms(whole, n - whole), n - whole);
+    const auto step = fill_spare_lanes(terms(whole, n - whole), n - whole);
     total = total + (step.lo + step.hi);
   }
   return sum_lanes(total);
@@ -50,7 +50,7 @@ __attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T
     return {total, stepper.saw_bad_label()};
   }
   for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA {
-    const auto step = zero_spare_lanes(stepper(i, count), count);
+    const auto step = fill_spare_lanes(stepper(i, count), count);
     const auto sums = load_step(columns + i);
     store_step(columns + i, {sums.lo + step.lo, sums.hi + step.hi});
   });

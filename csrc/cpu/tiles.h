@@ -42,7 +42,7 @@ struct Tiling {
 
   // Only a tile that is part of one row, and needs no buffer, may hold more than kTile.
   Tiling(const Map& map, bool one_row_a_tile, int64_t capacity) {
-    while (!one_row_a_tile && split + 1 < map.rank && below * map.size[split] <= kTile) {
+    while (!one_row_a_tile && split + 1 < map.rank && below * map.size[split] <= capacity) {
       below *= map.size[split++];
     }
     chunk = lesser(capacity / below, map.size[split]);

@@ -99,15 +99,15 @@ TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step, int64_t count) {
 }
 
 template <class S>
-TPO_INLINE Step<S> zero_spare_lanes(const Step<S>& step, Whole) {
+TPO_INLINE Step<S> fill_spare_lanes(const Step<S>& step, Whole, S = 0) {
   return step;
 }
 
 template <class S>
-TPO_INLINE Step<S> zero_spare_lanes(const Step<S>& step, int64_t count) {
-  const Vec<S> lane = Vec<S>::arange(S(0), S(1)), zero(0);
-  return {Vec<S>::blendv(zero, step.lo, lane < Vec<S>(S(count))),
-          Vec<S>::blendv(zero, step.hi, lane < Vec<S>(S(count - kLanes<S>)))};
+TPO_INLINE Step<S> fill_spare_lanes(const Step<S>& step, int64_t count, S value = 0) {
+  const Vec<S> lane = Vec<S>::arange(S(0), S(1)), spare(value);
+  return {Vec<S>::blendv(spare, step.lo, lane < Vec<S>(S(count))),
+          Vec<S>::blendv(spare, step.hi, lane < Vec<S>(S(count - kLanes<S>)))};
 }
 
 // Calls body(i, Whole) for each whole step of [begin, end), then body(i, count) for the tail.

@@ -69,20 +69,20 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack) {
 
 // Loads `count` elements one by one. Spare lanes repeat the first.
 template <int N, class T>
-__device__ __forceinline__ Pack<T, N> load_each(const T* from, int count) {
+__device__ __forceinline__ Pack<T, N> load_each(const T* from, int count, int64_t stride = 1) {
   Pack<T, N> pack = splat<N>(from[0]);
 #pragma unroll
   for (int i = 1; i < N; ++i) {
-    if (i < count) pack.v[i] = from[i];
+    if (i < count) pack.v[i] = from[i * stride];
   }
   return pack;
 }
 
 // The same, as one access if it can.
 template <int N, class T>
-__device__ __forceinline__ Pack<T, N> load_some(const T* from, int count) {
-  if (count == N && is_aligned<N>(from)) return load_pack<N>(from);
-  return load_each<N>(from, count);
+__device__ __forceinline__ Pack<T, N> load_some(const T* from, int count, int64_t stride = 1) {
+  if (stride == 1 && count == N && is_aligned<N>(from)) return load_pack<N>(from);
+  return load_each<N>(from, count, stride);
 }
 
 // A pack still in its 128 bits. Half types would otherwise be split into a register each as soon
@@ -92,11 +92,11 @@ class Packed {
   using Word = std::conditional_t<sizeof(T) == 2, uint32_t, T>;
 
  public:
-  __device__ __forceinline__ void load(const T* from, int count) {
-    if (count == kPack<T> && is_aligned<kPack<T>>(from)) {
+  __device__ __forceinline__ void load(const T* from, int count, int64_t stride = 1) {
+    if (stride == 1 && count == kPack<T> && is_aligned<kPack<T>>(from)) {
       words_ = *reinterpret_cast<const Pack<Word>*>(from);
     } else {
-      const Pack<T> pack = load_each<kPack<T>>(from, count);
+      const Pack<T> pack = load_each<kPack<T>>(from, count, stride);
       memcpy(&words_, &pack, sizeof(pack));
     }
   }
@@ -113,11 +113,12 @@ class Packed {
 
 // Stores the first `count` elements, as one access if it can.
 template <class T, int N>
-__device__ __forceinline__ void store_some(T* to, const Pack<T, N>& pack, int count) {
-  if (count == N && is_aligned<N>(to)) return store_pack(to, pack);
+__device__ __forceinline__ void store_some(T* to, const Pack<T, N>& pack, int count,
+                                           int64_t stride = 1) {
+  if (stride == 1 && count == N && is_aligned<N>(to)) return store_pack(to, pack);
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if (i < count) to[i] = pack.v[i];
+    if (i < count) to[i * stride] = pack.v[i];
   }
 }
 

@@ -43,6 +43,39 @@ TPO_INLINE V at_most(V x, V high) {
   }
 }
 
+// a * b + c. Nothing else is ever fused.
+template <class V>
+TPO_INLINE V multiply_add(V a, V b, V c) {
+  if constexpr (is_scalar<V>) {
+    return std::fma(a, b, c);
+  } else {
+    return fmadd(a, b, c);
+  }
+}
+
+// For scalars. cpu/elementary.h has the vectors.
+template <class V>
+struct Elementary {
+  static TPO_INLINE V exp(V x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (std::is_same_v<V, float>) return __expf(x);
+#endif
+    return std::exp(x);
+  }
+  static TPO_INLINE V log(V x) { return std::log(x); }
+};
+
+// For x <= 0 or NaN. A result too small to be a normal number may be 0.
+template <class V>
+TPO_INLINE V exp_nonpositive(V x) {
+  return Elementary<V>::exp(x);
+}
+
+template <class V>
+TPO_INLINE V log(V x) {
+  return Elementary<V>::log(x);
+}
+
 // The base of a formula for the map loops. Its call operator takes kInputs values and returns a
 // value or a Pair. One that checks labels also has rejects(), a mask, and a message.
 template <int Inputs, int Outputs = 1>

@@ -85,6 +85,11 @@ DType Call::floating(at::ScalarType dtype, const char* argument) const {
   return *found;
 }
 
+void Call::expect_axis(const Tensor& tensor, int64_t axis) const {
+  TORCH_CHECK_VALUE(axis >= 0 && axis < tensor.dim(), name, ": axis should be from 0 to ",
+                    tensor.dim() - 1, ", but got ", axis);
+}
+
 void Call::expect_shape(const Tensor& tensor, at::IntArrayRef shape, const char* argument) const {
   TORCH_CHECK_VALUE(tensor.sizes() == shape, name, ": ", argument, " should have shape ", shape,
                     ", but got ", tensor.sizes());

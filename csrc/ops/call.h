@@ -24,6 +24,7 @@ class Call final : public Context {
 
   DType real(const Tensor& tensor, const char* argument) const;
   DType floating(at::ScalarType dtype, const char* argument) const;
+  void expect_axis(const Tensor& tensor, int64_t axis) const;
   void expect_shape(const Tensor& tensor, at::IntArrayRef shape, const char* argument) const;
 
   Tensor empty(at::IntArrayRef shape, at::ScalarType dtype) const;

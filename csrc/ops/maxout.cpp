@@ -27,8 +27,7 @@ struct Resized {
 };
 
 void check_pools(const Call& call, const Tensor& tensor, int64_t groups, int64_t axis) {
-  TORCH_CHECK_VALUE(axis >= 0 && axis < tensor.dim(), call.name, ": axis should be from 0 to ",
-                    tensor.dim() - 1, ", but got ", axis);
+  call.expect_axis(tensor, axis);
   TORCH_CHECK_VALUE(groups > 0, call.name, ": groups should be positive, but got ", groups);
 }
 

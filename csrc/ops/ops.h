@@ -38,4 +38,14 @@ GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shap
 std::tuple<Tensor, Tensor> maxout(const Tensor& x, int64_t groups, int64_t axis, bool keep_index);
 Tensor maxout_backward(const Tensor& grad, const Tensor& index, int64_t groups, int64_t axis);
 
+std::tuple<Tensor, Tensor> cross_entropy(const Tensor& input, const Tensor& label,
+                                         const OptionalTensor& weight, const OptionalTensor& prior,
+                                         bool soft, int64_t axis, double epsilon,
+                                         int64_t ignore_index, int64_t reduction, bool widen,
+                                         bool keep_statistics);
+Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                              const OptionalTensor& weight, const OptionalTensor& prior,
+                              const Tensor& statistics, bool soft, int64_t axis, double epsilon,
+                              int64_t ignore_index, int64_t reduction);
+
 }  // namespace tpo::ops

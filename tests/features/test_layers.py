@@ -13,6 +13,15 @@ rows_with_layer = over([row for row in TABLE if row.layer])
 
 # A layer that holds a tensor, the tensor's name, other options, and arguments for a call.
 HOLDERS = [(ops.nn.LabelSmooth, "prior_dist", {}, (torch.eye(3),))]
+HOLDERS += [
+    (
+        ops.nn.CrossEntropyLoss,
+        name,
+        {"label_smoothing": 0.1},
+        (torch.eye(3), torch.tensor([0, 0, 1])),
+    )
+    for name in ("weight", "prior_dist")
+]
 holders = pytest.mark.parametrize(("layer_type", "name", "options", "arguments"), HOLDERS)
 
 
@@ -62,6 +71,9 @@ def test_held_parameter_is_saved_and_trained(layer_type, name, options, argument
         ("LabelSmooth", {"prior_dist": torch.ones(2), "num_classes": 3}, ValueError),
         ("ElementwiseSub", {"axis": -2}, ValueError),
         ("ElementwiseSub", {"act": "gelu"}, ValueError),
+        ("CrossEntropyLoss", {"label_smoothing": 1.5}, ValueError),
+        ("CrossEntropyLoss", {"prior_dist": torch.ones(2)}, ValueError),
+        ("CrossEntropyLoss", {"weight": torch.ones(2, 2)}, ValueError),
         ("Maxout", {"groups": 0}, ValueError),
         ("Maxout", {"axis": 1.0, "groups": 2}, TypeError),
     ],

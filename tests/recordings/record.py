@@ -97,6 +97,39 @@ def paddle_3():
         options = {"groups": groups, "axis": axis}
         yield current("maxout", {"x": eighths(*shape, limit=2)}, ["x"], options)
 
+    yield from cross_entropies()
+
+
+def cross_entropies():
+    """Only calls on which Paddle is right; test_cross_entropy.py covers the others."""
+    logits, weight = noise(6, 4) * 2, np.abs(noise(4)) + 0.5
+    indices, soft = np.array([0, 3, 1, 1, 2, 3]), rng.multinomial(16, [0.25] * 4, 6) / 16
+    for reduction in ("none", "mean", "sum"):
+        for tensors, options in [
+            ({"label": indices}, {}),
+            ({"label": indices[:, None]}, {"ignore_index": 1}),
+            ({"label": np.where(indices == 1, -100, indices), "weight": weight}, {}),
+            ({"label": soft}, {"soft_label": True}),
+            ({"label": soft, "weight": weight}, {"soft_label": True}),
+            ({"label": soft}, {"soft_label": True, "label_smoothing": 0.25}),
+        ]:
+            options = {**options, "reduction": reduction}
+            yield current("cross_entropy", {"input": logits, **tensors}, ["input"], options)
+    for tensors in [{"label": indices}, {"label": indices, "weight": weight}]:
+        options = {"label_smoothing": 0.25}
+        yield current("cross_entropy", {"input": logits, **tensors}, ["input"], options, "float64")
+    tensors = {"input": noise(2, 4, 3), "label": indices.reshape(2, 3)}
+    yield current("cross_entropy", tensors, ["input"], {"axis": 1, "reduction": "none"})
+    tensors = {"input": (soft + 0.25) / 2, "label": indices}
+    yield current("cross_entropy", tensors, ["input"], {"use_softmax": False})
+
+    def with_prior(input, label, prior_dist, label_smoothing):
+        smoothed = F.label_smooth(F.one_hot(label, 4), prior_dist, label_smoothing)
+        return F.cross_entropy(input, smoothed, soft_label=True)
+
+    tensors = {"input": logits, "label": indices, "prior_dist": soft[:1]}
+    yield record("cross_entropy", with_prior, tensors, ["input"], {"label_smoothing": 0.25})
+
 
 if __name__ == "__main__":
     cases = {"2.6.2": paddle_2, "3.3.1": paddle_3}[paddle.__version__]()

@@ -57,15 +57,12 @@ def _resized_like(model: Tensor, axis: int, size: int, dtype: torch.dtype) -> Te
 
 class Maxout(Operator):
     op_name = "maxout"
+    has_second_output = True
     compiles_to_kernel_from = 2**16
 
     @staticmethod
     def reference(x: Tensor, groups: int, axis: int, keep_index: bool) -> Tensor:
         return x.unflatten(axis, (x.shape[axis] // groups, groups)).max(axis + 1).values
-
-    @classmethod
-    def infer(cls, *args: Any) -> Tensor:
-        return cls.kernel(*args[:3], False)[0]
 
     @classmethod
     def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:

@@ -1,0 +1,132 @@
+#include <c10/util/accumulate.h>
+
+#include "ops/loss.h"
+
+namespace tpo::ops {
+namespace {
+
+// The checked arguments that forward and backward share.
+struct ClassRows {
+  const Call& call;
+  const Tensor &input, &label;
+  const bool soft;
+  const int64_t axis;
+  at::DimVector shape;       // of the input without its classes
+  at::DimVector loss_shape;  // unreduced
+  int64_t classes, count;
+  Tensor weight, prior;
+
+  ClassRows(const Call& call, const Tensor& input, const Tensor& label,
+            const OptionalTensor& class_weight, const OptionalTensor& class_prior, bool soft,
+            int64_t axis, int64_t reduction)
+      : call(call), input(input), label(label), soft(soft), axis(axis) {
+    call.floating(input.scalar_type(), "input");
+    call.real(label, "label");
+    call.expect_axis(input, axis);
+    check_reduction(call, reduction);
+    classes = input.size(axis);
+    shape = loss_shape = at::DimVector(input.sizes());
+    shape.erase(shape.begin() + axis);
+    loss_shape[axis] = 1;
+    if (!soft && label.dim() < input.dim()) loss_shape = shape;
+    call.expect_shape(label, soft ? input.sizes() : at::IntArrayRef(loss_shape), "label");
+    count = c10::multiply_integers(shape);
+    weight = per_class(call, class_weight, classes, input.scalar_type(), "weight");
+    prior = per_class(call, class_prior, classes, input.scalar_type(), "prior");
+  }
+
+  int64_t statistics_size() const { return CrossEntropyRows::kStatistics * count + 1; }
+
+  // Class 0 of each row. A tensor without that dimension is returned as it is.
+  Tensor of(const Tensor& tensor) const {
+    return tensor.defined() && tensor.dim() == input.dim() ? tensor.select(axis, 0) : tensor;
+  }
+
+  // `dense` is contiguous with at least one element a row, or undefined.
+  Map plan(const Tensor& dense, const Tensor& grad, const Tensor& out) const {
+    const Tensor rows = of(input);
+    const Tensor numbers = dense.defined() ? dense.narrow(0, 0, count).view(shape) : dense;
+    return plan_map(call, rows, input.scalar_type(), {rows, of(label), numbers, of(grad)},
+                    {of(out)});
+  }
+
+  CrossEntropyRows job(const Map& map, int64_t out_stride, double epsilon, int64_t ignore_index,
+                       const Tensor& statistics) const {
+    return {map,
+            classes,
+            input.stride(axis),
+            soft ? label.stride(axis) : 0,
+            out_stride,
+            soft,
+            epsilon,
+            double(ignore_index),
+            data_or_null(prior),
+            data_or_null(weight),
+            const_cast<void*>(data_or_null(statistics))};
+  }
+};
+
+}  // namespace
+
+std::tuple<Tensor, Tensor> cross_entropy(const Tensor& input, const Tensor& label,
+                                         const OptionalTensor& weight, const OptionalTensor& prior,
+                                         bool soft, int64_t axis, double epsilon,
+                                         int64_t ignore_index, int64_t reduction, bool widen,
+                                         bool keep_statistics) {
+  Call call("cross_entropy", {&input, &label, pointer(weight), pointer(prior)});
+  const ClassRows rows(call, input, label, weight, prior, soft, axis, reduction);
+  const bool reduced = reduction != at::Reduction::None, mean = reduction == at::Reduction::Mean;
+  const at::ScalarType dtype = loss_dtype(input.scalar_type(), widen);
+  Tensor loss = call.empty(reduced ? at::IntArrayRef{} : rows.loss_shape, dtype);
+  Tensor statistics = call.empty({keep_statistics ? rows.statistics_size() : 0},
+                                 compute_dtype(input.scalar_type()));
+  if (input.numel() == 0) {
+    call.bad_label =
+        !soft && rows.count > 0 && label.to(at::kDouble).ne(ignore_index).any().item<bool>();
+    loss.fill_(mean && rows.count == 0 ? NAN : 0);
+    statistics.zero_();
+  } else {
+    const Tensor kept = keep_statistics ? statistics : Tensor();
+    const Map map = rows.plan(kept, {}, reduced ? Tensor() : loss);
+    call.launch(CrossEntropyJob{rows.job(map, 1, epsilon, ignore_index, kept), mean,
+                                reduced ? loss.mutable_data_ptr() : nullptr,
+                                call.floating(dtype, "the loss")});
+  }
+  if (call.bad_label) call.reject_class_index(label, rows.classes, ignore_index);
+  return {std::move(loss), std::move(statistics)};
+}
+
+Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                              const OptionalTensor& weight, const OptionalTensor& prior,
+                              const Tensor& statistics, bool soft, int64_t axis, double epsilon,
+                              int64_t ignore_index, int64_t reduction) {
+  Call call("cross_entropy_backward",
+            {&input, &label, &grad, &statistics, pointer(weight), pointer(prior)});
+  const ClassRows rows(call, input, label, weight, prior, soft, axis, reduction);
+  call.floating(grad.scalar_type(), "grad");
+  call.expect_shape(grad, reduction == at::Reduction::None ? rows.loss_shape : at::IntArrayRef{},
+                    "grad");
+  call.expect_shape(statistics, {rows.statistics_size()}, "statistics");
+  Tensor grad_input = call.empty_like(input, input.scalar_type());
+  if (input.numel() == 0) return grad_input;
+  const Tensor kept = statistics.to(compute_dtype(input.scalar_type())).contiguous();
+  const Map map = rows.plan(kept, grad, grad_input);
+  call.launch(
+      CrossEntropyGradJob{rows.job(map, grad_input.stride(axis), epsilon, ignore_index, kept)});
+  return grad_input;
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define<cross_entropy>(
+      m,
+      "cross_entropy(Tensor input, Tensor label, Tensor? weight, Tensor? prior, bool soft,"
+      " int axis, float epsilon, int ignore_index, int reduction, bool widen,"
+      " bool keep_statistics) -> (Tensor, Tensor)");
+  define<cross_entropy_backward>(
+      m,
+      "cross_entropy_backward(Tensor grad, Tensor input, Tensor label, Tensor? weight,"
+      " Tensor? prior, Tensor statistics, bool soft, int axis, float epsilon, int ignore_index,"
+      " int reduction) -> Tensor");
+}
+
+}  // namespace tpo::ops

@@ -1,0 +1,228 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
+
+from .. import _checks as check
+from .._loss import MEAN, NONE, compute_dtype, loss_dtype, reduction_code, widens
+from .._operator import Gradients, Kernel, Operator, can_read_values
+from .label_smooth import one_hot, smooth
+
+_OP = "cross_entropy"
+
+
+def cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+    name: str | None = None,
+    *,
+    prior_dist: Tensor | None = None,
+) -> Tensor:
+    """Softmax cross entropy with smoothing, a prior, class weights and soft labels, fused.
+
+    With ``q = label_smooth(label, prior_dist, label_smoothing)`` along ``axis``, a row's loss is
+    ``W * -sum(q * log_softmax(input))``, where ``W = sum(q * weight)``, or 1 without weights.
+
+    Args:
+        input: Logits, with K classes along ``axis``.
+        label: A distribution with the shape of ``input``, or class indices in any dtype, with
+            that axis absent or of size 1.
+        weight: Shape (K,).
+        ignore_index: Rows with this index have no loss and no gradient, and are not counted.
+        reduction: ``"mean"`` divides by the sum of ``W``. ``"none"`` gives the shape of the
+            indices, or size 1 along ``axis`` for a distribution.
+        soft_label: Only checked against ``label``, whose shape decides.
+        axis: The dimension of the classes. Note that torch uses 1.
+        use_softmax: If false, ``input`` holds probabilities.
+        label_smoothing: The weight of the prior, from 0 to 1.
+        name: Ignored.
+        prior_dist: Shape (K,) or (1, K). By default ``1 / K``.
+
+    Example:
+        >>> logits = torch.tensor([[2.0, 0.0, 0.0], [0.0, 0.0, 0.0]])
+        >>> cross_entropy(logits, torch.tensor([0, -100]), label_smoothing=0.3)
+        tensor(0.6395)
+    """
+    if has_torch_function(tensors := (input, label, weight, prior_dist)):
+        options = (ignore_index, reduction, soft_label, axis, use_softmax, label_smoothing)
+        return handle_torch_function(
+            cross_entropy, tensors, input, label, weight, *options, prior_dist=prior_dist
+        )
+    check.floating(_OP, "input", input)
+    label = check.real(_OP, "label", label)
+    axis = check.axis_of(_OP, "input", input, axis)
+    ignore_index, code, epsilon = check_options(
+        _OP, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
+    )
+    if weight is not None:
+        weight = check.per_class(_OP, "weight", weight, input.shape[axis])
+    if prior_dist is not None:
+        prior_dist = check.per_class(_OP, "prior_dist", prior_dist, input.shape[axis])
+    soft = _is_distribution(input, label, axis)
+    if not soft and soft_label and epsilon == 0:
+        raise TypeError(
+            f"{_OP}: soft_label=True needs a floating label of the input's shape, "
+            f"{tuple(input.shape)}, but got class indices; pass soft_label=False"
+        )
+    if not soft and label.requires_grad:
+        label = label.detach()
+    args = (
+        input,
+        label,
+        weight,
+        prior_dist,
+        soft,
+        axis,
+        epsilon,
+        ignore_index,
+        code,
+        widens(input),
+    )
+    if use_softmax:
+        return CrossEntropy.run(*args, True)
+    if not soft and can_read_values(label):
+        _check_indices(label, input.shape[axis], ignore_index)
+    return _reference(*args, use_softmax=False)
+
+
+def check_options(
+    op: str,
+    ignore_index: int,
+    reduction: str,
+    soft_label: bool,
+    use_softmax: bool,
+    label_smoothing: float,
+    prior_dist: Tensor | None,
+) -> tuple[int, int, float]:
+    """ignore_index, the reduction's code and epsilon."""
+    check.flag(op, "soft_label", soft_label)
+    check.flag(op, "use_softmax", use_softmax)
+    epsilon = check.number(op, "label_smoothing", label_smoothing, 0, 1)
+    if prior_dist is not None and epsilon == 0:
+        raise ValueError(f"{op}: prior_dist should come with a label_smoothing above 0, but got 0")
+    ignore_index = check.integer(op, "ignore_index", ignore_index)
+    if not -(2**63) <= ignore_index < 2**63:
+        raise ValueError(f"{op}: ignore_index should fit 64 bits, but got {ignore_index}")
+    return ignore_index, reduction_code(op, reduction), epsilon
+
+
+def _is_distribution(input: Tensor, label: Tensor, axis: int) -> bool:
+    before, after = input.shape[:axis], input.shape[axis + 1 :]
+    if check.has_shape(label, (*before, *after)):
+        return False
+    if check.has_shape(label, input.shape):
+        return bool(input.shape[axis] != 1) or label.is_floating_point()
+    if check.has_shape(label, (*before, 1, *after)):
+        return False
+    raise ValueError(
+        f"{_OP}: label should have shape {(*before, *after)} or {(*before, 1, *after)} for class "
+        f"indices, or {tuple(input.shape)} for a distribution, but got {tuple(label.shape)}; "
+        f"the classes are on axis {axis}, so pass axis= if they are elsewhere"
+    )
+
+
+def _is_ignored(label: Tensor, ignore_index: int) -> Tensor:
+    wide = label.to(compute_dtype(label.dtype)) if label.is_floating_point() else label.long()
+    return wide == ignore_index
+
+
+def _check_indices(label: Tensor, classes: int, ignore_index: int) -> None:
+    """What the kernel does on its way, for the call that has no kernel."""
+    whole = label.long()
+    is_class = (whole >= 0) & (whole < classes) & (whole.to(label.dtype) == label)
+    bad = ~(is_class | _is_ignored(label, ignore_index))
+    if not label.is_cpu:
+        bad.new_empty(1)[bad.long().flatten()]  # torch's own device-side assert, with no sync
+    elif bad.any():
+        raise IndexError(
+            f"{_OP}: label should hold whole class indices from 0 to {classes - 1}, or "
+            f"ignore_index ({ignore_index}), but got {label[bad][0].item()}"
+        )
+
+
+def _reference(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    prior: Tensor | None,
+    soft: bool,
+    axis: int,
+    epsilon: float,
+    ignore_index: int,
+    reduction: int,
+    widen: bool,
+    use_softmax: bool,
+) -> Tensor:
+    dtype, keeps_axis = compute_dtype(input.dtype), label.dim() == input.dim()
+    x = input.to(dtype).movedim(axis, -1)
+    if soft:
+        q = smooth(label.to(dtype).movedim(axis, -1), prior, epsilon)
+    else:
+        indices = label.squeeze(axis) if keeps_axis else label
+        ignored = _is_ignored(indices, ignore_index).unsqueeze(-1)
+        q = torch.where(ignored, 0.0, smooth(one_hot(indices, x.shape[-1], dtype), prior, epsilon))
+        x = torch.where(ignored, 1.0, x)
+
+    # A term with q = 0 is 0, even where the logarithm is -inf.
+    if use_softmax:
+        log_p = x.log_softmax(-1)
+        log_p = torch.where((q == 0) & (log_p == -torch.inf), 0.0, log_p)
+    else:
+        log_p = torch.where((q == 0) & (x == 0), 1.0, x).log()
+    loss = 0 - (q * log_p).sum(-1)
+
+    if weight is not None:
+        row_weight = (q * weight.to(dtype)).sum(-1)
+        loss = row_weight * loss
+    else:
+        row_weight = torch.ones_like(loss) if soft else (~ignored).squeeze(-1).to(dtype)
+
+    if reduction == NONE:
+        loss = loss.unsqueeze(axis) if keeps_axis else loss
+    elif reduction == MEAN:
+        # As a ratio of means, so that an empty batch gives NaN without a test on its size.
+        total = row_weight.mean()
+        loss = loss.mean() * (total != 0) / torch.where(total == 0, 1.0, total)
+    else:
+        loss = loss.sum()
+    return loss.to(loss_dtype(input.dtype, widen))
+
+
+class CrossEntropy(Operator):
+    op_name = "cross_entropy"
+    tensors = 4
+    has_second_output = True
+    compiles_to_kernel_from = 0
+
+    @staticmethod
+    def reference(*args: Any) -> Tensor:
+        return _reference(*args[:-1], use_softmax=True)  # type: ignore[misc]
+
+    @staticmethod
+    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
+        return (kernel(grad, *saved, *ctx.options[:5]),)
+
+    @staticmethod
+    def fake(input: Tensor, label: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        _, _, soft, axis, _, _, reduction, widen, keep_statistics = rest
+        shape = [1 if soft and d == axis else size for d, size in enumerate(label.shape)]
+        size = 3 * math.prod(shape) + 1 if keep_statistics else 0
+        return (
+            input.new_empty(
+                shape if reduction == NONE else (), dtype=loss_dtype(input.dtype, widen)
+            ),
+            input.new_empty(size, dtype=compute_dtype(input.dtype)),
+        )
+
+    @staticmethod
+    def fake_grad(grad: Tensor, input: Tensor, *_: Any) -> Tensor:
+        return torch.empty_like(input)
