@@ -19,7 +19,7 @@ PADDLE := $(VENV)/paddle.stamp
 demo: build
 	$(VENV)/bin/python examples/digits.py
 
-test: build
+test: build $(PADDLE)
 	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -n 2 --dist worksteal $(ARGS)
 
 # `make bench OP=maxout` runs one operator.

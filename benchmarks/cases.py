@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -144,7 +144,7 @@ def smooth_indices(shape: Shape, dtype: torch.dtype) -> Case:
 def elementwise(name: str, shape: Shape, axis: int) -> Case:
     function, combine = getattr(ops, f"elementwise_{name}"), getattr(torch, name)
     view = [shape[axis]] + [1] * (len(shape) - axis - 1)
-    in_paddle = {"sub": "subtract"}[name]
+    in_paddle = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}[name]
     return Case(
         f"elementwise_{name}",
         f"axis {axis}",
@@ -154,7 +154,89 @@ def elementwise(name: str, shape: Shape, axis: int) -> Case:
         lambda x, y: function(x, y, axis),
         [combine if len(view) == 1 else lambda x, y: combine(x, y.view(view))],
         lambda paddle, x, y: getattr(paddle, in_paddle)(x, y.reshape(view)),
-        (2, 1),
+        (2, 1 if name in ("add", "sub") else 3),
+    )
+
+
+def hardsigmoid(shape: Shape) -> Case:
+    return Case(
+        "hardsigmoid",
+        "slope 0.2",
+        shape,
+        lambda: [torch.randn(shape) * 2],
+        1,
+        lambda x: ops.hardsigmoid(x, 0.2),
+        [lambda x: (x * 0.2).add_(0.5).clamp(0, 1)],
+        lambda paddle, x: paddle.nn.functional.hardsigmoid(x, 0.2),
+        (2, 3),
+        # torch's own kernel, on an input scaled to its fixed slope.
+        extra_peers={"rescaled": lambda x: F.hardsigmoid(x * 1.2)},
+    )
+
+
+def log_loss(shape: Shape) -> Case:
+    def plain(p: Tensor, label: Tensor) -> Tensor:
+        return (label - 1) * (1.0001 - p).log() - label * (p + 1e-4).log()
+
+    return Case(
+        "log_loss",
+        "none",
+        shape,
+        lambda: [torch.rand(shape) * 0.8 + 0.1, torch.randint(2, shape).float()],
+        1,
+        ops.log_loss,
+        [plain],
+        lambda paddle, p, label: paddle.nn.functional.log_loss(p, label),
+        (3, 4),
+    )
+
+
+def focal(shape: Shape) -> Case:
+    def plain(x: Tensor, label: Tensor) -> Tensor:
+        bce = F.binary_cross_entropy_with_logits(x, label, reduction="none")
+        p = x.sigmoid()
+        miss = torch.addcmul(label, p, 1 - 2 * label)
+        return ((0.75 - 0.5 * label) * miss.square() * bce).sum()
+
+    return Case(
+        "sigmoid_focal_loss",
+        "sum",
+        shape,
+        lambda: [torch.randn(shape), torch.randint(2, shape).float()],
+        1,
+        ops.sigmoid_focal_loss,
+        [plain],
+        lambda paddle, x, label: paddle.nn.functional.sigmoid_focal_loss(x, label),
+        (2, 3),
+    )
+
+
+def temporal_shift(shape: Shape, frames: int) -> Case:
+    fold = shape[1] // 4
+
+    def by_assignment(x: Tensor) -> Tensor:
+        clips = x.unflatten(0, (-1, frames))
+        out = torch.zeros_like(clips)
+        out[:, 1:, :fold] = clips[:, :-1, :fold]
+        out[:, :-1, fold : 2 * fold] = clips[:, 1:, fold : 2 * fold]
+        out[:, :, 2 * fold :] = clips[:, :, 2 * fold :]
+        return out.flatten(0, 1)
+
+    def by_padding(x: Tensor) -> Tensor:
+        first, second, rest = x.unflatten(0, (-1, frames)).split([fold, fold, 2 * fold], 2)
+        parts = [F.pad(first, [0] * 6 + [1, -1]), F.pad(second, [0] * 6 + [-1, 1]), rest]
+        return torch.cat(parts, 2).flatten(0, 1)
+
+    return Case(
+        "temporal_shift",
+        f"{frames} frames",
+        shape,
+        lambda: [torch.randn(shape)],
+        1,
+        lambda x: ops.temporal_shift(x, frames),
+        [by_padding, by_assignment],
+        lambda paddle, x: paddle.nn.functional.temporal_shift(x, frames),
+        (2, 2),
     )
 
 
@@ -237,47 +319,3 @@ def compiled_model(batch: int) -> Case:
 
     shape = (batch, hidden)
     return Case("model", "compiled", shape, make, 2, ours, [plain], None, (2, 2), compile_ours=True)
-
-
-def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
-    """About 256, 2^20 and 2^24 elements."""
-    for rows in (256, 2**20, 2**24):
-        yield huber((rows, 1))
-        yield margin((rows, 1))
-    for shape in [(4, 16, 2, 2), (16, 64, 32, 32), (64, 256, 32, 32)]:
-        yield maxout(shape, 4)
-    yield maxout((16, 64, 32, 32), 2, channels_last=True)
-    yield maxout((1024, 1200), 5)
-    for matrix in [(16, 16), (1024, 1024), (4096, 10000)]:
-        yield smooth(matrix)
-        yield smooth_indices(matrix, dtype)
-    for shape in [(4, 4, 4, 4), (7, 3, 224, 224), (112, 3, 224, 224)]:
-        yield elementwise("sub", shape, 1)
-    yield elementwise("sub", (1024, 1024), 0)
-    yield elementwise("sub", (7, 224, 224, 3), 3)
-    yield cross_entropy((16, 16), "indices")
-    for logits in [(1024, 1000), (4096, 10000), (512, 50257), (8, 19, 256, 256)]:
-        for variant in ("indices", "prior", "soft"):
-            yield cross_entropy(logits, variant)
-    if dtype == torch.float32:  # in bfloat16 the matrix products would be all that is timed
-        yield compiled_model(128)
-        yield compiled_model(4096)
-
-
-def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
-    """2^26 elements and up, far past the L2 cache."""
-    yield huber((2**27, 1))
-    yield margin((2**27, 1))
-    yield maxout((256, 512, 32, 32), 4)
-    yield maxout((256, 512, 32, 32), 2, channels_last=True)
-    yield smooth((8192, 10000))
-    yield smooth_indices((8192, 10000), dtype)
-    yield elementwise("sub", (512, 3, 224, 224), 1)
-    yield elementwise("sub", (512, 224, 224, 3), 3)
-    yield elementwise("sub", (8192, 8192), 0)
-    yield elementwise("sub", (8192, 8192), 1)
-    yield with_liger(cross_entropy((8192, 131072), "indices"))
-    yield with_liger(cross_entropy((4096, 50257), "indices"))
-    yield cross_entropy((4096, 50257), "prior")
-    yield cross_entropy((4096, 50257), "soft")
-    yield cross_entropy((64, 19, 256, 256), "indices")

@@ -80,6 +80,7 @@ void bind(py::module_& module, const char* name, Result (*)(Args...)) {
 }  // namespace tpo
 
 #define TPO_BIND(name) tpo::bind(module, #name, decltype(&tpo::ops::name){})
+#define TPO_BIND_WITH_GRAD(name) TPO_BIND(name), TPO_BIND(name##_backward)
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   py::register_local_exception_translator([](std::exception_ptr error) {
@@ -97,17 +98,18 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.attr("has_cuda") = false;
 #endif
 
-  TPO_BIND(modified_huber_loss);
-  TPO_BIND(modified_huber_loss_backward);
-  TPO_BIND(margin_rank_loss);
-  TPO_BIND(margin_rank_loss_backward);
-  TPO_BIND(label_smooth);
-  TPO_BIND(label_smooth_backward);
+  TPO_BIND_WITH_GRAD(cross_entropy);
+  TPO_BIND_WITH_GRAD(elementwise_add);
+  TPO_BIND_WITH_GRAD(elementwise_div);
+  TPO_BIND_WITH_GRAD(elementwise_mul);
+  TPO_BIND_WITH_GRAD(elementwise_sub);
+  TPO_BIND_WITH_GRAD(hardsigmoid);
+  TPO_BIND_WITH_GRAD(label_smooth);
+  TPO_BIND_WITH_GRAD(log_loss);
+  TPO_BIND_WITH_GRAD(margin_rank_loss);
+  TPO_BIND_WITH_GRAD(maxout);
+  TPO_BIND_WITH_GRAD(modified_huber_loss);
+  TPO_BIND_WITH_GRAD(sigmoid_focal_loss);
+  TPO_BIND_WITH_GRAD(temporal_shift);
   TPO_BIND(label_smooth_indices);
-  TPO_BIND(elementwise_sub);
-  TPO_BIND(elementwise_sub_backward);
-  TPO_BIND(maxout);
-  TPO_BIND(maxout_backward);
-  TPO_BIND(cross_entropy);
-  TPO_BIND(cross_entropy_backward);
 }

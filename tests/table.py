@@ -25,6 +25,7 @@ class Row:
     is_loss: bool = False
     min_rank: int = 1
     keeps_layout: bool = True
+    batch_factor: int = 1  # what dimension 0 must be a multiple of
     class_axis: int | None = None  # the dimension that a loss sums over before its reduction
 
     @property
@@ -240,11 +241,86 @@ def cross_entropy_rows():
     ]
 
 
+def log_loss_rows():
+    return with_reductions(
+        "log_loss",
+        ops.log_loss,
+        lambda s: {"input": 0.02 + 0.96 * uniform(s), "label": bits(s)},
+        grads=("input",),
+        rare_grads=("label",),
+        labels=("label",),
+        is_loss=True,
+    )
+
+
+def focal_rows():
+    common = {"grads": ("logit",), "is_loss": True}
+    return [
+        *with_reductions(
+            "sigmoid_focal_loss",
+            ops.sigmoid_focal_loss,
+            lambda s: {"logit": normal(s, 3), "label": bits(s)},
+            labels=("label",),
+            **common,
+        ),
+        Row(
+            "sigmoid_focal_loss-soft-normalized",
+            ops.sigmoid_focal_loss,
+            lambda s: {"logit": normal(s, 3), "label": uniform(s), "normalizer": uniform(1) + 2},
+            {"alpha": 0.6, "gamma": 1.5, "reduction": "none"},
+            rare_grads=("label", "normalizer"),
+            labels=("label", "normalizer"),
+            shared=("normalizer",),
+            **common,
+        ),
+    ]
+
+
+def temporal_shift_rows():
+    def clips(shape, frames):
+        batch, *rest = (*shape, 1, 1, 1)[:4]
+        return normal((batch * frames, *rest))
+
+    return [
+        Row(
+            f"temporal_shift-{data_format}",
+            ops.temporal_shift,
+            make,
+            {"seg_num": frames, "shift_ratio": ratio, "data_format": data_format},
+            grads=("x",),
+            layer=ops.nn.TemporalShift,
+            batch_factor=frames,
+        )
+        for data_format, frames, ratio, make in [
+            ("NCHW", 2, 0.25, lambda s: {"x": clips(s, 2)}),
+            ("NHWC", 3, 0.4, lambda s: {"x": clips(s, 3).movedim(1, -1).contiguous()}),
+        ]
+    ]
+
+
+def away_from_zero(shape):
+    return (uniform(shape) + 0.5) * (2 * bits(shape) - 1)
+
+
 TABLE = [
     *huber_rows(),
     *margin_rows(),
     *label_smooth_rows(),
     *elementwise_rows(ops.elementwise_sub, ops.nn.ElementwiseSub),
+    *elementwise_rows(ops.elementwise_add, ops.nn.ElementwiseAdd)[2::2],
+    *elementwise_rows(ops.elementwise_mul, ops.nn.ElementwiseMul),
+    *elementwise_rows(ops.elementwise_div, ops.nn.ElementwiseDiv, away_from_zero)[::2],
+    *log_loss_rows(),
+    *focal_rows(),
+    *temporal_shift_rows(),
+    Row(
+        "hardsigmoid",
+        ops.hardsigmoid,
+        lambda s: {"x": normal(s, 2)},
+        {"slope": 0.25, "offset": 0.375},
+        grads=("x",),
+        layer=ops.nn.Hardsigmoid,
+    ),
     *maxout_rows(),
     *cross_entropy_rows(),
 ]

@@ -22,6 +22,7 @@ WIDE_ACCESSES = {
     "unpool_rows": ("ld", "st"),
     "softmax_kernel": ("ld",),
     "softmax_grad_kernel": ("ld", "st"),
+    "shift_kernel.*Li[248]EEE": ("ld", "st"),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),
     r"9pool_rows.*Li[248]E": ("ld", "st"),

@@ -1,5 +1,6 @@
 """The examples, run as a user runs them."""
 
+import importlib.util
 import re
 
 import pytest
@@ -21,6 +22,15 @@ def test_language_model():
         EXAMPLES / "language_model.py", "--steps=2", "--batch=1", "--length=32"
     ).stdout
     assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-4
+
+
+def test_port_from_paddle(tmp_path):
+    if not importlib.util.find_spec("paddle"):
+        pytest.skip("needs paddlepaddle")
+    output = run_python(EXAMPLES / "port_from_paddle.py", "--picture", tmp_path / "port.png").stdout
+    first, last = map(float, re.search(r"fell from (\S+) to (\S+)", output).groups())
+    assert last < first / 2
+    assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-5
 
 
 def test_digits(tmp_path):

@@ -152,7 +152,7 @@ def test_empty(row, shape, device):
 def test_nan_in_gives_nan_out(row, dtype, device):
     for name in row.grads:
         tensors = inputs(row, (2, 3, 20), dtype, device)
-        tensors[name].view(-1)[0] = torch.nan
+        tensors[name].view(-1)[-1] = torch.nan
         assert check_against_reference(row, tensors)[0].isnan().any()
 
 

@@ -3,20 +3,31 @@
 from . import nn
 from ._extension import build_info
 from .ops.cross_entropy import cross_entropy
-from .ops.elementwise import elementwise_sub
+from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
+from .ops.hardsigmoid import hardsigmoid
 from .ops.label_smooth import label_smooth
+from .ops.log_loss import log_loss
 from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
+from .ops.sigmoid_focal_loss import sigmoid_focal_loss
+from .ops.temporal_shift import temporal_shift
 
 __all__ = [
     "build_info",
     "cross_entropy",
+    "elementwise_add",
+    "elementwise_div",
+    "elementwise_mul",
     "elementwise_sub",
+    "hardsigmoid",
     "label_smooth",
+    "log_loss",
     "margin_rank_loss",
     "margin_ranking_loss",
     "maxout",
     "modified_huber_loss",
     "nn",
+    "sigmoid_focal_loss",
+    "temporal_shift",
 ]

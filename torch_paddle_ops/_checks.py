@@ -63,6 +63,14 @@ def same_shape(op: str, name: str, value: Tensor, other_name: str, other: Tensor
         )
 
 
+def score_and_label(op: str, name: str, score: Tensor, label: Tensor) -> Tensor:
+    """The two tensors of a pointwise loss. Returns the label."""
+    floating(op, name, score)
+    label = real(op, "label", label)
+    same_shape(op, "label", label, name, score)
+    return label
+
+
 def per_class(op: str, name: str, values: Tensor, classes: int | None) -> Tensor:
     """A (K,) or (1, K) tensor as (K,). With `classes` None, any K will do."""
     values = real(op, name, values)

@@ -1,9 +1,12 @@
 """What the losses share: reductions, and the rules for the dtypes to compute and return in."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from . import _checks as check
+from ._operator import Gradients, Kernel, Operator
 
 _REDUCTIONS = ("none", "mean", "sum")
 NONE, MEAN, SUM = range(3)
@@ -43,3 +46,15 @@ def fake_loss(lead: Tensor, dtype: torch.dtype, reduction: int, widen: bool) -> 
         if reduction == NONE
         else lead.new_empty((), dtype=dtype)
     )
+
+
+class PointwiseLoss(Operator):
+    """A loss of one score, whose last two options are `reduction` and `widen`."""
+
+    @staticmethod
+    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
+        return (kernel(grad, *saved, *ctx.options[:-1]),)
+
+    @staticmethod
+    def fake(score: Tensor, *rest: Any) -> Tensor:
+        return fake_loss(score, score.dtype, *rest[-2:])

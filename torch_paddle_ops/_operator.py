@@ -54,7 +54,7 @@ class Operator:
     gradients: ClassVar[Callable[..., Gradients]]
     # Empty tensors with the sizes and strides that the kernel and the grad kernel give.
     fake: ClassVar[Kernel]
-    fake_grad: ClassVar[Kernel]
+    fake_grad: ClassVar[Kernel] = staticmethod(lambda grad, first, *_: torch.empty_like(first))
 
     # The kernels through pybind11, and through torch.ops, where tracers can see them.
     kernel: ClassVar[Kernel]

@@ -1,5 +1,6 @@
 """The operators as layers. Each takes the options of its function, and checks them when built."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -7,21 +8,37 @@ from torch import Tensor
 
 from . import _checks as check
 from ._loss import reduction_code
-from .ops.cross_entropy import check_options, cross_entropy
-from .ops.elementwise import ACTIVATIONS, Operand, elementwise_sub
+from .ops.cross_entropy import check_options as check_cross_entropy_options
+from .ops.cross_entropy import cross_entropy
+from .ops.elementwise import (
+    ACTIVATIONS,
+    Operand,
+    elementwise_add,
+    elementwise_div,
+    elementwise_mul,
+    elementwise_sub,
+)
+from .ops.hardsigmoid import hardsigmoid
 from .ops.label_smooth import label_smooth
 from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
+from .ops.temporal_shift import check_options as check_shift_options
+from .ops.temporal_shift import temporal_shift
 
 __all__ = [
     "CrossEntropyLoss",
+    "ElementwiseAdd",
+    "ElementwiseDiv",
+    "ElementwiseMul",
     "ElementwiseSub",
+    "Hardsigmoid",
     "LabelSmooth",
     "MarginRankLoss",
     "MarginRankingLoss",
     "Maxout",
     "ModifiedHuberLoss",
+    "TemporalShift",
 ]
 
 
@@ -123,7 +140,7 @@ class CrossEntropyLoss(_Loss):
     ) -> None:
         super().__init__(reduction)
         layer = "CrossEntropyLoss"
-        self.ignore_index, _, self.label_smoothing = check_options(
+        self.ignore_index, _, self.label_smoothing = check_cross_entropy_options(
             layer, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
         )
         self.soft_label, self.use_softmax = soft_label, use_softmax
@@ -160,6 +177,7 @@ class LabelSmooth(_Layer):
 
 class _Elementwise(_Layer):
     _options = ("axis", "act")
+    _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, axis: int = -1, act: str | None = None) -> None:
         super().__init__()
@@ -170,12 +188,32 @@ class _Elementwise(_Layer):
         if act is not None:
             check.choice(layer, "act", act, ACTIVATIONS)
 
+    def forward(self, x: Operand, y: Operand) -> Tensor:
+        return type(self)._function(x, y, self.axis, self.act)
+
+
+class ElementwiseAdd(_Elementwise):
+    """``elementwise_add(x, y)``."""
+
+    _function = elementwise_add
+
 
 class ElementwiseSub(_Elementwise):
     """``elementwise_sub(x, y)``."""
 
-    def forward(self, x: Operand, y: Operand) -> Tensor:
-        return elementwise_sub(x, y, self.axis, self.act)
+    _function = elementwise_sub
+
+
+class ElementwiseMul(_Elementwise):
+    """``elementwise_mul(x, y)``."""
+
+    _function = elementwise_mul
+
+
+class ElementwiseDiv(_Elementwise):
+    """``elementwise_div(x, y)``."""
+
+    _function = elementwise_div
 
 
 class Maxout(_Layer):
@@ -190,3 +228,44 @@ class Maxout(_Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return maxout(x, self.groups, self.axis)
+
+
+class Hardsigmoid(_Layer):
+    """``hardsigmoid(x)``."""
+
+    _options = ("slope", "offset")
+
+    def __init__(
+        self, name: str | None = None, *, slope: float = 0.1666667, offset: float = 0.5
+    ) -> None:
+        super().__init__()
+        # Hardsigmoid(0.2) would otherwise take the slope for a name, and ignore it.
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"Hardsigmoid: name should be a string, but got {name!r}; pass slope=")
+        self.slope = check.number("Hardsigmoid", "slope", slope)
+        self.offset = check.number("Hardsigmoid", "offset", offset)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return hardsigmoid(x, self.slope, self.offset)
+
+
+class TemporalShift(_Layer):
+    """``temporal_shift(x)``."""
+
+    _options = ("seg_num", "shift_ratio", "data_format")
+
+    def __init__(
+        self,
+        seg_num: int,
+        shift_ratio: float = 0.25,
+        name: str | None = None,
+        data_format: str = "NCHW",
+    ) -> None:
+        super().__init__()
+        self.seg_num, self.shift_ratio, _ = check_shift_options(
+            "TemporalShift", seg_num, shift_ratio, data_format
+        )
+        self.data_format = data_format
+
+    def forward(self, x: Tensor) -> Tensor:
+        return temporal_shift(x, self.seg_num, self.shift_ratio, data_format=self.data_format)

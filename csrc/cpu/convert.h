@@ -31,6 +31,16 @@ TPO_INLINE void fill_padded(T* to, T value, int64_t n) {
   for (int64_t i = 0; i < n; i += Vec<T>::size()) values.store(to + i);
 }
 
+// Not memcpy, which is a call for a short run, and for a long one bypasses the cache that a fresh
+// page has just been cleared into.
+template <class T>
+TPO_INLINE void copy_run(T* to, const T* from, int64_t n) {
+  constexpr int64_t width = Vec<T>::size();
+  if (n < width) return void(std::copy_n(from, n, to));
+  for (int64_t i = 0; i + width < n; i += width) Vec<T>::loadu(from + i).store(to + i);
+  Vec<T>::loadu(from + n - width).store(to + n - width);
+}
+
 template <class T>
 struct alignas(64) Buffer {
   T data[kTile + 64 / sizeof(T)];  // the excess is for fill_padded

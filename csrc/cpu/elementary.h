@@ -14,6 +14,7 @@ struct Elementary<at::vec::Vectorized<double>> {
   using V = at::vec::Vectorized<double>;
   static TPO_INLINE V exp(V x) { return x.exp(); }
   static TPO_INLINE V log(V x) { return x.log(); }
+  static TPO_INLINE V log1p(V x) { return x.log1p(); }
 };
 
 template <>
@@ -52,6 +53,12 @@ struct Elementary<at::vec::Vectorized<float>> {
     const V ordinary = (x >= V(FLT_MIN)) & (x <= V(FLT_MAX));
     if (C10_LIKELY((ordinary & V(1)).zero_mask() == 0)) return result;
     return V::blendv(slow_log(x), result, ordinary);
+  }
+
+  // 2 atanh(x / (2 + x)), which needs no exponent for x up to 1.
+  static TPO_INLINE V log1p(V x) {
+    const V s = x / (x + V(2));
+    return s * polynomial(s * s, 2.f, 0.666664163f, 0.400215294f, 0.280017652f, 0.280122024f);
   }
 
   static __attribute__((noinline, cold)) V slow_log(V x) { return x.log(); }

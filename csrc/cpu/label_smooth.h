@@ -28,13 +28,7 @@ bool smooth_indices_typed(const SmoothIndicesJob& job, Context& context) {
       const int64_t rows = lesser(block, job.rows - row);
       T* out = static_cast<T*>(job.out) + row * classes;
       if (background) {
-        // Not memcpy: for long rows it bypasses the cache, where fresh pages already are.
-        const T* from = background;
-        int64_t i = 0;
-        for (; i + Vec<T>::size() <= rows * classes; i += Vec<T>::size()) {
-          Vec<T>::loadu(from + i).store(out + i);
-        }
-        std::copy(from + i, from + rows * classes, out + i);
+        copy_run(out, background, rows * classes);
       } else {
         std::fill_n(out, rows * classes, T(smooth(0, 0)));
       }

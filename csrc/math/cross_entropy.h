@@ -14,12 +14,6 @@
 
 namespace tpo::math {
 
-// A term with q = 0 is 0, even at a logit of -inf.
-template <class V>
-TPO_INLINE V weighted_gap(V q, V gap) {
-  return where(q == V(0), V(0), q * gap);
-}
-
 // The maximum starts finite, so that a run of -inf never gives inf - inf.
 template <class S>
 constexpr S kNoMaximum = sizeof(S) == 4 ? -FLT_MAX : -DBL_MAX;
@@ -46,7 +40,7 @@ struct RowSums {
   TPO_INLINE void add(V x, V q) {
     const V below = x - max;
     exps = exps + exp_nonpositive(below);
-    gaps = gaps - weighted_gap(q, below);
+    gaps = gaps - times_or_zero(q, below);
     mass = mass + q;
   }
 
@@ -60,7 +54,7 @@ struct RowSums {
 
   // The share of q that a class index holds; the loops see only the smoothing under it.
   TPO_INLINE void add_class(V x, V q, V class_weight) {
-    gaps = gaps + weighted_gap(q, max - x);
+    gaps = gaps + times_or_zero(q, max - x);
     mass = mass + q;
     weight = weight + q * class_weight;
   }

@@ -16,7 +16,7 @@ struct MarginRank : Formula<3> {
 
   template <class V>
   TPO_INLINE Pair<V> grad(V grad, V left, V right, V label) const {
-    const V push = label * where((*this)(left, right, label) == V(0), V(0), grad);
+    const V push = label * unless((*this)(left, right, label) == V(0), grad);
     return {V(0) - push, push};
   }
 };

@@ -24,6 +24,27 @@ TPO_INLINE V where(Mask mask, V yes, V no) {
   }
 }
 
+// 0 where the mask is set.
+template <class Mask, class V>
+TPO_INLINE V unless(Mask mask, V x) {
+  return where(mask, V(0), x);
+}
+
+// A product that is 0 whenever the factor is, even if x is infinite.
+template <class V>
+TPO_INLINE V times_or_zero(V factor, V x) {
+  return unless(factor == V(0), factor * x);
+}
+
+template <class V>
+TPO_INLINE V absolute(V x) {
+  if constexpr (is_scalar<V>) {
+    return std::fabs(x);
+  } else {
+    return x.abs();
+  }
+}
+
 // The two clamps keep a NaN in x.
 template <class V>
 TPO_INLINE V at_least(V x, V low) {
@@ -63,6 +84,7 @@ struct Elementary {
     return std::exp(x);
   }
   static TPO_INLINE V log(V x) { return std::log(x); }
+  static TPO_INLINE V log1p(V x) { return std::log1p(x); }
 };
 
 // For x <= 0 or NaN. A result too small to be a normal number may be 0.
@@ -74,6 +96,12 @@ TPO_INLINE V exp_nonpositive(V x) {
 template <class V>
 TPO_INLINE V log(V x) {
   return Elementary<V>::log(x);
+}
+
+// For x from 0 to 1, or NaN.
+template <class V>
+TPO_INLINE V log1p_unit(V x) {
+  return Elementary<V>::log1p(x);
 }
 
 // The base of a formula for the map loops. Its call operator takes kInputs values and returns a

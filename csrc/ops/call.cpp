@@ -6,8 +6,6 @@
 #include <ATen/ops/empty_strided.h>
 #include <sys/mman.h>
 
-#include <cstring>
-
 #include "cuda/stream.h"
 
 namespace tpo::ops {
@@ -142,10 +140,10 @@ Tensor with_layout_of(const Call& call, const Tensor& tensor, const Tensor& mode
   return tensor;
 }
 
-void define(torch::Library& library, const char* schema, torch::CppFunction&& cpu,
+void define(torch::Library& library, const std::string& schema, torch::CppFunction&& cpu,
             torch::CppFunction&& cuda) {
-  const std::string name(schema, std::strchr(schema, '('));
-  library.def(schema, {at::Tag::pt2_compliant_tag});
+  const std::string name = schema.substr(0, schema.find('('));
+  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   library.impl(name.c_str(), std::move(cpu));
 #ifndef WITH_CUDA
   cuda = torch::dispatch(c10::DispatchKey::CUDA,

@@ -76,11 +76,11 @@ inline Tensor as_dense(const Call& call, const Tensor& tensor) {
 // `tensor` with the strides of `model`, which is dense; copied only if they differ.
 Tensor with_layout_of(const Call& call, const Tensor& tensor, const Tensor& model);
 
-void define(torch::Library& library, const char* schema, torch::CppFunction&& cpu,
+void define(torch::Library& library, const std::string& schema, torch::CppFunction&& cpu,
             torch::CppFunction&& cuda);
 
 template <auto* Function>
-void define(torch::Library& library, const char* schema) {
+void define(torch::Library& library, const std::string& schema) {
   const auto on = [](c10::DispatchKey key) { return torch::dispatch(key, Function); };
   define(library, schema, on(c10::DispatchKey::CPU), on(c10::DispatchKey::CUDA));
 }

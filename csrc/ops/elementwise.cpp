@@ -7,7 +7,7 @@
 namespace tpo::ops {
 namespace {
 
-// Where x and y lie in the result, by Paddle's axis rule. align() in elementwise.py is its twin.
+// Where x and y lie in the result, by Paddle's axis rule. align() in _broadcast.py is its twin.
 struct Alignment {
   at::DimVector shape;
   int64_t x_first = 0, y_first = 0;
@@ -81,10 +81,65 @@ GradPair linear_backward(const char* name, const Tensor& grad, c10::SymIntArrayR
           need_y ? sum_to(y, at.y_first, y_factor) : std::nullopt};
 }
 
+// Both gradients come from one pass, unless both operands were expanded.
+template <class Grad>
+GradPair product_backward(const char* name, const Tensor& grad, const Tensor& x, const Tensor& y,
+                          int64_t axis, bool need_x, bool need_y) {
+  Call call(name, {&grad, &x, &y});
+  const at::ScalarType dtype = result_dtype(call, x, y);
+  const Alignment at(call, x.sizes(), y.sizes(), axis);
+  call.expect_shape(grad, at.shape, "grad");
+  const auto is_full = [&](const Tensor& t) { return t.defined() && t.sizes() == grad.sizes(); };
+  const auto is_summed = [&](const Tensor& t) { return t.numel() != grad.numel(); };
+  const auto grad_for = [&](const Tensor& operand) {
+    return is_full(operand) ? empty_result(call, x, y, at.shape, operand.scalar_type())
+                            : call.empty(operand.sizes(), operand.scalar_type());
+  };
+  const auto pass = [&](const Tensor& lead, const Tensor& grad_x, const Tensor& grad_y) {
+    run_map(call, Grad{}, lead, dtype, {grad, {x, at.x_first}, {y, at.y_first}},
+            {{grad_x, at.x_first}, {grad_y, at.y_first}});
+  };
+  // An output that is not summed decides the walk, since it must be written densely.
+  const auto lead_for = [&](const Tensor& out) {
+    return !is_summed(out) ? out.view(at.shape) : is_full(x) ? x : is_full(y) ? y : grad;
+  };
+
+  const Tensor grad_x = need_x ? grad_for(x) : Tensor(), grad_y = need_y ? grad_for(y) : Tensor();
+  if (is_full(grad_x) && (!need_y || is_full(y) || is_summed(y))) {
+    pass(grad_x, grad_x, grad_y);
+  } else if (is_full(grad_y) && (!need_x || is_summed(x))) {
+    pass(grad_y, grad_x, grad_y);
+  } else {
+    if (need_x) pass(lead_for(grad_x), grad_x, {});
+    if (need_y) pass(lead_for(grad_y), {}, grad_y);
+  }
+  return {need_x ? OptionalTensor(grad_x) : std::nullopt,
+          need_y ? OptionalTensor(grad_y) : std::nullopt};
+}
+
 }  // namespace
+
+Tensor elementwise_add(const Tensor& x, const Tensor& y, int64_t axis) {
+  return elementwise<math::Add>("elementwise_add", x, y, axis);
+}
 
 Tensor elementwise_sub(const Tensor& x, const Tensor& y, int64_t axis) {
   return elementwise<math::Sub>("elementwise_sub", x, y, axis);
+}
+
+Tensor elementwise_mul(const Tensor& x, const Tensor& y, int64_t axis) {
+  return elementwise<math::Mul>("elementwise_mul", x, y, axis);
+}
+
+Tensor elementwise_div(const Tensor& x, const Tensor& y, int64_t axis) {
+  return elementwise<math::Div>("elementwise_div", x, y, axis);
+}
+
+GradPair elementwise_add_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
+                                  c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
+                                  bool need_y) {
+  return linear_backward("elementwise_add_backward", grad, x_shape, y_shape, axis, need_x, need_y,
+                         1);
 }
 
 GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
@@ -94,12 +149,31 @@ GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shap
                          -1);
 }
 
+GradPair elementwise_mul_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
+                                  int64_t axis, bool need_x, bool need_y) {
+  return product_backward<math::MulGrad>("elementwise_mul_backward", grad, x, y, axis, need_x,
+                                         need_y);
+}
+
+GradPair elementwise_div_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
+                                  int64_t axis, bool need_x, bool need_y) {
+  return product_backward<math::DivGrad>("elementwise_div_backward", grad, x, y, axis, need_x,
+                                         need_y);
+}
+
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
-  define<elementwise_sub>(m, "elementwise_sub(Tensor x, Tensor y, int axis) -> Tensor");
-  define<elementwise_sub_backward>(
-      m,
-      "elementwise_sub_backward(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, int axis,"
-      " bool need_x, bool need_y) -> (Tensor?, Tensor?)");
+  const std::string forward = "(Tensor x, Tensor y, int axis) -> Tensor";
+  const std::string rest = "int axis, bool need_x, bool need_y) -> (Tensor?, Tensor?)";
+  const std::string linear = "(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, " + rest;
+  const std::string product = "(Tensor grad, Tensor x, Tensor y, " + rest;
+  define<elementwise_add>(m, "elementwise_add" + forward);
+  define<elementwise_add_backward>(m, "elementwise_add_backward" + linear);
+  define<elementwise_sub>(m, "elementwise_sub" + forward);
+  define<elementwise_sub_backward>(m, "elementwise_sub_backward" + linear);
+  define<elementwise_mul>(m, "elementwise_mul" + forward);
+  define<elementwise_mul_backward>(m, "elementwise_mul_backward" + product);
+  define<elementwise_div>(m, "elementwise_div" + forward);
+  define<elementwise_div_backward>(m, "elementwise_div_backward" + product);
 }
 
 }  // namespace tpo::ops

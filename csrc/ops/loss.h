@@ -50,15 +50,24 @@ class PointwiseLoss {
   }
 
   // The first input is the incoming gradient.
-  template <class Grad, class Loss>
+  template <int Outputs, class Loss>
   void backward(const Loss& loss, Places inputs, Places outputs) {
     const Tensor& grad = *inputs.begin()->tensor;
     call_.floating(grad.scalar_type(), "grad");
     call_.expect_shape(grad, reduced_ ? at::IntArrayRef{} : lead_.sizes(), "grad");
     for (const Placed& output : outputs) {
       if (!output.tensor) continue;
-      return run_map(call_, Grad{{}, loss, scale_}, *output.tensor, dtype_, inputs, outputs);
+      const math::LossGrad<Loss, Outputs> formula{{}, loss, scale_};
+      return run_map(call_, formula, *output.tensor, dtype_, inputs, outputs);
     }
+  }
+
+  // For a loss of one score.
+  template <class Loss>
+  Tensor backward(const Loss& loss, Places inputs) {
+    const OptionalTensor grad_score = grad_for(lead_);
+    backward<1>(loss, inputs, {grad_score});
+    return *grad_score;
   }
 
  private:

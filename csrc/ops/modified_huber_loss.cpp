@@ -21,10 +21,8 @@ Tensor modified_huber_loss(const Tensor& input, const Tensor& label, int64_t red
 Tensor modified_huber_loss_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
                                     int64_t reduction) {
   Call call("modified_huber_loss_backward", {&input, &label, &grad});
-  PointwiseLoss loss(call, {&input}, label, reduction);
-  const OptionalTensor grad_input = loss.grad_for(input);
-  loss.backward<math::ModifiedHuberGrad>(math::ModifiedHuber{}, {grad, input, label}, {grad_input});
-  return *grad_input;
+  return PointwiseLoss(call, {&input}, label, reduction)
+      .backward(math::ModifiedHuber{}, {grad, input, label});
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {

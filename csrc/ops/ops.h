@@ -30,10 +30,36 @@ Tensor label_smooth_backward(const Tensor& grad, double epsilon, at::ScalarType 
 Tensor label_smooth_indices(const Tensor& label, const OptionalTensor& prior, double epsilon,
                             int64_t classes, at::ScalarType dtype);
 
-Tensor elementwise_sub(const Tensor& x, const Tensor& y, int64_t axis);
-GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
-                                  c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
-                                  bool need_y);
+Tensor log_loss(const Tensor& input, const Tensor& label, double epsilon, int64_t reduction,
+                bool widen);
+Tensor log_loss_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                         double epsilon, int64_t reduction);
+
+Tensor sigmoid_focal_loss(const Tensor& logit, const Tensor& label,
+                          const OptionalTensor& normalizer, double alpha, double gamma,
+                          int64_t reduction, bool widen);
+Tensor sigmoid_focal_loss_backward(const Tensor& grad, const Tensor& logit, const Tensor& label,
+                                   const OptionalTensor& normalizer, double alpha, double gamma,
+                                   int64_t reduction);
+
+Tensor hardsigmoid(const Tensor& x, double slope, double offset);
+Tensor hardsigmoid_backward(const Tensor& grad, const Tensor& x, double slope, double offset);
+
+using Elementwise = Tensor(const Tensor& x, const Tensor& y, int64_t axis);
+using LinearBackward = GradPair(const Tensor& grad, c10::SymIntArrayRef x_shape,
+                                c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
+                                bool need_y);
+using ProductBackward = GradPair(const Tensor& grad, const Tensor& x, const Tensor& y, int64_t axis,
+                                 bool need_x, bool need_y);
+Elementwise elementwise_add, elementwise_sub, elementwise_mul, elementwise_div;
+LinearBackward elementwise_add_backward, elementwise_sub_backward;
+ProductBackward elementwise_mul_backward, elementwise_div_backward;
+
+// Channels below first_end read the frame before, and those from there to second_end the one after.
+Tensor temporal_shift(const Tensor& x, int64_t frames, int64_t first_end, int64_t second_end,
+                      int64_t axis);
+Tensor temporal_shift_backward(const Tensor& grad, int64_t frames, int64_t first_end,
+                               int64_t second_end, int64_t axis);
 
 std::tuple<Tensor, Tensor> maxout(const Tensor& x, int64_t groups, int64_t axis, bool keep_index);
 Tensor maxout_backward(const Tensor& grad, const Tensor& index, int64_t groups, int64_t axis);

@@ -22,9 +22,12 @@ class Model(torch.nn.Module):
         return self.row({name: values[i] for i, name in enumerate(self.names)})
 
 
+BATCH = torch.export.Dim("batch")
+
+
 def dynamic_batch(row):
-    batch = torch.export.Dim("batch")
-    return (tuple(None if name in row.shared else {0: batch} for name in inputs(row)),)
+    size = BATCH if row.batch_factor == 1 else row.batch_factor * BATCH
+    return {name: None if name in row.shared else {0: size} for name in inputs(row)}
 
 
 def assert_replays(program, row, tensors):
@@ -53,7 +56,8 @@ assert "torch_paddle_ops" not in sys.modules
 def test_export_loads_without_this_package(device, tmp_path):
     for row in TABLE:
         example = tuple(inputs(row, device=device).values())
-        program = torch.export.export(Model(row), example, dynamic_shapes=dynamic_batch(row))
+        shapes = (tuple(dynamic_batch(row).values()),)
+        program = torch.export.export(Model(row), example, dynamic_shapes=shapes)
         torch.export.save(program, tmp_path / f"{row.name}.pt2")
         tensors = leaves(inputs(row, OTHER_BATCH, device=device), row.grads)
         wrt = [name for name in tensors if name in row.grads]
@@ -81,8 +85,7 @@ class AllRows(torch.nn.Module):
 @pytest.mark.host
 def test_onnx(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    size = {0: torch.export.Dim("batch")}
-    shapes = [{n: None if n in row.shared else size for n in inputs(row)} for row in TABLE]
+    shapes = [dynamic_batch(row) for row in TABLE]
     example, path = [inputs(row) for row in TABLE], tmp_path / "all.onnx"
     torch.onnx.export(AllRows().eval(), (example,), path, dynamic_shapes=(shapes,), verbose=False)
 

@@ -3,9 +3,11 @@ import pytest
 import torch
 
 import torch_paddle_ops as ops
-from harness import assert_values, leaf
+from harness import assert_values, kernels_run, leaf
 
-OPERATORS = [(ops.elementwise_sub, torch.sub)]
+OPERATORS = [
+    (getattr(ops, f"elementwise_{n}"), getattr(torch, n)) for n in ("add", "sub", "mul", "div")
+]
 every_operator = pytest.mark.parametrize(
     ("function", "plain"), OPERATORS, ids=[function.__name__ for function, _ in OPERATORS]
 )
@@ -79,3 +81,26 @@ def test_integer_and_complex_tensors(dtype, device):
 def test_activation(function, plain, act, route, device):
     x, y = torch.randn(2, 4, 3, device=device)
     torch.testing.assert_close(function(x, y, act=act), getattr(torch, act)(plain(x, y)))
+
+
+def test_integer_division_truncates_toward_zero(device):
+    x = torch.tensor([7, -7], device=device)
+    assert ops.elementwise_div(x, torch.tensor([2], device=device)).tolist() == [3, -3]
+    assert ops.elementwise_div(x, -2).tolist() == [-3, 3]
+    assert ops.elementwise_div(x, 2.0).tolist() == [3.5, -3.5]
+
+
+def test_gradient_of_a_large_divisor_does_not_overflow(route, device):
+    x, y = leaf([1e30], device), leaf([1e30], device)
+    ops.elementwise_div(x, y).backward()
+    assert_values(y.grad * 1e30, [-1])
+
+
+@every_operator
+def test_permuted_operand_against_one_of_the_same_size_but_lower_rank(function, plain, device):
+    x = torch.rand(1, 4, 3, device=device).add(1).transpose(1, 2).requires_grad_()
+    y, grad = torch.rand(3, 4, device=device).add(1).requires_grad_(), torch.randn_like(x)
+    for pair in ((x, y), (y, x)):
+        with kernels_run(function.__name__):
+            actual = torch.autograd.grad(function(*pair), pair, grad)
+        torch.testing.assert_close(actual, torch.autograd.grad(plain(*pair), pair, grad))

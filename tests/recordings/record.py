@@ -65,7 +65,8 @@ def paddle_2():
     scores = np.concatenate([np.tile([-2, -1, 0, 1, 2], 2), noise(20) * 2])[:, None]
     labels = np.concatenate([np.repeat([1.0, 0.0], 5), rng.integers(0, 2, 20)])[:, None]
     yield record("modified_huber_loss", huber, {"input": scores, "label": labels}, ["input"])
-    yield from legacy_elementwise("elementwise_sub")
+    for name in ("sub", "add", "mul", "div"):
+        yield from legacy_elementwise(f"elementwise_{name}")
 
 
 def current(name, *args, **kwargs):
@@ -98,6 +99,36 @@ def paddle_3():
         yield current("maxout", {"x": eighths(*shape, limit=2)}, ["x"], options)
 
     yield from cross_entropies()
+    yield from porting_set()
+
+
+def porting_set():
+    x = np.concatenate([[-3, -2.5, -2, 2, 2.5, 3], noise(12) * 3])
+    for options in [{}, {"slope": 0.2}, {"slope": 0.25, "offset": 0.5}]:
+        yield current("hardsigmoid", {"x": x}, ["x"], options)
+
+    p = np.concatenate([[0, 0, 1, 1], rng.random(8).round(3)])[:, None]
+    label = np.concatenate([[0, 1, 0, 1], np.abs(eighths(8, limit=8))])[:, None]
+    for options in [{}, {"epsilon": 0.01}]:
+        yield current("log_loss", {"input": p, "label": label}, ["input"], options)
+
+    # Paddle's gradient is wrong at a logit of exactly 0.
+    logit = np.concatenate([[1e-9, -1e-9, 20, -20], noise(8) * 2]).reshape(4, 3)
+    label = np.array([0, 1, 1, 1, 0, 1, 0, -100, 0.25, 0.5, 1, 0]).reshape(4, 3)
+    for tensors, options in [
+        ({}, {}),
+        ({"normalizer": np.array([3.0])}, {"reduction": "mean", "alpha": 0.5}),
+        ({"label": np.abs(label).clip(0, 1)}, {"reduction": "none", "gamma": 1.5}),
+    ]:
+        tensors = {"logit": logit, "label": label, **tensors}
+        yield current("sigmoid_focal_loss", tensors, ["logit"], options, "float64")
+
+    for shape, options in [
+        ((6, 5, 1, 2), {"seg_num": 3}),
+        ((4, 2, 1, 8), {"seg_num": 2, "shift_ratio": 0.125, "data_format": "NHWC"}),
+        ((2, 100, 1, 1), {"seg_num": 2, "shift_ratio": 0.29}),
+    ]:
+        yield current("temporal_shift", {"x": eighths(*shape)}, ["x"], options)
 
 
 def cross_entropies():

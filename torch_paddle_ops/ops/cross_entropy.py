@@ -222,7 +222,3 @@ class CrossEntropy(Operator):
             ),
             input.new_empty(size, dtype=compute_dtype(input.dtype)),
         )
-
-    @staticmethod
-    def fake_grad(grad: Tensor, input: Tensor, *_: Any) -> Tensor:
-        return torch.empty_like(input)

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .._broadcast import Shape, align, result_dtype
 from .._loss import compute_dtype
 from .._operator import Gradients, Kernel, Operator
 
 Operand = Tensor | int | float | complex
-Shape = tuple[int, ...]
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh")
 _ACTIVATE = (torch.relu, torch.sigmoid, torch.tanh)
@@ -41,6 +41,57 @@ def elementwise_sub(
     return _elementwise(ElementwiseSub, x, y, axis, act)
 
 
+def elementwise_add(
+    x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
+) -> Tensor:
+    """``act(x + y)``, with the operand of lower rank lined up from dimension ``axis``.
+
+    The arguments and shapes are those of ``elementwise_sub``.
+
+    Example:
+        >>> elementwise_add(torch.ones(2, 3), torch.tensor([1.0, 2.0]), axis=0)
+        tensor([[2., 2., 2.],
+                [3., 3., 3.]])
+    """
+    if has_torch_function(tensors := (x, y)):
+        return handle_torch_function(elementwise_add, tensors, x, y, axis, act)
+    return _elementwise(ElementwiseAdd, x, y, axis, act)
+
+
+def elementwise_mul(
+    x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
+) -> Tensor:
+    """``act(x * y)``, with the operand of lower rank lined up from dimension ``axis``.
+
+    The arguments and shapes are those of ``elementwise_sub``.
+
+    Example:
+        >>> elementwise_mul(torch.ones(2, 3), torch.tensor([1.0, 2.0]), axis=0)
+        tensor([[1., 1., 1.],
+                [2., 2., 2.]])
+    """
+    if has_torch_function(tensors := (x, y)):
+        return handle_torch_function(elementwise_mul, tensors, x, y, axis, act)
+    return _elementwise(ElementwiseMul, x, y, axis, act)
+
+
+def elementwise_div(
+    x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
+) -> Tensor:
+    """``act(x / y)``, with the operand of lower rank lined up from dimension ``axis``.
+
+    The arguments and shapes are those of ``elementwise_sub``. Integers truncate toward zero.
+
+    Example:
+        >>> elementwise_div(torch.ones(2, 3), torch.tensor([1.0, 2.0]), axis=0)
+        tensor([[1.0000, 1.0000, 1.0000],
+                [0.5000, 0.5000, 0.5000]])
+    """
+    if has_torch_function(tensors := (x, y)):
+        return handle_torch_function(elementwise_div, tensors, x, y, axis, act)
+    return _elementwise(ElementwiseDiv, x, y, axis, act)
+
+
 def _elementwise(
     operator: type["Elementwise"], x: Any, y: Any, axis: int, act: str | None
 ) -> Tensor:
@@ -66,38 +117,6 @@ def _suits_kernel(x: Any) -> bool:
         and x.layout == torch.strided
         and not x.is_nested
     )
-
-
-def align(op: str, x: Shape, y: Shape, axis: int) -> tuple[Shape, Shape]:
-    """The shapes, padded with 1s so that lining up their ends lines them up at `axis`."""
-    big, small = (x, y) if len(x) >= len(y) else (y, x)
-    if len(x) == len(y) and axis not in (-1, 0) and x == y:
-        return x, y
-    first = len(big) - len(small) if axis == -1 else axis
-    while len(x) != len(y) and first + len(small) > len(big) and len(small) > 1 and small[-1] == 1:
-        small = small[:-1]
-    if not 0 <= first <= len(big) - len(small):
-        raise ValueError(
-            f"{op}: axis should be -1 or from 0 to {len(big) - len(small)} for x of shape {x} and "
-            f"y of shape {y}, but got {axis}"
-        )
-    for size, against in zip(small, big[first:], strict=False):
-        if size != 1 and against != 1 and size != against:
-            raise ValueError(
-                f"{op}: x of shape {x} and y of shape {y} do not line up at axis {axis}: size "
-                f"{size} meets size {against}; pass the axis of {big} at which {small} starts"
-            )
-    if small:
-        small += (1,) * (len(big) - first - len(small))
-    return (x, small) if len(x) >= len(y) else (small, y)
-
-
-def result_dtype(x: Tensor, y: Tensor) -> torch.dtype:
-    """torch.result_type for real tensors of which one is floating, in a form Dynamo can trace."""
-    x_rank, y_rank = (x.is_floating_point(), x.dim() > 0), (y.is_floating_point(), y.dim() > 0)
-    if x_rank == y_rank:
-        return torch.promote_types(x.dtype, y.dtype)
-    return x.dtype if x_rank > y_rank else y.dtype
 
 
 def _check_operand(op: str, name: str, value: Any) -> Any:
@@ -203,8 +222,40 @@ class Linear(Elementwise):
         )
 
 
-def _is_bool(value: Any) -> bool:
-    return value.dtype == torch.bool if isinstance(value, Tensor) else isinstance(value, bool)
+class Product(Elementwise):
+    """``x * y`` and ``x / y``, whose gradients need both operands."""
+
+    @staticmethod
+    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
+        return kernel(grad, x, y, ctx.options[0], *ctx.needs_input_grad[:2])
+
+    @staticmethod
+    def fake_grad(grad: Tensor, x: Tensor, y: Tensor, axis: int, *needs: bool) -> Gradients:
+        def grad_for(operand: Tensor) -> Tensor:
+            if check.has_shape(operand, grad.shape):
+                return _empty_result(x, y, grad.shape, operand.dtype)
+            return operand.new_empty(operand.shape)
+
+        return tuple(grad_for(t) if need else None for t, need in zip((x, y), needs, strict=True))
+
+
+def _reject_bool(op: str, *operands: Any) -> None:
+    if any(
+        t.dtype == torch.bool if isinstance(t, Tensor) else isinstance(t, bool) for t in operands
+    ):
+        raise TypeError(f"{op}: x and y should not be bool; convert them to integers")
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return not (value.is_floating_point() or value.is_complex())
+    return isinstance(value, int | torch.SymInt)
+
+
+class ElementwiseAdd(Linear):
+    op_name = "elementwise_add"
+    y_sign = 1
+    combine = staticmethod(torch.add)
 
 
 class ElementwiseSub(Linear):
@@ -213,6 +264,21 @@ class ElementwiseSub(Linear):
 
     @staticmethod
     def combine(x: Any, y: Any) -> Tensor:
-        if _is_bool(x) or _is_bool(y):
-            raise TypeError("elementwise_sub: x and y should not be bool; convert them to integers")
-        return x - y if isinstance(x, Tensor) or isinstance(y, Tensor) else torch.tensor(x - y)
+        _reject_bool("elementwise_sub", x, y)
+        return torch.sub(x, y)
+
+
+class ElementwiseMul(Product):
+    op_name = "elementwise_mul"
+    combine = staticmethod(torch.mul)
+
+
+class ElementwiseDiv(Product):
+    op_name = "elementwise_div"
+
+    @staticmethod
+    def combine(x: Any, y: Any) -> Tensor:
+        if not (_is_whole(x) and _is_whole(y)):
+            return torch.div(x, y)
+        _reject_bool("elementwise_div", x, y)
+        return torch.div(x, y, rounding_mode="trunc")

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .._broadcast import result_dtype
 from .._loss import compute_dtype, fake_loss, finish, reduction_code, widens
 from .._operator import Gradients, Kernel, Operator
-from .elementwise import result_dtype
 
 
 def margin_rank_loss(
@@ -39,11 +39,9 @@ def margin_rank_loss(
             margin_rank_loss, tensors, label, left, right, margin, reduction=reduction
         )
     op = "margin_rank_loss"
-    check.floating(op, "left", left)
+    label = check.score_and_label(op, "left", left, label)
     check.floating(op, "right", right)
-    label = check.real(op, "label", label)
     check.same_shape(op, "right", right, "left", left)
-    check.same_shape(op, "label", label, "left", left)
     margin = check.number(op, "margin", margin)
     return MarginRankLoss.run(
         left, right, label, margin, reduction_code(op, reduction), widens(left)

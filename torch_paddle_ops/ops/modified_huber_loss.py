@@ -1,12 +1,9 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import compute_dtype, fake_loss, finish, reduction_code, widens
-from .._operator import Gradients, Kernel, Operator
+from .._loss import PointwiseLoss, compute_dtype, finish, reduction_code, widens
 
 
 def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none") -> Tensor:
@@ -29,15 +26,13 @@ def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none"
             modified_huber_loss, tensors, input, label, reduction=reduction
         )
     op = "modified_huber_loss"
-    check.floating(op, "input", input)
-    label = check.real(op, "label", label)
-    check.same_shape(op, "label", label, "input", input)
+    label = check.score_and_label(op, "input", input, label)
     if label.requires_grad:
         label = label.detach()
     return ModifiedHuberLoss.run(input, label, reduction_code(op, reduction), widens(input))
 
 
-class ModifiedHuberLoss(Operator):
+class ModifiedHuberLoss(PointwiseLoss):
     op_name = "modified_huber_loss"
     tensors = 2
 
@@ -49,15 +44,3 @@ class ModifiedHuberLoss(Operator):
         z = input.to(dtype) * sign
         gap = torch.where((z < -1) | (z >= 1), 0.0, 1 - z)
         return finish(torch.where(z < -1, -4 * z, gap * gap), reduction, input.dtype, widen)
-
-    @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
-        return (kernel(grad, *saved, ctx.options[0]),)
-
-    @staticmethod
-    def fake(input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
-        return fake_loss(input, input.dtype, reduction, widen)
-
-    @staticmethod
-    def fake_grad(grad: Tensor, input: Tensor, *_: Any) -> Tensor:
-        return torch.empty_like(input)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "math/primitives.h"
+
+namespace tpo::math {
+
+struct LogLoss : Formula<2> {
+  static constexpr int kLabel = 1;
+
+  double epsilon;
+
+  template <class V>
+  TPO_INLINE V operator()(V p, V label) const {
+    return (label - V(1)) * log(V(1) - p + V(epsilon)) - label * log(p + V(epsilon));
+  }
+
+  template <class V>
+  TPO_INLINE V grad(V grad, V p, V label) const {
+    return grad * ((V(1) - label) / (V(1) - p + V(epsilon)) - label / (p + V(epsilon)));
+  }
+};
+
+using LogLossGrad = LossGrad<LogLoss>;
+
+}  // namespace tpo::math

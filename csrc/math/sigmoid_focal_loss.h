@@ -1,0 +1,66 @@
+// The loss is alpha_t * miss^gamma * bce, with miss = 1 - p_t.
+//
+// Everything is written from the side that the logit favours, in terms of e = exp(-|x|), so that
+// nothing overflows and nothing near 0 is a difference of numbers near 1. With s the sign of x:
+//
+//   likely = 1 / (1 + e)      unlikely = e * likely      wrong, right = the label's two shares
+//   miss   = likely * wrong + unlikely * right      d miss = s * likely * unlikely * (wrong -
+//   right) bce    = wrong * |x| + log1p(e)                 d bce  = s * (likely * wrong - unlikely
+//   * right)
+#pragma once
+
+#include "math/primitives.h"
+
+namespace tpo::math {
+
+struct SigmoidFocal : Formula<3> {
+  static constexpr int kLabel = 1;
+  static constexpr int kIgnoredLabel = -100;
+
+  double alpha, gamma;
+
+  template <class V>
+  struct Terms {
+    V wrong, right, likely, unlikely, miss, bce;
+
+    TPO_INLINE Terms(V x, V label) {
+      const auto positive = x > V(0);
+      const V size = absolute(x), e = exp_nonpositive(V(0) - size), other = V(1) - label;
+      wrong = where(positive, other, label);
+      right = where(positive, label, other);
+      likely = V(1) / (V(1) + e);
+      unlikely = e * likely;
+      miss = multiply_add(likely, wrong, unlikely * right);
+      bce = times_or_zero(wrong, size) + log1p_unit(e);
+    }
+  };
+
+  // alpha_t * miss^gamma
+  template <class V>
+  TPO_INLINE V focus(V miss, V label) const {
+    const V balance = multiply_add(V(2 * alpha - 1), label, V(1 - alpha));
+    if (gamma == 2) return balance * (miss * miss);
+    return gamma == 0 ? balance : balance * exp_nonpositive(V(gamma) * log(miss));
+  }
+
+  template <class V>
+  TPO_INLINE V operator()(V x, V label, V normalizer) const {
+    const Terms<V> t(x, label);
+    return unless(label == V(kIgnoredLabel), focus(t.miss, label) * t.bce / normalizer);
+  }
+
+  // d miss / miss is at most 1, where miss^(gamma - 1) alone would overflow.
+  template <class V>
+  TPO_INLINE V grad(V grad, V x, V label, V normalizer) const {
+    const Terms<V> t(x, label);
+    const V relative = unless(t.miss == V(0), t.likely * t.unlikely * (t.wrong - t.right) / t.miss);
+    const V slope = multiply_add(V(gamma), times_or_zero(relative, t.bce),
+                                 t.likely * t.wrong - t.unlikely * t.right);
+    const V size = focus(t.miss, label) * slope * (grad / normalizer);
+    return unless(label == V(kIgnoredLabel), where(x > V(0), size, V(0) - size));
+  }
+};
+
+using SigmoidFocalGrad = LossGrad<SigmoidFocal>;
+
+}  // namespace tpo::math

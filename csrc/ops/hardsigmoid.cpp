@@ -1,0 +1,30 @@
+#include "math/hardsigmoid.h"
+
+#include "ops/map.h"
+
+namespace tpo::ops {
+
+Tensor hardsigmoid(const Tensor& x, double slope, double offset) {
+  Call call("hardsigmoid", {&x});
+  call.floating(x.scalar_type(), "x");
+  Tensor out = call.empty_like(x, x.scalar_type());
+  run_map(call, math::Hardsigmoid{{}, slope, offset}, out, x.scalar_type(), {x}, {out});
+  return out;
+}
+
+Tensor hardsigmoid_backward(const Tensor& grad, const Tensor& x, double slope, double offset) {
+  Call call("hardsigmoid_backward", {&x, &grad});
+  call.floating(x.scalar_type(), "x");
+  call.expect_shape(grad, x.sizes(), "grad");
+  Tensor out = call.empty_like(x, x.scalar_type());
+  run_map(call, math::HardsigmoidGrad{{}, slope, offset}, out, x.scalar_type(), {grad, x}, {out});
+  return out;
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define<hardsigmoid>(m, "hardsigmoid(Tensor x, float slope, float offset) -> Tensor");
+  define<hardsigmoid_backward>(
+      m, "hardsigmoid_backward(Tensor grad, Tensor x, float slope, float offset) -> Tensor");
+}
+
+}  // namespace tpo::ops

@@ -1,0 +1,23 @@
+import math
+
+import torch
+
+import torch_paddle_ops as ops
+from harness import assert_values, kernels_run, leaf
+
+
+def test_epsilon_bounds_the_loss(route, device):
+    p, label = leaf([0.0, 1.0, 1.0], device), leaf([1.0, 0.0, 1.0], device)
+    loss = ops.log_loss(p, label)
+    loss.sum().backward()
+    assert_values(loss, [math.log(1e4), math.log(1e4), -math.log(1.0001)])
+    assert_values(p.grad, [-1e4, 1e4, -1 / 1.0001])
+    assert_values(label.grad, [math.log(10001), -math.log(10001), -math.log(10001)])
+
+
+def test_logarithm_over_the_whole_range(device):
+    special = torch.tensor([0, -1, torch.nan, 1e-45, 1e-39])
+    p = torch.cat([torch.logspace(-37, 0, 20001)[:-1], special]).to(device)
+    with kernels_run("log_loss"):
+        loss = ops.log_loss(p, torch.ones_like(p), epsilon=0)
+    torch.testing.assert_close(loss, -p.double().log().float(), rtol=3e-7, atol=0, equal_nan=True)

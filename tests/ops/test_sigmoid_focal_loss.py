@@ -1,0 +1,66 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torch_paddle_ops as ops
+from harness import assert_values, evaluate, leaf
+
+
+@pytest.mark.parametrize("gamma", [0, 0.5, 1, 2, 3.5])
+def test_matches_the_textbook_formula(gamma, route, device):
+    x = torch.linspace(-8, 8, 161, device=device)
+    y = torch.rand_like(x).where(x < 0, torch.arange(161, device=device) % 2)
+
+    def textbook(t):
+        p, label = t["x"].double().sigmoid(), y.double()
+        miss = 1 - (p * label + (1 - p) * (1 - label))
+        balance = 0.3 * label + 0.7 * (1 - label)
+        return (balance * miss**gamma * F.binary_cross_entropy(p, label, reduction="none")).float()
+
+    def ours(t):
+        return ops.sigmoid_focal_loss(t["x"], y, None, 0.3, gamma, "none")
+
+    torch.testing.assert_close(*(evaluate(f, {"x": x}, ["x"]) for f in (ours, textbook)))
+
+
+@pytest.mark.parametrize("gamma", [0, 0.1, 2])
+@pytest.mark.parametrize("size", [90.0, 1e4, 3e38])
+def test_finite_at_extreme_logits(size, gamma, route, device):
+    x = leaf([size, -size, size, -size], device)
+    label = torch.tensor([1, 0, 0, 1], device=device)
+    loss = ops.sigmoid_focal_loss(x, label, gamma=gamma, reduction="none")
+    loss.sum().backward()
+    assert_values(loss, [0, 0, 0.75 * size, 0.25 * size])
+    assert_values(x.grad, [0, 0, 0.75, -0.25])
+
+
+def test_infinite_logit_on_the_right_side_has_no_loss(route, device):
+    x = leaf([torch.inf, -torch.inf], device)
+    loss = ops.sigmoid_focal_loss(x, torch.tensor([1, 0], device=device))
+    loss.backward()
+    assert_values(loss, 0)
+    assert_values(x.grad, [0, 0])
+
+
+def test_ignored_label_is_zero_but_counts_in_the_mean(route, device):
+    x = leaf([0.0, torch.nan], device)
+    loss = ops.sigmoid_focal_loss(x, torch.tensor([1, -100], device=device), reduction="mean")
+    loss.backward()
+    assert_values(loss, 0.25 * 0.25 * math.log(2) / 2)
+    assert x.grad[1] == 0
+
+
+@pytest.mark.parametrize("normalizer", [4, [4], [[4.0]]], ids=str)
+def test_normalizer_of_any_shape_and_dtype(normalizer, route, device):
+    x = torch.zeros((), device=device)
+    loss = ops.sigmoid_focal_loss(x, x, torch.tensor(normalizer, device=device), reduction="none")
+    assert_values(loss, 0.75 * 0.25 * math.log(2) / 4)
+
+
+def test_true_gradient_at_a_logit_of_zero(route, device):
+    x = leaf([0.0, 0.0], device)
+    ops.sigmoid_focal_loss(x, torch.tensor([0, 1], device=device)).backward()
+    slope = (1 + 2 * math.log(2)) / 8
+    assert_values(x.grad, [0.75 * slope, -0.25 * slope])

@@ -1,0 +1,83 @@
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+from torch.overrides import handle_torch_function, has_torch_function
+
+from .. import _checks as check
+from .._loss import PointwiseLoss, compute_dtype, finish, reduction_code, widens
+
+
+def sigmoid_focal_loss(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: str | None = None,
+) -> Tensor:
+    """``alpha_t * (1 - p_t)^gamma * binary_cross_entropy(logit, label) / normalizer``.
+
+    With ``p = sigmoid(logit)`` and ``y = label``, ``p_t = p * y + (1 - p) * (1 - y)`` and
+    ``alpha_t = alpha * y + (1 - alpha) * (1 - y)``.
+
+    Args:
+        logit: Any shape.
+        label: From 0 to 1, with the shape of ``logit``. A label of -100 has no loss.
+        normalizer: A tensor of one element, usually the number of positives.
+        alpha: The weight of positives, from 0 to 1.
+        gamma: How strongly easy examples are discounted, 0 or more.
+        reduction: ``"none"`` keeps the shape. ``"mean"`` and ``"sum"`` give a 0-d tensor.
+        name: Ignored.
+
+    Example:
+        >>> sigmoid_focal_loss(torch.zeros(3), torch.tensor([1, 0, -100]), reduction="none")
+        tensor([0.0433, 0.1300, 0.0000])
+    """
+    op = "sigmoid_focal_loss"
+    if has_torch_function(tensors := (logit, label, normalizer)):
+        return handle_torch_function(sigmoid_focal_loss, tensors, *tensors, alpha, gamma, reduction)
+    label = check.score_and_label(op, "logit", logit, label)
+    if normalizer is not None:
+        normalizer = check.real(op, "normalizer", normalizer)
+        if normalizer.numel() != 1:
+            raise ValueError(
+                f"{op}: normalizer should have one element, but got shape {tuple(normalizer.shape)}"
+            )
+        normalizer = normalizer.reshape(()) if normalizer.dim() else normalizer.to(logit.device)
+    alpha, gamma = check.number(op, "alpha", alpha, 0, 1), check.number(op, "gamma", gamma, 0)
+    return SigmoidFocalLoss.run(
+        logit, label, normalizer, alpha, gamma, reduction_code(op, reduction), widens(logit)
+    )
+
+
+class SigmoidFocalLoss(PointwiseLoss):
+    op_name = "sigmoid_focal_loss"
+    tensors = 3
+    compiles_to_kernel_from = 2**16
+
+    @staticmethod
+    def reference(
+        logit: Tensor,
+        label: Tensor,
+        normalizer: Tensor | None,
+        alpha: float,
+        gamma: float,
+        reduction: int,
+        widen: bool,
+    ) -> Tensor:
+        dtype = compute_dtype(logit.dtype)
+        ignored = label.to(dtype) == -100
+        x, y = (torch.where(ignored, 0.0, tensor.to(dtype)) for tensor in (logit, label))
+
+        def side(share: Tensor, z: Tensor) -> Tensor:
+            return share * softplus(torch.where((share == 0) & (z == torch.inf), 0.0, z), 1, 40)
+
+        # The sigmoid is flat past the clamp, whose mask keeps inf * 0 out of the gradient.
+        bounded, tiny = x.clamp(-1000, 1000), torch.finfo(dtype).tiny
+        miss = bounded.sigmoid() * (1 - y) + (-bounded).sigmoid() * y
+        focus = torch.where(miss.abs() < tiny, miss.detach() + tiny, miss) ** gamma
+        loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * (side(y, -x) + side(1 - y, x))
+        if normalizer is not None:
+            loss = loss / normalizer.to(dtype)
+        return finish(torch.where(ignored, 0.0, loss), reduction, logit.dtype, widen)

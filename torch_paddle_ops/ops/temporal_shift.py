@@ -1,0 +1,111 @@
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
+
+from .. import _checks as check
+from .._loss import compute_dtype
+from .._operator import Gradients, Kernel, Operator
+
+
+def temporal_shift(
+    x: Tensor,
+    seg_num: int,
+    shift_ratio: float = 0.25,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Moves some channels of each clip one frame later, and as many one frame earlier.
+
+    With ``c1 = int(C * shift_ratio)`` and ``c2 = int(C * 2 * shift_ratio)``, channels below ``c1``
+    read frame ``t - 1``, and those from ``c1`` to ``c2`` read ``t + 1``. Outside the clip is 0.
+
+    Args:
+        x: Shape (N * T, C, H, W) or (N * T, H, W, C), which the result keeps.
+        seg_num: T, the frames in a clip.
+        shift_ratio: Strictly between 0 and 0.5.
+        name: Ignored.
+        data_format: ``"NCHW"`` or ``"NHWC"``.
+
+    Example:
+        >>> temporal_shift(torch.arange(1.0, 9.0).view(2, 4, 1, 1), seg_num=2).view(2, 4)
+        tensor([[0., 6., 3., 4.],
+                [1., 0., 7., 8.]])
+    """
+    op = "temporal_shift"
+    if has_torch_function(tensors := (x,)):
+        return handle_torch_function(
+            temporal_shift, tensors, x, seg_num, shift_ratio, data_format=data_format
+        )
+    check.floating(op, "x", x)
+    seg_num, shift_ratio, axis = check_options(op, seg_num, shift_ratio, data_format)
+    shape = x.shape
+    if len(shape) != 4 or shape[0] % seg_num:
+        raise ValueError(
+            f"{op}: x should have 4 dimensions, the first a multiple of seg_num ({seg_num}), "
+            f"but got shape {tuple(shape)}"
+        )
+    # Paddle computes this in float32, where 100 * 0.29 reaches 29. In float64 it does not.
+    shifted = _round_to_float32(operator.index(shape[axis]) * _round_to_float32(shift_ratio))
+    return TemporalShift.run(x, seg_num, int(shifted), int(2 * shifted), axis)
+
+
+def check_options(op: str, seg_num: int, ratio: float, data_format: str) -> tuple[int, float, int]:
+    """seg_num, shift_ratio and the axis of the channels."""
+    ratio = check.number(op, "shift_ratio", ratio)
+    if not 0 < ratio < 0.5:
+        raise ValueError(f"{op}: shift_ratio should be strictly between 0 and 0.5, but got {ratio}")
+    axis = 3 if check.choice(op, "data_format", data_format, ("NCHW", "NHWC")) else 1
+    return check.positive_integer(op, "seg_num", seg_num), ratio, axis
+
+
+def _round_to_float32(value: float) -> float:
+    mantissa, exponent = math.frexp(value)
+    return math.ldexp(round(mantissa * 2**24), exponent - 24)
+
+
+def _shift(
+    x: Tensor, frames: int, first_end: int, second_end: int, axis: int, back: bool
+) -> Tensor:
+    def from_neighbour(part: Tensor, earlier: bool) -> Tensor:
+        edge = torch.zeros_like(part[:, :1])
+        return torch.cat([edge, part[:, :-1]] if earlier else [part[:, 1:], edge], 1)
+
+    # Widened because cat refuses one half type under autocast to the other.
+    clips = x.to(compute_dtype(x.dtype)).reshape(x.shape[0] // frames, frames, *x.shape[1:])
+    sizes = [first_end, second_end - first_end, x.shape[axis] - second_end]
+    first, second, rest = clips.split(sizes, axis + 1)
+    parts = [from_neighbour(first, not back), from_neighbour(second, back), rest]
+    return torch.cat(parts, axis + 1).reshape(x.shape).to(x.dtype)
+
+
+class TemporalShift(Operator):
+    op_name = "temporal_shift"
+    compiles_to_kernel_from = 2**16
+
+    @staticmethod
+    def reference(x: Tensor, frames: int, first_end: int, second_end: int, axis: int) -> Tensor:
+        return _shift(x, frames, first_end, second_end, axis, back=False)
+
+    @classmethod
+    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
+        """The gradient is the opposite shift, and needs no input."""
+
+    @staticmethod
+    def gradients(ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:
+        return (kernel(grad, *ctx.options),)
+
+    @classmethod
+    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
+        frames, first_end, second_end, axis = ctx.options
+        return (_shift(grad, frames, first_end, second_end, axis, back=True),)
+
+    @staticmethod
+    def fake(x: Tensor, *_: int) -> Tensor:
+        return torch.empty_like(x)
+
+    fake_grad = fake
