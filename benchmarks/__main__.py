@@ -4,6 +4,7 @@ import argparse
 import importlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,8 @@ def extra_peak(runner: Runner, paddle: Any, device: str) -> int:
     return max(0, core.host_memory_stat_peak_value("Allocated", 0) - before - int(results))
 
 
-def least(sizes: list[tuple[str, int]]) -> dict[str, int]:
+def least(sizes: Sequence[tuple[str, float]]) -> dict[str, float]:
+    """Each peer's best figure among its spellings."""
     return {peer: min(size for p, size in sizes if p == peer) for peer, _ in sizes}
 
 
@@ -44,6 +46,10 @@ def run_case(
     runners = runners_for(case, tensors, case.grads * backward, paddle)
     check_equal(case, runners)
     size = int(sum(case.traffic[: 1 + backward]) * case.numel * element.itemsize)
+    timed = [*runners, *copy_runners(size, args.device)]
+    times = list(
+        zip([r.peer for r in timed], measure.interleave(timed, clock, args.seconds), strict=True)
+    )
     row = {
         "operator": case.operator,
         "variant": case.variant,
@@ -52,9 +58,8 @@ def run_case(
         "dtype": dtype,
         "pass": "forward + backward" if backward else "forward",
         "bytes": size,
-        "seconds": measure.interleave(
-            [*runners, *copy_runners(size, args.device)], clock, args.seconds
-        ),
+        "seconds": least(times),
+        "every_spelling": times,
     }
     if backward:
         in_torch = [runner for runner in runners if runner.peer != "paddle"]
@@ -90,15 +95,16 @@ def main() -> None:
     ]
     paddle = None if args.no_paddle or on_gpu else importlib.import_module("paddle")
 
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    setting = {**ops.build_info(), "threads": torch.get_num_threads()}
+    setting["device"] = torch.cuda.get_device_name() if on_gpu else "cpu"
     rows = []
     for case, dtype, backward in (progress := tqdm(jobs, unit="row")):
         progress.set_description(f"{case.operator} {case.shape} {dtype}")
         rows.append(run_case(case, dtype, backward, paddle, args))
+        # After every row, so that a run that is cut short leaves what it has.
+        args.out.with_suffix(".json").write_text(json.dumps({**setting, "rows": rows}, indent=1))
 
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    setting = {**ops.build_info(), "threads": torch.get_num_threads()}
-    setting["device"] = torch.cuda.get_device_name() if on_gpu else "cpu"
-    args.out.with_suffix(".json").write_text(json.dumps({**setting, "rows": rows}, indent=1))
     args.out.with_suffix(".md").write_text(report.summary(rows))
     report.chart(rows, args.out.with_suffix(".png"))
     print(report.summary(rows))

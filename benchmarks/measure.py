@@ -42,8 +42,8 @@ def cuda_clock() -> Clock:
     return clock
 
 
-def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> dict[str, float]:
-    """The median seconds of each peer's fastest spelling, over shuffled rounds."""
+def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> list[float]:
+    """The median seconds of each runner, over shuffled rounds."""
     repeats = [max(1, int(1e-3 / clock(runner, 1))) for runner in runners]
     samples: list[list[float]] = [[] for _ in runners]
     order, deadline = list(range(len(runners))), time.perf_counter() + seconds
@@ -51,10 +51,7 @@ def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> dict[
         random.shuffle(order)
         for i in order:
             samples[i].append(clock(runners[i], repeats[i]))
-    best: dict[str, float] = {}
-    for runner, median in zip(runners, map(statistics.median, samples), strict=True):
-        best[runner.peer] = min(median, best.get(runner.peer, median))
-    return best
+    return [statistics.median(times) for times in samples]
 
 
 def kept_bytes(runner: Runner, inputs: Sequence[Tensor]) -> int:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import layouts
+import torch_paddle_ops as ops
 from harness import (
     DTYPES,
     check_against_reference,
@@ -199,3 +200,11 @@ def test_reference_rounds_like_the_kernel(row, dtype, device):
         actual = evaluate(row, tensors, row.grads)
     with reference_route():
         torch.testing.assert_close(evaluate(row, tensors, row.grads), actual)
+
+
+def test_every_bfloat16_value_rounds_as_in_torch(device):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16, device=device).view(torch.bfloat16)
+    with kernels_run("elementwise_mul", "elementwise_sub"):
+        actual = [ops.elementwise_mul(x, x.roll(12345)), ops.elementwise_sub(x, x.roll(200))]
+    expected = [(x.float() * x.roll(12345)).bfloat16(), (x.float() - x.roll(200)).bfloat16()]
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)

@@ -9,6 +9,49 @@
 
 namespace tpo::CPU_CAPABILITY {
 
+// A pointwise formula does not care which lane holds which element. So whole steps of bfloat16 are
+// split into even and odd elements, which takes shifts and masks but no shuffle.
+template <class T, class Count>
+constexpr bool kSplitsLanes = std::is_same_v<T, c10::BFloat16> && std::is_same_v<Count, Whole>;
+
+template <class T, class Count>
+TPO_INLINE Step<Acc<T>> load_any_order(const T* from, Count count) {
+  if constexpr (kSplitsLanes<T, Count>) {
+    using Bits = Vec<int32_t>;
+    const Bits pairs = Bits::loadu(from);
+    return {at::vec::cast<float>(pairs << Bits(16)), at::vec::cast<float>(pairs & Bits(~0xffff))};
+  } else {
+    return load_step(from, count);
+  }
+}
+
+// Rounds to nearest even. A NaN needs no care: it came from bfloat16 inputs or is the processor's
+// own, so its low half is 0 and nothing carries.
+template <class T, class Count>
+TPO_INLINE void store_any_order(T* to, const Step<Acc<T>>& step, Count count) {
+  if constexpr (kSplitsLanes<T, Count>) {
+    using Bits = Vec<int32_t>;
+    const auto rounded = [](const Vec<float>& values) TPO_LAMBDA {
+      const Bits bits = at::vec::cast<int32_t>(values);
+      return bits + Bits(0x7fff) + ((bits >> Bits(16)) & Bits(1));
+    };
+    (((rounded(step.lo) >> Bits(16)) & Bits(0xffff)) | (rounded(step.hi) & Bits(~0xffff)))
+        .store(to);
+  } else {
+    store_step(to, step, count);
+  }
+}
+
+template <class T, class Count>
+TPO_INLINE Step<Acc<T>> in_element_order(const Step<Acc<T>>& step, Count count) {
+  if constexpr (kSplitsLanes<T, Count>) {
+    const auto [lo, hi] = at::vec::interleave2(step.lo, step.hi);
+    return {lo, hi};
+  } else {
+    return fill_spare_lanes(step, count);
+  }
+}
+
 // A formula on one step of dense operands. It is a local of the row loop, so that the formula's
 // constants and the pointers stay in registers.
 template <class F, class T>
@@ -34,18 +77,18 @@ class RowStepper {
  private:
   template <class Count, size_t... K>
   TPO_INLINE Step<S> step(int64_t i, Count count, std::index_sequence<K...>) {
-    const Step<S> in[] = {load_step(in_[K] + (i & mask_[K]), count)...};
+    const Step<S> in[] = {load_any_order(in_[K] + (i & mask_[K]), count)...};
     if constexpr (F::kChecksLabels) {
       rejected_ = rejected_ | formula_.rejects(in[K].lo...) | formula_.rejects(in[K].hi...);
     }
     const auto lo = formula_(in[K].lo...), hi = formula_(in[K].hi...);
     if constexpr (F::kOutputs == 1) {
-      if (out_[0]) store_step(out_[0] + i, {lo, hi}, count);
+      if (out_[0]) store_any_order(out_[0] + i, {lo, hi}, count);
       return {lo, hi};
     } else {
       const Step<S> first{lo.first, hi.first}, second{lo.second, hi.second};
-      if (out_[0]) store_step(out_[0] + i, first, count);
-      if (out_[1]) store_step(out_[1] + i, second, count);
+      if (out_[0]) store_any_order(out_[0] + i, first, count);
+      if (out_[1]) store_any_order(out_[1] + i, second, count);
       if (sums_first) return first;
       return second;
     }

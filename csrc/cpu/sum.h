@@ -50,7 +50,7 @@ __attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T
     return {total, stepper.saw_bad_label()};
   }
   for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA {
-    const auto step = fill_spare_lanes(stepper(i, count), count);
+    const auto step = in_element_order<T>(stepper(i, count), count);
     const auto sums = load_step(columns + i);
     store_step(columns + i, {sums.lo + step.lo, sums.hi + step.hi});
   });
