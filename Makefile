@@ -14,21 +14,53 @@ ENVIRONMENT := $(VENV)/torch-$(TORCH).stamp
 LIBRARY := torch_paddle_ops/_built_for.txt
 PADDLE := $(VENV)/paddle.stamp
 
+# Spinning threads would starve the other test process.
+PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
+
 .PHONY: demo test bench build lint format recordings clean
+.PHONY: test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
 	$(VENV)/bin/python examples/digits.py
 
 test: build $(PADDLE)
-	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -n 2 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # `make bench OP=maxout` runs one operator.
 bench: build $(PADDLE)
 	$(VENV)/bin/python -m benchmarks $(OP) $(ARGS)
 
+fuzz: build
+	$(PYTEST) --fuzz --cases 100000 tests/test_sanitizers.py -k cpu
+
+test-huge: build
+	$(VENV)/bin/pytest --huge tests/test_huge.py
+
+# Installs the package beside another torch, in an environment of its own, and tests it there.
+OTHER := $(abspath .venv-torch-$(TORCH))
+test-torch:
+	$(PYTHON) -m venv $(OTHER)
+	$(OTHER)/bin/pip install --quiet torch==$(TORCH) -r requirements-test.txt
+	$(OTHER)/bin/pip install --quiet --force-reinstall --no-deps .
+	PATH=$(OTHER)/bin:$$PATH $(PYTEST) $(ARGS)
+
+test-torches:
+	for version in 2.11.0 2.13.0 2.14.1; do $(MAKE) test-torch TORCH=$$version || exit; done
+
+# Compiles, links and imports the CUDA kernels, and inspects their PTX. It needs nvcc, but no GPU.
+test-cuda-build:
+	TORCH_PADDLE_OPS_CUDA=1 $(MAKE) test-torch TORCH=2.14.1 \
+	  ARGS="tests/test_cuda_build.py tests/test_kernels.py tests/test_paddle.py tests/ops $(ARGS)"
+
+check-install:
+	TORCH=$(TORCH) tools/check_install
+
+check-cpus: build
+	PYTHON=$(VENV)/bin/python tools/check_cpus
+
 build: $(LIBRARY)
 
-$(ENVIRONMENT): requirements-dev.txt
+$(ENVIRONMENT): requirements-dev.txt requirements-test.txt
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet torch==$(TORCH) -r requirements-dev.txt
 	rm -f $(VENV)/torch-*.stamp

@@ -20,10 +20,11 @@ emulation = None  # the library, when CPU tensors run through the CUDA kernels
 
 def pytest_configure(config):
     global emulation
-    if path := config.getoption("emulation"):
+    if path := config.getoption("kernels"):
         ctypes.CDLL(_operator.kernels.__file__, ctypes.RTLD_GLOBAL)
-        emulation = ctypes.CDLL(path)
-        emulation.emulate_cuda()
+        library = ctypes.CDLL(path)
+        library.install_kernels()
+        emulation = library if hasattr(library, "emulated_launches") else None
 
 
 def over(rows):

@@ -6,7 +6,13 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-KERNEL_TESTS = ["test_kernels.py", "test_paddle.py", "ops"]
+KERNEL_TESTS = [
+    "test_kernels.py",
+    "test_paddle.py",
+    "test_properties.py",
+    "test_direct_calls.py",
+    "ops",
+]
 
 
 def run_python(*arguments, environment=None, cwd=None, check=True):
@@ -38,5 +44,6 @@ def sanitizer_environment():
     ]
     return {
         "LD_PRELOAD": " ".join(path.strip() for path in libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0",
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0:"
+        "allocator_may_return_null=1",
     }

@@ -1,6 +1,7 @@
 """Loads the compiled library, once it is known to match the installed torch."""
 
-import importlib
+import importlib.util
+import warnings
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -12,7 +13,7 @@ _REBUILD = "`pip install --force-reinstall --no-deps --no-cache-dir .` in its so
 
 def _read_built_for() -> str:
     stamp = _PACKAGE / "_built_for.txt"
-    if not stamp.exists():
+    if not stamp.exists() or not importlib.util.find_spec("torch_paddle_ops._C"):
         raise ImportError(
             f"torch_paddle_ops was imported from {_PACKAGE}, which is not built: run "
             "`pip install -e .` in the checkout, or leave it to import an installed copy."
@@ -28,6 +29,14 @@ def _read_built_for() -> str:
 
 _BUILT_FOR = _read_built_for()
 kernels: Any = importlib.import_module("torch_paddle_ops._C")
+
+# pip hides what a build prints, so a build that found no toolkit says so again here.
+if not kernels.has_cuda and torch.cuda.device_count():
+    warnings.warn(
+        "torch_paddle_ops was built without CUDA, so it cannot use this machine's GPU. Install the "
+        f"CUDA {torch.version.cuda} toolkit, set TORCH_PADDLE_OPS_CUDA=1, and run {_REBUILD}.",
+        stacklevel=2,
+    )
 
 
 class BuildInfo(TypedDict):

@@ -61,7 +61,10 @@ struct Elementary<at::vec::Vectorized<float>> {
     return s * polynomial(s * s, 2.f, 0.666664163f, 0.400215294f, 0.280017652f, 0.280122024f);
   }
 
-  static __attribute__((noinline, cold)) V slow_log(V x) { return x.log(); }
+  // Its NaN is the standard one, which store_any_order relies on.
+  static __attribute__((noinline, cold)) V slow_log(V x) {
+    return V::blendv(V(NAN), x.log(), x >= V(0));
+  }
 };
 
 }  // namespace tpo::math

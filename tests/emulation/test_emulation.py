@@ -13,7 +13,7 @@ import torch_paddle_ops as ops
 @pytest.fixture
 def library():
     if harness.emulation is None:
-        pytest.skip("runs inside test_emulated.py")
+        pytest.skip("runs inside test_sanitizers.py")
     harness.emulation.run_fault.restype = ctypes.c_char_p
     return harness.emulation
 

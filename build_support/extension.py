@@ -1,0 +1,84 @@
+"""The extension module and how it is compiled."""
+
+import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from setuptools import Extension
+from torch.utils import cpp_extension
+
+from .cuda_toolkit import NVCC_FLAGS, choose_toolkit
+
+CSRC = Path("csrc")
+
+# Contraction is off so that a kink lies at the same input in every kernel and in the reference.
+CXX_FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
+CXX_FLAGS += ["-Wno-psabi", "-Wno-unknown-pragmas"]
+
+# Narrowest first: of an inline function that several sets share, the linker keeps the first.
+INSTRUCTION_SETS: dict[str, list[str]] = {"DEFAULT": []}
+if platform.machine() == "x86_64":
+    AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=haswell"]
+    INSTRUCTION_SETS["AVX2"] = AVX2
+    INSTRUCTION_SETS["AVX512"] = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
+    # GCC 12 warns about its own AVX-512 header.
+    INSTRUCTION_SETS["AVX512"] += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
+
+
+class Build(cpp_extension.BuildExtension):
+    """Adds one build of the CPU kernels for each instruction set."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.build_temp = f"{self.build_temp}-torch{torch.__version__}"
+        self.force = True  # ninja knows what is out of date, headers included
+
+    def build_extension(self, ext: Extension) -> None:
+        ext.sources = [*ext.sources, self.join_sources(sorted(CSRC.glob("ops/*.cpp")))]
+        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", len(INSTRUCTION_SETS)))) as pool:
+            built = pool.map(lambda name: self.compile_kernels(ext, name), INSTRUCTION_SETS)
+            ext.extra_objects = [path for objects in built for path in objects]
+        super().build_extension(ext)
+        package = Path(self.get_ext_fullpath(ext.name)).parent
+        (package / "_built_for.txt").write_text(torch.__version__)
+
+    def copy_extensions_to_source(self) -> None:
+        super().copy_extensions_to_source()
+        self.copy_file(f"{self.build_lib}/torch_paddle_ops/_built_for.txt", "torch_paddle_ops")
+
+    def join_sources(self, sources: list[Path]) -> str:
+        """One translation unit for all operators, since torch's headers dominate their time."""
+        joined = Path(self.build_temp, "all_ops.cpp")
+        text = "".join(f'#include "{path.relative_to(CSRC)}"\n' for path in sources)
+        if not joined.exists() or joined.read_text() != text:
+            joined.parent.mkdir(parents=True, exist_ok=True)
+            joined.write_text(text)
+        return str(joined)
+
+    def compile_kernels(self, ext: Extension, name: str) -> list[str]:
+        capability = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
+        return self.compiler.compile(
+            [str(CSRC / "cpu/kernels.cpp")],
+            output_dir=f"{self.build_temp}/{name}",
+            include_dirs=ext.include_dirs,
+            extra_postargs=[*CXX_FLAGS, "-fopenmp", *capability, *INSTRUCTION_SETS[name]],
+        )
+
+
+def extension() -> Extension:
+    sources = ["csrc/bindings.cpp", "csrc/core/registry.cpp", "csrc/cpu/select.cpp"]
+    make_extension, flags = cpp_extension.CppExtension, list(CXX_FLAGS)
+    if toolkit := choose_toolkit():
+        cpp_extension.CUDA_HOME = str(toolkit)
+        make_extension = cpp_extension.CUDAExtension
+        sources += ["csrc/cuda/stream.cpp", *sorted(map(str, CSRC.glob("cuda/*.cu")))]
+        flags.append("-DWITH_CUDA")
+    return make_extension(
+        "torch_paddle_ops._C",
+        sources,
+        include_dirs=[str(CSRC.resolve())],
+        extra_compile_args={"cxx": flags, "nvcc": list(NVCC_FLAGS)},
+        extra_link_args=["-fopenmp"],
+    )
