@@ -32,7 +32,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs" if seconds < 0.999e-3 else f"{seconds * 1e3:.3g} ms"
 
 
-def megabytes(sizes: dict[str, int]) -> str:
+def megabytes(sizes: dict[str, float]) -> str:
     return " / ".join(f"{size / 1e6:.1f}" for size in sizes.values())
 
 

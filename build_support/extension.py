@@ -30,6 +30,8 @@ if platform.machine() == "x86_64":
 class Build(cpp_extension.BuildExtension):
     """Adds one build of the CPU kernels for each instruction set."""
 
+    build_temp: str
+
     def finalize_options(self) -> None:
         super().finalize_options()
         self.build_temp = f"{self.build_temp}-torch{torch.__version__}"

@@ -51,7 +51,7 @@ def real(op: str, name: str, value: Tensor) -> Tensor:
 
 
 def has_shape(tensor: Tensor, shape: Sequence[int]) -> bool:
-    """Ranks are compared first: comparing the sizes of unequal ranks would guard on a batch size."""
+    """Ranks come first: comparing the sizes of unequal ranks would guard on a batch size."""
     return tensor.dim() == len(shape) and tensor.shape == shape
 
 

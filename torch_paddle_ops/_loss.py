@@ -18,10 +18,9 @@ def reduction_code(op: str, reduction: str) -> int:
 
 def widens(score: Tensor) -> bool:
     """Whether autocast asks for a float32 loss from this half tensor."""
-    if score.dtype not in check.HALF_DTYPES:
+    if score.dtype not in check.HALF_DTYPES or score.is_meta:
         return False
-    device = "cpu" if score.is_cpu else score.device.type
-    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.is_autocast_enabled("cpu" if score.is_cpu else score.device.type)
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

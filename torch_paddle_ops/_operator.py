@@ -1,4 +1,4 @@
-"""The base of every operator: its autograd.Function, its registrations, and the choice of route for a call."""
+"""The base of every operator: its autograd.Function, its registrations and its routes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._extension import kernels
-from ._torch_private import bare_apply, is_transforming
+from ._torch_private import bare_apply, is_exporting, is_transforming
 
 # What kernels.route() says about a call's arguments and the state of the thread.
 KERNEL = 0  # plain CPU or CUDA tensors, and no gradient needed
@@ -110,7 +110,7 @@ class Operator:
             cls.compiles_to_kernel_from is not None
             # A dynamic size counts as large, since a guard on it would recompile.
             and not statically_known_true(args[0].numel() < cls.compiles_to_kernel_from)
-            and not torch.compiler.is_exporting()
+            and not is_exporting()
             and not is_transforming()
             and all(_is_plain(arg) for arg in args)
         )

@@ -12,6 +12,11 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_exporting() -> bool:
+    """The public function is always true under Dynamo in torch 2.11."""
+    return torch.compiler._is_exporting_flag
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Function.apply without its slow Python wrapper, which only serves torch.func."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]

@@ -39,6 +39,14 @@ def test_layer_and_its_copies_match_the_function(row, device):
             assert torch.equal(variant(**tensors), row(tensors))
 
 
+@rows_with_layer
+def test_layer_compiles(row, device):
+    torch.compiler.reset()
+    layer, tensors = row.layer(**row.options), inputs(row, device=device)
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(**tensors), row(tensors))
+
+
 @holders
 def test_held_tensor_follows_to_and_stays_out_of_state_dict(layer_type, name, options, arguments):
     layer = layer_type(**{name: torch.tensor([0.5, 0.25, 0.25])}, **options)

@@ -30,6 +30,17 @@ def test_transforms_are_noticed():
     assert seen == [False, True, True], MOVED
 
 
+def test_export_is_noticed():
+    class Probe(torch.nn.Module):
+        def forward(self, x):
+            return x + private.is_exporting()
+
+    assert hasattr(torch.compiler, "_is_exporting_flag"), MOVED
+    x = torch.zeros(())
+    assert torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 0, MOVED
+    assert torch.export.export(Probe(), (x,), strict=True).module()(x) == 1, MOVED
+
+
 def test_bare_apply_builds_a_graph():
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * 2)

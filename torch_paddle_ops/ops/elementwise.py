@@ -152,10 +152,10 @@ def _empty_result(x: Tensor, y: Tensor, shape: Sequence[int], dtype: torch.dtype
 class Elementwise(Operator):
     tensors = 2
     kernel_grads = 2
-    combine: ClassVar[Callable[[Any, Any], Tensor]]
+    combine: ClassVar[Callable[..., Tensor]]
 
     @classmethod
-    def reference(cls, x: Any, y: Any, axis: int) -> Tensor:  # type: ignore[override]
+    def reference(cls, x: Any, y: Any, axis: int) -> Tensor:
         op = cls.op_name
         operands = [_check_operand(op, "x", x), _check_operand(op, "y", y)]
         shapes = [tuple(t.shape) if isinstance(t, Tensor) else () for t in operands]
@@ -170,7 +170,7 @@ class Elementwise(Operator):
         return result if dtype is None else result.to(dtype)
 
     @classmethod
-    def fake(cls, x: Tensor, y: Tensor, axis: int) -> Tensor:  # type: ignore[override]
+    def fake(cls, x: Tensor, y: Tensor, axis: int) -> Tensor:
         shape = torch.broadcast_shapes(*align(cls.op_name, tuple(x.shape), tuple(y.shape), axis))
         return _empty_result(x, y, shape, result_dtype(x, y))
 
@@ -187,7 +187,7 @@ class Linear(Elementwise):
         ctx.mixed = args[0].dtype != args[1].dtype and args[0].dim() * args[1].dim() == 0
 
     @classmethod
-    def gradients(cls, ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:  # type: ignore[override]
+    def gradients(cls, ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:
         if ctx.mixed:
             return cls.reference_gradients(ctx, grad)
         x_shape, y_shape = ctx.shapes

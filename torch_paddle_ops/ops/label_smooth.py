@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .._dtensor import arange_for
 from .._loss import compute_dtype
 from .._operator import Gradients, Kernel, Operator
 
@@ -85,10 +86,7 @@ def one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
     is_class = (whole >= 0) & (whole < classes)
     if column.is_floating_point():
         is_class = is_class & (whole.to(column.dtype) == column)
-    if hasattr(indices, "device_mesh"):  # a DTensor cannot meet a plain tensor
-        hot = whole == whole.new_ones(classes).cumsum(0) - 1
-    else:
-        hot = whole == torch.arange(classes, device=indices.device)
+    hot = whole == arange_for(whole, classes)
     return torch.where(is_class, hot.to(dtype), torch.nan)
 
 

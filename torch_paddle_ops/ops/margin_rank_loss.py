@@ -95,8 +95,8 @@ def margin_ranking_loss(
         x if check.has_shape(x, shape) else x.to(compute_dtype(dtype)) for x in (input, other)
     ]
     device = (input if input.dim() else other if other.dim() else label).device
-    tensors = [x if x.dim() else x.to(device) for x in (*scores, label)]
-    loss = MarginRankLoss.run(*torch.broadcast_tensors(*tensors), margin, code, True)
+    operands = [x if x.dim() else x.to(device) for x in (*scores, label)]
+    loss = MarginRankLoss.run(*torch.broadcast_tensors(*operands), margin, code, True)
     return loss if dtype != torch.float64 and (widens(input) or widens(other)) else loss.to(dtype)
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .._dtensor import arange_for, is_dtensor
 from .._operator import Gradients, Kernel, Operator
 
 
@@ -39,6 +40,12 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
     return Maxout.run(x, groups, axis, True)
 
 
+def _winners(index: Tensor, groups: int, axis: int) -> Tensor:
+    """A mask with a new dimension after `axis`, for the members of each pool."""
+    members = arange_for(index, groups).view(-1, *[1] * (index.dim() - axis - 1))
+    return index.unsqueeze(axis + 1) == members
+
+
 def _resized_like(model: Tensor, axis: int, size: int, dtype: torch.dtype) -> Tensor:
     """The layout of `model` with another size along `axis`, as Resized in maxout.cpp gives it."""
     dense = torch.empty_like(model)
@@ -62,7 +69,11 @@ class Maxout(Operator):
 
     @staticmethod
     def reference(x: Tensor, groups: int, axis: int, keep_index: bool) -> Tensor:
-        return x.unflatten(axis, (x.shape[axis] // groups, groups)).max(axis + 1).values
+        pools = x.unflatten(axis, (x.shape[axis] // groups, groups))
+        values, index = pools.max(axis + 1)
+        if is_dtensor(x):  # in torch 2.11, the backward of max fails on one
+            return torch.where(_winners(index, groups, axis), pools, 0.0).sum(axis + 1)
+        return values
 
     @classmethod
     def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
@@ -75,8 +86,7 @@ class Maxout(Operator):
     @classmethod
     def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
         groups, axis, _ = ctx.options
-        members = torch.arange(groups, device=grad.device).view(-1, *[1] * (grad.dim() - axis - 1))
-        won = saved[0].unsqueeze(axis + 1) == members
+        won = _winners(saved[0], groups, axis)
         shape = list(grad.shape)
         shape[axis] *= groups
         return (torch.where(won, grad.unsqueeze(axis + 1), 0.0).reshape(shape),)
