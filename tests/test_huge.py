@@ -21,6 +21,9 @@ def test_past_two_to_the_31(row, device, request):
     if not request.config.getoption("huge"):
         pytest.skip("needs --huge")
     small, wrt = inputs(row, SAMPLE, torch.bfloat16, device), row.grads[-1:]
+    for name in row.labels:  # bytes where they will do, to save memory
+        if torch.equal(small[name].to(torch.int8), small[name]):
+            small[name] = small[name].to(torch.int8)
     with reference_route():
         expected = evaluate(row, {n: t.double() for n, t in small.items()}, wrt, one_gradient)
     repeats = 2**31 // max(tensor.numel() for tensor in (*small.values(), expected[0])) + 3
