@@ -45,7 +45,7 @@ test-torch:
 	PATH=$(OTHER)/bin:$$PATH $(PYTEST) $(ARGS)
 
 test-torches:
-	for version in 2.11.0 2.13.0 2.14.1; do $(MAKE) test-torch TORCH=$$version || exit; done
+	for version in 2.11.0 2.13.0 2.14.1 2.16.0; do $(MAKE) test-torch TORCH=$$version || exit; done
 
 # Compiles, links and imports the CUDA kernels, and inspects their PTX. It needs nvcc, but no GPU.
 test-cuda-build:

@@ -16,13 +16,13 @@ SWITCH, choose_toolkit = toolkit["SWITCH"], toolkit["choose_toolkit"]
 
 # Kernels with a fast path, and the 128-bit accesses that each must contain.
 WIDE_ACCESSES = {
-    "map_kernel.*Li[248]EEE": ("ld", "st"),
-    "sum_kernel.*Li[248]EEE": ("ld",),
+    "map_kernel.*Li[248]EEEv": ("ld", "st"),
+    "sum_kernel.*Li[248]EEEv": ("ld",),
     "pool_neighbours": ("ld",),
     "unpool_rows": ("ld", "st"),
     "softmax_kernel": ("ld",),
     "softmax_grad_kernel": ("ld", "st"),
-    "shift_kernel.*Li[248]EEE": ("ld", "st"),
+    "shift_kernel.*Li[248]EEEv": ("ld", "st"),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),
     r"9pool_rows.*Li[248]E": ("ld", "st"),

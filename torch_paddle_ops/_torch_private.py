@@ -12,9 +12,12 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def is_exporting() -> bool:
-    """The public function is always true under Dynamo in torch 2.11."""
+def _exporting_flag() -> bool:
     return torch.compiler._is_exporting_flag
+
+
+# Before torch 2.13, the public function is true whenever Dynamo runs.
+is_exporting = _exporting_flag if torch.__version__ < "2.13" else torch.compiler.is_exporting
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -94,7 +94,10 @@ __global__ void __launch_bounds__(kThreads)
     Pack<T> values;
 #pragma unroll
     for (int i = 0; i < N; ++i) values.v[i] = member.v[i] == g ? grad.v[i] : cast<T>(0.f);
-    store_pack(to + g * inner.size, values);
+    // In this loop nvcc splits a plain store of a pack into scalars, so ask for the instruction.
+    uint4 bits;
+    memcpy(&bits, &values, sizeof(bits));
+    __stwb(reinterpret_cast<uint4*>(to + g * inner.size), bits);
   }
 }
 

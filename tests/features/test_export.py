@@ -103,6 +103,7 @@ grad_modes = pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_g
 @every_row
 @grad_modes
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped it")
 def test_jit_trace(row, grad_mode, device):
     with grad_mode():
         example = leaves(inputs(row, device=device), row.grads)

@@ -35,7 +35,6 @@ def test_export_is_noticed():
         def forward(self, x):
             return x + private.is_exporting()
 
-    assert hasattr(torch.compiler, "_is_exporting_flag"), MOVED
     x = torch.zeros(())
     assert torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 0, MOVED
     assert torch.export.export(Probe(), (x,), strict=True).module()(x) == 1, MOVED

@@ -20,6 +20,14 @@ struct dim3 {
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+inline void __stwb(uint4* to, uint4 value) {
+  *to = value;
+}
+
 using cudaStream_t = struct EmulatedStream*;
 using cudaError_t = const char*;
 constexpr cudaError_t cudaSuccess = nullptr;
