@@ -245,21 +245,9 @@ class RowTile {
     }
   }
 
-  // A tile touches a short run of every class, which is too many streams for the hardware to
-  // follow.
-  void prefetch_next_tile(const Operand& operand, int64_t shift) const {
-    if (operand.stride[0] != 1) return;
-    const Prefetcher next = after(operand, 0, shift + rows);
-    for (int64_t byte = 0; byte < rows * next.item; byte += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next.address + byte), 0, 2);
-    }
-  }
-
   void read_line(int64_t line, int64_t c) {
     read(lines_[line].data, map_.in[In::kLogits], c * job_.logit_stride);
     if (job_.soft) read(labels_[line].data, map_.in[In::kLabel], c * job_.label_stride);
-    prefetch_next_tile(map_.in[In::kLogits], c * job_.logit_stride);
-    if (job_.soft) prefetch_next_tile(map_.in[In::kLabel], c * job_.label_stride);
     // Spare lanes repeat the first row.
     for (int64_t r = rows; r % kLanes<S>; ++r) {
       lines_[line][r] = lines_[line][0];
@@ -327,7 +315,6 @@ class RowTile {
           (grad & (own_line >= V(0))).store(&lines_[0][r]);
         }
         write(map_.out[0], lines_[0].data, c * job_.out_stride);
-        prefetch_next_tile(map_.out[0], c * job_.out_stride);
       }
     }
   }
