@@ -33,6 +33,7 @@ def hardsigmoid(
 
 class Hardsigmoid(Operator):
     op_name = "hardsigmoid"
+    compiles_to_kernel_from = 2**16
 
     @staticmethod
     def reference(x: Tensor, slope: float, offset: float) -> Tensor:
