@@ -1,8 +1,6 @@
 """The extension module and how it is compiled."""
 
-import os
 import platform
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -38,10 +36,11 @@ class Build(cpp_extension.BuildExtension):
         self.force = True  # ninja knows what is out of date, headers included
 
     def build_extension(self, ext: Extension) -> None:
-        ext.sources = [*ext.sources, self.join_sources(sorted(CSRC.glob("ops/*.cpp")))]
-        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS", len(INSTRUCTION_SETS)))) as pool:
-            built = pool.map(lambda name: self.compile_kernels(ext, name), INSTRUCTION_SETS)
-            ext.extra_objects = [path for objects in built for path in objects]
+        operators = [*sorted(CSRC.glob("ops/*.cpp")), CSRC / "bindings.cpp"]
+        ext.sources = [self.join_sources(operators), *ext.sources]
+        ext.extra_objects = [
+            path for name in INSTRUCTION_SETS for path in self.compile_kernels(ext, name)
+        ]
         super().build_extension(ext)
         package = Path(self.get_ext_fullpath(ext.name)).parent
         (package / "_built_for.txt").write_text(torch.__version__)
@@ -62,7 +61,7 @@ class Build(cpp_extension.BuildExtension):
     def compile_kernels(self, ext: Extension, name: str) -> list[str]:
         capability = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
         return self.compiler.compile(
-            [str(CSRC / "cpu/kernels.cpp")],
+            sorted(map(str, CSRC.glob("cpu/*.cpp"))),
             output_dir=f"{self.build_temp}/{name}",
             include_dirs=ext.include_dirs,
             extra_postargs=[*CXX_FLAGS, "-fopenmp", *capability, *INSTRUCTION_SETS[name]],
@@ -70,7 +69,7 @@ class Build(cpp_extension.BuildExtension):
 
 
 def extension() -> Extension:
-    sources = ["csrc/bindings.cpp", "csrc/core/registry.cpp", "csrc/cpu/select.cpp"]
+    sources = sorted(map(str, CSRC.glob("core/*.cpp")))
     make_extension, flags = cpp_extension.CppExtension, list(CXX_FLAGS)
     if toolkit := choose_toolkit():
         cpp_extension.CUDA_HOME = str(toolkit)

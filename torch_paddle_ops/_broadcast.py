@@ -1,7 +1,14 @@
-"""The shape and dtype that two operands give together."""
+"""Lines two operands up at an axis, in plain torch."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from . import _checks as check
+from ._dtypes import compute_dtype, result_dtype
 
 Shape = tuple[int, ...]
 
@@ -30,9 +37,38 @@ def align(op: str, x: Shape, y: Shape, axis: int) -> tuple[Shape, Shape]:
     return (x, small) if len(x) >= len(y) else (small, y)
 
 
-def result_dtype(x: Tensor, y: Tensor) -> torch.dtype:
-    """torch.result_type for real tensors of which one is floating, in a form Dynamo can trace."""
-    x_rank, y_rank = (x.is_floating_point(), x.dim() > 0), (y.is_floating_point(), y.dim() > 0)
-    if x_rank == y_rank:
-        return torch.promote_types(x.dtype, y.dtype)
-    return x.dtype if x_rank > y_rank else y.dtype
+def apply_aligned(op: str, combine: Callable[..., Tensor], x: Any, y: Any, axis: int) -> Tensor:
+    """``combine`` of two tensors or numbers. Half types are computed in float32."""
+    operands = [_check_operand(op, "x", x), _check_operand(op, "y", y)]
+    shapes = [tuple(t.shape) if isinstance(t, Tensor) else () for t in operands]
+    aligned = align(op, shapes[0], shapes[1], axis)
+    dtype = _floating_result(*operands)
+    for i, operand in enumerate(operands):
+        if isinstance(operand, Tensor):
+            if len(aligned[i]) != len(shapes[i]):
+                operand = operand.reshape(aligned[i])
+            operands[i] = operand if dtype is None else operand.to(compute_dtype(dtype))
+    result = combine(*operands)
+    return result if dtype is None else result.to(dtype)
+
+
+def _check_operand(op: str, name: str, value: Any) -> Any:
+    if isinstance(value, int | float | complex | torch.SymInt | torch.SymFloat):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    check.dense_tensor(op, name, value)
+    if value.is_floating_point():
+        check.floating(op, name, value)
+    return value
+
+
+def _floating_result(x: Any, y: Any) -> torch.dtype | None:
+    """The dtype of the result if a floating tensor decides it."""
+    tensors = [t for t in (x, y) if isinstance(t, Tensor)]
+    is_complex = isinstance(x, complex) or isinstance(y, complex)
+    if is_complex or any(t.is_complex() for t in tensors):
+        return None
+    if not any(t.is_floating_point() for t in tensors):
+        return None
+    return result_dtype(tensors[0], tensors[-1])

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-HALF_DTYPES = (torch.float16, torch.bfloat16)
-FLOATING_DTYPES = (torch.float32, torch.float64, *HALF_DTYPES)
+from ._dtypes import FLOATING_DTYPES
+
 _FLOATING_NAMES = "float32, float64, float16 or bfloat16"
 _SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
 _UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)

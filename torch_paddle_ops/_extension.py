@@ -28,10 +28,10 @@ def _read_built_for() -> str:
 
 
 _BUILT_FOR = _read_built_for()
-kernels: Any = importlib.import_module("torch_paddle_ops._C")
+native: Any = importlib.import_module("torch_paddle_ops._C")
 
 # pip hides what a build prints, so a build that found no toolkit says so again here.
-if not kernels.has_cuda and torch.cuda.device_count():
+if not native.has_cuda and torch.cuda.device_count():
     warnings.warn(
         "torch_paddle_ops was built without CUDA, so it cannot use this machine's GPU. Install the "
         f"CUDA {torch.version.cuda} toolkit, set TORCH_PADDLE_OPS_CUDA=1, and run {_REBUILD}.",
@@ -56,6 +56,6 @@ def build_info() -> BuildInfo:
     """
     return {
         "torch": _BUILT_FOR,
-        "instruction_set": kernels.instruction_set,
-        "cuda": kernels.has_cuda,
+        "instruction_set": native.instruction_set,
+        "cuda": native.has_cuda,
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 
 
@@ -18,6 +19,11 @@ def _exporting_flag() -> bool:
 
 # Before torch 2.13, the public function is true whenever Dynamo runs.
 is_exporting = _exporting_flag if torch.__version__ < "2.13" else torch.compiler.is_exporting
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Fails if the one element of `condition` is false, without waiting for a GPU."""
+    torch._assert_async(condition, message)
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

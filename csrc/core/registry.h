@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <map>
 #include <string>
+#include <type_traits>
 #include <typeinfo>
 
 #define TPO_EXPORT __attribute__((visibility("default")))
+// A shared library may leave a symbol undefined until it is loaded, but not a hidden one.
+#define TPO_MUST_LINK __attribute__((visibility("hidden")))
 
 namespace tpo {
 
@@ -35,8 +38,20 @@ struct KernelSlot {
 TPO_EXPORT std::map<std::string, KernelSlot>& kernel_slots();
 
 template <class Job>
-void register_cpu(Kernel<Job> kernel) {
-  kernel_slots()[typeid(Job).name()].cpu = reinterpret_cast<void (*)()>(kernel);
+void register_kernel(void (*KernelSlot::*device)(), Kernel<Job> kernel) {
+  kernel_slots()[typeid(Job).name()].*device = reinterpret_cast<void (*)()>(kernel);
 }
+
+template <class... Jobs>
+struct JobList {
+  template <class Job>
+  static constexpr bool has = (std::is_same_v<Job, Jobs> || ...);
+};
+
+template <class... A, class... B>
+JobList<A..., B...> join(JobList<A...>, JobList<B...>);
+
+template <class A, class B>
+using Joined = decltype(join(A{}, B{}));
 
 }  // namespace tpo

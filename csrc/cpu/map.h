@@ -133,16 +133,11 @@ __attribute__((noinline)) bool map_tiles(const Map& map, int inputs, const void*
 }
 
 template <class F>
-void run_map(const MapJob<F>& job, Context& context) {
+void run(const MapJob<F>& job, Context& context) {
   Types::visit_floating(row_dtype(job.map, F::kInputs), [&](auto type) {
     using T = typename decltype(type)::type;
     context.bad_label = map_tiles<T>(job.map, F::kInputs, &job.formula, map_row<F, T>);
   });
-}
-
-template <class... F>
-void register_maps() {
-  (register_cpu(run_map<F>), ...);
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -40,12 +40,12 @@ TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
   return sum_lanes(total);
 }
 
-template <class F, class T, bool ToShape>
+template <class F, class T>
 __attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T>& row, int64_t n,
                                                 int summed, Acc<T>* columns) {
   RowStepper<F, T> stepper(formula, row);
   stepper.sums_first = summed == 0;
-  if (!ToShape || !columns) {
+  if (!F::kSumsToShape || !columns) {
     const Acc<T> total = sum_steps<T>(n, stepper);
     return {total, stepper.saw_bad_label()};
   }
@@ -197,27 +197,17 @@ __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void*
   return bad_label;
 }
 
-template <class F, bool ToShape>
-void run_sum(const SumJob<F>& job, Context& context) {
+template <class F>
+void run(const SumJob<F>& job, Context& context) {
   Types::visit_floating(row_dtype(job.map, F::kInputs), [&](auto type) {
     using T = typename decltype(type)::type;
-    context.bad_label =
-        sum_tiles<T>(job.map, F::kInputs, &job.formula, sum_row<F, T, ToShape>, context);
+    context.bad_label = sum_tiles<T>(job.map, F::kInputs, &job.formula, sum_row<F, T>, context);
   });
 }
 
-// A loss is stored, or summed to a scalar.
-template <class Loss, class Grad>
-void register_loss() {
-  register_maps<Loss, Grad>();
-  register_cpu(run_sum<Loss, false>);
-}
-
-// The gradient of a broadcast is stored, or summed back to an operand's shape.
-template <class... F>
-void register_broadcast_grads() {
-  register_maps<F...>();
-  (register_cpu(run_sum<F, true>), ...);
+template <class... Job>
+void register_formulas(JobList<Job...>) {
+  (register_kernel<Job>(&KernelSlot::cpu, run), ...);
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/convert.h"
+#include "jobs/map.h"
 
 namespace tpo::CPU_CAPABILITY {
 

@@ -1,5 +1,4 @@
 // Loads and stores between the four floating types and vectors of the type to compute in.
-// Everything in cpu/ is compiled once an instruction set, in that set's own namespace.
 #pragma once
 
 #include <ATen/Parallel.h>
@@ -10,8 +9,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/jobs.h"
-#include "core/registry.h"
+#include "core/dtype.h"
+#include "cpu/run.h"
 
 #define TPO_LAMBDA __attribute__((always_inline))
 

@@ -1,160 +1,7 @@
-// The row softmax loops. A team of threads shares a row, and each thread takes packs of classes.
-//
-// With dense classes a team is made of neighbouring threads. Otherwise neighbouring threads take
-// neighbouring rows, which is what coalesces an (N, C, H, W) map. When there are too few rows to
-// fill the GPU, each is cut into parts, and a second launch merges them.
-#include "cuda/pack.cuh"
-#include "cuda/reduce.cuh"
-#include "math/cross_entropy.h"
+#include "cuda/cross_entropy_rows.cuh"
 
 namespace tpo::cuda {
 namespace {
-
-using In = CrossEntropyRows::In;
-using Statistic = CrossEntropyRows::Statistic;
-
-struct RowOffsets {
-  int64_t logits = 0, label = 0, number = 0, grad = 0, out = 0;
-};
-
-// The classes of one pack of a row. Packs are cut where the row's offset is a multiple of their
-// size, so that rows of an odd length, as of 50,257, still load 128 bits at a time.
-struct Span {
-  int64_t first;
-  int count;
-};
-
-template <class S>
-struct Rows {
-  Map map;
-  Divider size[kMaxRank];
-  int64_t classes, logit_stride, label_stride, out_stride;
-  bool soft;
-  double ignore_index;
-  math::SoftTarget<S> target;
-  S* statistics;
-
-  Team team;
-  int64_t packs, part_packs, parts;
-  Divider row_blocks;
-
-  Rows(const CrossEntropyRows& job, int pack)
-      : map(job.map),
-        classes(job.classes),
-        logit_stride(job.logit_stride),
-        label_stride(job.label_stride),
-        out_stride(job.out_stride),
-        soft(job.soft),
-        ignore_index(job.ignore_index),
-        target(job),
-        statistics(static_cast<S*>(job.statistics)) {
-    for (int d = 0; d < map.rank; ++d) size[d] = Divider(map.size[d]);
-    packs = ceil_div(classes, pack);
-    if (logit_stride == 1 || map.numel < kWarp) {
-      const int bits = packs <= kWarp ? bits_for(packs) : greater(bits_for(packs / 8), 5);
-      team = {0, lesser(bits, kThreadBits)};
-    } else {
-      const bool rows_suffice = map.numel >= kWantedBlocks * kThreads / 8;
-      team = {kThreadBits - (rows_suffice ? 0 : lesser(bits_for(packs), 3)), kThreadBits};
-    }
-    row_blocks = Divider(ceil_div(map.numel, team.per_block()));
-    const int64_t wanted_parts = ceil_div(kWantedBlocks / 4, row_blocks.size);
-    part_packs = team.size() * greater<int64_t>(ceil_div(packs, team.size() * wanted_parts), 4);
-    parts = ceil_div(packs, part_packs);
-  }
-
-  __device__ __forceinline__ RowOffsets locate(int64_t row) const {
-    RowOffsets at;
-#pragma unroll 1
-    for (int d = 0; d < map.rank; ++d) {
-      const auto [rest, index] = size[d](row);
-      row = rest;
-      at.logits += index * map.in[In::kLogits].stride[d];
-      at.label += index * map.in[In::kLabel].stride[d];
-      at.number += index * map.in[In::kRowNumber].stride[d];
-      at.grad += index * map.in[In::kGrad].stride[d];
-      at.out += index * map.out[0].stride[d];
-    }
-    return at;
-  }
-
-  // A row's class, or 0 for a distribution.
-  __device__ __forceinline__ int64_t class_of(const RowOffsets& at) const {
-    if (soft) return 0;
-    const Operand& label = map.in[In::kLabel];
-    return math::class_of(load_scalar<double>(label.data, label.dtype, at.label), classes,
-                          ignore_index);
-  }
-
-  // Past the end of the row, the count is 0 or less.
-  template <int N>
-  __device__ __forceinline__ Span span(int64_t pack, int shift) const {
-    const int64_t first = greater<int64_t>(pack * N - shift, 0);
-    return {first, int(lesser(classes, (pack + 1) * N - shift) - first)};
-  }
-
-  // One more than `packs` in the last part, for the classes that a shift pushes out.
-  __device__ __forceinline__ int64_t part_end(int64_t part) const {
-    return part + 1 == parts ? packs + 1 : (part + 1) * part_packs;
-  }
-
-  // q for a span, without a class index's share.
-  template <class T, int N>
-  __device__ __forceinline__ Pack<S, N> q_of(const RowOffsets& at, Span span) const {
-    Pack<S, N> q = splat<N>(target.smoothing);
-    if (target.prior) {
-      const Pack<S, N> prior = load_some<N>(target.prior + span.first, span.count);
-#pragma unroll
-      for (int i = 0; i < N; ++i) q.v[i] *= prior.v[i];
-    }
-    if (!soft) return q;
-    const Operand& label = map.in[In::kLabel];
-    const int64_t offset = at.label + span.first * label_stride;
-    const auto add = [&](auto* values) {
-      const auto y = cast_pack<S>(load_some<N>(values + offset, span.count, label_stride));
-#pragma unroll
-      for (int i = 0; i < N; ++i) q.v[i] = math::multiply_add(target.keep, y.v[i], q.v[i]);
-    };
-    if (label.dtype == Types::of<T>) {
-      add(static_cast<const T*>(label.data));
-    } else if (label.dtype == DType::F32) {
-      add(static_cast<const float*>(label.data));
-    } else {
-#pragma unroll 1
-      for (int k = 0; k < span.count; ++k) {
-        const S y = load_scalar<S>(label.data, label.dtype, offset + k * label_stride);
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-          if (i == k) q.v[i] = math::multiply_add(target.keep, y, q.v[i]);
-        }
-      }
-    }
-    return q;
-  }
-};
-
-// Calls body(span, logits) for each of a thread's packs, loading the next while it runs.
-template <class T, class Body>
-__device__ __forceinline__ void for_each_pack(const Rows<Acc<T>>& rows, const RowOffsets& at,
-                                              int64_t part, int shift, const Body& body) {
-  const T* x = static_cast<const T*>(rows.map.in[In::kLogits].data) + at.logits;
-  const int64_t end = rows.part_end(part);
-  int64_t pack = part * rows.part_packs + rows.team.member();
-  Packed<T> next;
-  Span span;
-  const auto fetch = [&] {
-    span = pack < end ? rows.template span<kPack<T>>(pack, shift) : Span{0, 0};
-    if (span.count > 0)
-      next.load(x + span.first * rows.logit_stride, span.count, rows.logit_stride);
-    pack += rows.team.size();
-  };
-  for (fetch(); span.count > 0;) {
-    const Packed<T> current = next;
-    const Span current_span = span;
-    fetch();
-    body(current_span, current.values());
-  }
-}
 
 // Writes a row's results, and leaves the block's total loss and weight in `totals`. Every thread
 // of the block calls it; `owns_row` is true for one thread of each row.
@@ -197,8 +44,8 @@ __device__ __forceinline__ void finish_row(const Rows<S>& rows, const RowOffsets
 
 template <class T, bool Uniform>
 __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
-    softmax_kernel(const __grid_constant__ Rows<Acc<T>> rows, math::RowSums<Acc<T>>* parts,
-                   Acc<T>* totals) {
+    cross_entropy_kernel(const __grid_constant__ Rows<Acc<T>> rows, math::RowSums<Acc<T>>* parts,
+                         Acc<T>* totals) {
   using S = Acc<T>;
   constexpr int N = kPack<T>;
   const auto [part, row_block] = rows.row_blocks(blockIdx.x);
@@ -277,42 +124,10 @@ __global__ void __launch_bounds__(kThreads)
   if (factor_out) *factor_out = factor;
 }
 
-template <class T, bool Uniform>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
-    softmax_grad_kernel(const __grid_constant__ Rows<Acc<T>> rows) {
-  using S = Acc<T>;
-  constexpr int N = kPack<T>;
-  const auto [part, row_block] = rows.row_blocks(blockIdx.x);
-  const int64_t row = row_block * rows.team.per_block() + rows.team.number(),
-                count = rows.map.numel;
-  if (row >= count) return;
-  const RowOffsets at = rows.locate(row);
-  const int64_t own = rows.class_of(at);
-  const Operand& upstream = rows.map.in[In::kGrad];
-  const S grad = load_floating<S>(upstream.data, upstream.dtype, at.grad) *
-                 rows.statistics[Statistic::kStatistics * count];
-  const S max = rows.statistics[Statistic::kMax * count + at.number];
-  const S factor = grad * rows.statistics[Statistic::kSoftmaxFactor * count + at.number];
-  const S weight = grad * rows.statistics[Statistic::kWeight * count + at.number];
-  T* out = static_cast<T*>(rows.map.out[0].data) + at.out;
+}  // namespace
 
-  const int shift = rows.out_stride == 1 ? at.out % N : 0;
-  for_each_pack<T>(rows, at, part, shift, [&](Span span, Pack<S, N> x) {
-    Pack<S, N> q = splat<N>(rows.target.smoothing);
-    if constexpr (!Uniform) q = rows.template q_of<T, N>(at, span);
-    if (!rows.soft && uint64_t(own - span.first) < N) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) q.v[i] += int(own - span.first) == i ? rows.target.keep : S(0);
-    }
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      x.v[i] = own < 0 ? S(0) : math::logit_grad(x.v[i], q.v[i], max, factor, weight);
-    }
-    store_some(out + span.first * rows.out_stride, cast_pack<T>(x), span.count, rows.out_stride);
-  });
-}
-
-void cross_entropy(const CrossEntropyJob& job, Context& context) {
+template <>
+void run(const CrossEntropyJob& job, Context& context) {
   Types::visit_floating(job.map.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     using S = Acc<T>;
@@ -326,7 +141,7 @@ void cross_entropy(const CrossEntropyJob& job, Context& context) {
     if (merges) parts = static_cast<Sums*>(context.scratch(rows.parts * count * sizeof(Sums)));
     if (job.total) totals = static_cast<S*>(context.scratch(2 * last_blocks * sizeof(S)));
 
-    launch(rows.target.uniform ? softmax_kernel<T, true> : softmax_kernel<T, false>,
+    launch(rows.target.uniform ? cross_entropy_kernel<T, true> : cross_entropy_kernel<T, false>,
            rows.row_blocks.size * rows.parts, context, rows, parts, totals);
     if (merges) launch(merge_parts<S>, last_blocks, context, rows, parts, totals);
     if (job.total) {
@@ -337,16 +152,4 @@ void cross_entropy(const CrossEntropyJob& job, Context& context) {
   });
 }
 
-void cross_entropy_grad(const CrossEntropyGradJob& job, Context& context) {
-  Types::visit_floating(job.map.dtype, [&](auto type) {
-    using T = typename decltype(type)::type;
-    const Rows<Acc<T>> rows(job, kPack<T>);
-    launch(rows.target.uniform ? softmax_grad_kernel<T, true> : softmax_grad_kernel<T, false>,
-           rows.row_blocks.size * rows.parts, context, rows);
-  });
-}
-
-const bool registered = register_cuda(cross_entropy, cross_entropy_grad);
-
-}  // namespace
 }  // namespace tpo::cuda

@@ -1,13 +1,12 @@
 #include "cuda/sum.cuh"
-#include "math/elementwise.h"
-#include "math/hardsigmoid.h"
+#include "jobs/formulas.h"
 
 namespace tpo::cuda {
 
-static const bool registered[] = {
-    register_maps<math::Hardsigmoid, math::HardsigmoidGrad>(),
-    register_maps<math::Add, math::Sub, math::Mul, math::Div>(),
-    register_broadcast_grads<math::MulGrad, math::DivGrad>(),
-};
+void sum_values(const Map& map, Context& context) {
+  run(SumJob<math::Scale>{{{}, 1}, map}, context);
+}
+
+static const bool registered = register_formulas(ElementwiseJobs{});
 
 }  // namespace tpo::cuda

@@ -1,4 +1,5 @@
-#include "cuda/map.cuh"
+#include "cuda/pack.cuh"
+#include "jobs/label_smooth.h"
 #include "math/label_smooth.h"
 
 namespace tpo::cuda {
@@ -30,7 +31,10 @@ __global__ void __launch_bounds__(kThreads)
   store_some(static_cast<T*>(job.out) + position, values, count);
 }
 
-void smooth_indices(const SmoothIndicesJob& job, Context& context) {
+}  // namespace
+
+template <>
+void run(const SmoothIndicesJob& job, Context& context) {
   Types::visit_floating(job.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     launch_over(smooth_indices_kernel<T>, ceil_div(job.rows * job.classes, kPack<T>), context, job,
@@ -38,10 +42,4 @@ void smooth_indices(const SmoothIndicesJob& job, Context& context) {
   });
 }
 
-const bool registered[] = {
-    register_maps<math::SmoothUniform, math::SmoothPrior>(),
-    register_cuda(smooth_indices),
-};
-
-}  // namespace
 }  // namespace tpo::cuda

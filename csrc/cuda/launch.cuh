@@ -1,4 +1,4 @@
-// Launching and registering kernels. The caller has set the device and found its current stream.
+// Launching kernels. The caller has set the device and found its current stream.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/jobs.h"
+#include "core/dtype.h"
 #include "core/registry.h"
 
 // A device-side assert whose message need not be a literal.
@@ -24,6 +24,10 @@ constexpr int kThreads = 1 << kThreadBits;
 constexpr int kMinResidentBlocks = 2;
 // Enough blocks to fill the largest GPUs. It is a constant so that no sum depends on the card.
 constexpr int64_t kWantedBlocks = 2048;
+
+// The host side of a job's kernels. A loop's file specialises it.
+template <class Job>
+TPO_MUST_LINK void run(const Job& job, Context& context);
 
 template <class... Params, class... Args>
 void launch(void (*kernel)(Params...), int64_t blocks, const Context& context,
@@ -79,12 +83,5 @@ struct Divider {
     return {quotient, n - quotient * size};
   }
 };
-
-// Returns true, to initialise a static: each .cu file registers its own kernels.
-template <class... Job>
-bool register_cuda(Kernel<Job>... kernel) {
-  ((kernel_slots()[typeid(Job).name()].cuda = reinterpret_cast<void (*)()>(kernel)), ...);
-  return true;
-}
 
 }  // namespace tpo::cuda

@@ -105,17 +105,12 @@ void choose_kernel(const Map& map, const Body& body) {
 }
 
 template <class F>
-void run_map(const MapJob<F>& job, Context& context) {
+void run(const MapJob<F>& job, Context& context) {
   choose_kernel<F>(job.map, [&](const Walk& walk, auto type, auto pack) {
     constexpr int N = decltype(pack)::value;
     launch_over(map_kernel<F, typename decltype(type)::type, N>, ceil_div(walk.numel, N), context,
                 job.formula, walk);
   });
-}
-
-template <class... F>
-bool register_maps() {
-  return register_cuda(run_map<F>...);
 }
 
 }  // namespace tpo::cuda

@@ -1,5 +1,6 @@
 // The pool maximum and its gradient, with a kernel for each way that pools lie in memory.
 #include "cuda/pack.cuh"
+#include "jobs/maxout.h"
 #include "math/maxout.h"
 
 namespace tpo::cuda {
@@ -139,8 +140,11 @@ bool try_neighbours(const MaxoutJob& job, Context& context) {
   }
 }
 
+}  // namespace
+
 // The results are fresh allocations, and so always aligned.
-void maxout(const MaxoutJob& job, Context& context) {
+template <>
+void run(const MaxoutJob& job, Context& context) {
   Types::visit_floating(job.pools.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     const Pools& pools = job.pools;
@@ -160,7 +164,8 @@ void maxout(const MaxoutJob& job, Context& context) {
   });
 }
 
-void maxout_grad(const MaxoutGradJob& job, Context& context) {
+template <>
+void run(const MaxoutGradJob& job, Context& context) {
   Types::visit_floating(job.pools.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     constexpr int N = kPack<T>;
@@ -178,7 +183,4 @@ void maxout_grad(const MaxoutGradJob& job, Context& context) {
   });
 }
 
-const bool registered = register_cuda(maxout, maxout_grad);
-
-}  // namespace
 }  // namespace tpo::cuda

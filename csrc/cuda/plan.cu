@@ -113,10 +113,4 @@ SumPlan::SumPlan(const Map& map, int pack, Context& context, Map& next)
   next.in[0].dtype = next.dtype;
 }
 
-void sum_values(const Map& map, Context& context) {
-  run_sum(SumJob<math::Scale>{{{}, 1}, map}, context);
-}
-
-static const bool registered = register_broadcast_grads<math::Scale>();
-
 }  // namespace tpo::cuda

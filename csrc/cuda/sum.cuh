@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
 }
 
 template <class F>
-void run_sum(const SumJob<F>& job, Context& context) {
+void run(const SumJob<F>& job, Context& context) {
   Map next;
   choose_kernel<F>(job.map, [&](const Walk& walk, auto type, auto pack) {
     constexpr int N = decltype(pack)::value;
@@ -111,16 +111,11 @@ void run_sum(const SumJob<F>& job, Context& context) {
   if (next.rank > 0) sum_values(next, context);
 }
 
-// A loss is stored, or summed to a scalar.
-template <class Loss, class Grad>
-bool register_loss() {
-  return register_cuda(run_map<Loss>, run_sum<Loss>, run_map<Grad>);
-}
-
-// The gradient of a broadcast is stored, or summed back to an operand's shape.
-template <class... F>
-bool register_broadcast_grads() {
-  return register_cuda(run_map<F>..., run_sum<F>...);
+// Returns true, to initialise a static.
+template <class... Job>
+bool register_formulas(JobList<Job...>) {
+  (register_kernel<Job>(&KernelSlot::cuda, run), ...);
+  return true;
 }
 
 }  // namespace tpo::cuda

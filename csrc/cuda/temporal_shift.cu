@@ -1,4 +1,5 @@
 #include "cuda/pack.cuh"
+#include "jobs/temporal_shift.h"
 
 namespace tpo::cuda {
 namespace {
@@ -18,7 +19,10 @@ __global__ void __launch_bounds__(kThreads)
   store_pack(static_cast<T*>(job.out) + position, values);
 }
 
-void temporal_shift(const TemporalShiftJob& job, Context& context) {
+}  // namespace
+
+template <>
+void run(const TemporalShiftJob& job, Context& context) {
   Types::visit_floating(job.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     constexpr int N = kPack<T>;
@@ -29,7 +33,4 @@ void temporal_shift(const TemporalShiftJob& job, Context& context) {
   });
 }
 
-const bool registered = register_cuda(temporal_shift);
-
-}  // namespace
 }  // namespace tpo::cuda

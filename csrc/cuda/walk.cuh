@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/pack.cuh"
+#include "jobs/map.h"
 
 namespace tpo::cuda {
 

@@ -9,7 +9,7 @@
 
 #include <cfloat>
 
-#include "core/jobs.h"
+#include "jobs/cross_entropy.h"
 #include "math/label_smooth.h"
 
 namespace tpo::math {

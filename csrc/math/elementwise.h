@@ -7,6 +7,7 @@ namespace tpo::math {
 template <int Inputs, int Outputs = 1>
 struct Broadcasting : Formula<Inputs, Outputs> {
   static constexpr bool kBroadcasts = true;
+  static constexpr bool kSumsToShape = true;
 };
 
 struct Add : Broadcasting<2> {

@@ -20,6 +20,4 @@ struct LogLoss : Formula<2> {
   }
 };
 
-using LogLossGrad = LossGrad<LogLoss>;
-
 }  // namespace tpo::math

@@ -6,6 +6,7 @@ namespace tpo::math {
 
 struct MarginRank : Formula<3> {
   static constexpr int kLabel = 2;
+  static constexpr int kGrads = 2;
 
   double margin;
 
@@ -20,7 +21,5 @@ struct MarginRank : Formula<3> {
     return {V(0) - push, push};
   }
 };
-
-using MarginRankGrad = LossGrad<MarginRank, 2>;
 
 }  // namespace tpo::math

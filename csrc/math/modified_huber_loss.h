@@ -37,6 +37,4 @@ struct ModifiedHuber : Formula<2> {
   }
 };
 
-using ModifiedHuberGrad = LossGrad<ModifiedHuber>;
-
 }  // namespace tpo::math

@@ -111,14 +111,16 @@ struct Formula {
   static constexpr int kInputs = Inputs;
   static constexpr int kOutputs = Outputs;
   static constexpr bool kChecksLabels = false;
+  static constexpr int kGrads = 1;             // of a loss: how many values its grad() returns
+  static constexpr bool kSumsToShape = false;  // whether a sum may be more than one number
   // For speed alone: the input that often has a dtype of its own, and whether any is broadcast.
   static constexpr int kLabel = -1;
   static constexpr bool kBroadcasts = false;
 };
 
 // The gradient of a loss. The incoming gradient is its first input, and scale is 1/N for a mean.
-template <class Loss, int Outputs = 1>
-struct LossGrad : Formula<Loss::kInputs + 1, Outputs> {
+template <class Loss>
+struct LossGrad : Formula<Loss::kInputs + 1, Loss::kGrads> {
   static constexpr int kLabel = Loss::kLabel + 1;
 
   Loss loss;
@@ -131,6 +133,8 @@ struct LossGrad : Formula<Loss::kInputs + 1, Outputs> {
 };
 
 struct Scale : Formula<1> {
+  static constexpr bool kSumsToShape = true;
+
   double factor;
 
   template <class V>

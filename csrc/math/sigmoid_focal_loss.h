@@ -3,10 +3,13 @@
 // Everything is written from the side that the logit favours, in terms of e = exp(-|x|), so that
 // nothing overflows and nothing near 0 is a difference of numbers near 1. With s the sign of x:
 //
-//   likely = 1 / (1 + e)      unlikely = e * likely      wrong, right = the label's two shares
-//   miss   = likely * wrong + unlikely * right      d miss = s * likely * unlikely * (wrong -
-//   right) bce    = wrong * |x| + log1p(e)                 d bce  = s * (likely * wrong - unlikely
-//   * right)
+//   wrong, right = the label's shares against that side and for it
+//   likely   = 1 / (1 + e)
+//   unlikely = e * likely
+//   miss     = likely * wrong + unlikely * right
+//   bce      = wrong * |x| + log1p(e)
+//   d miss   = s * likely * unlikely * (wrong - right)
+//   d bce    = s * (likely * wrong - unlikely * right)
 #pragma once
 
 #include "math/primitives.h"
@@ -60,7 +63,5 @@ struct SigmoidFocal : Formula<3> {
     return unless(label == V(kIgnoredLabel), where(x > V(0), size, V(0) - size));
   }
 };
-
-using SigmoidFocalGrad = LossGrad<SigmoidFocal>;
 
 }  // namespace tpo::math

@@ -1,6 +1,5 @@
 #include "ops/call.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
@@ -43,13 +42,6 @@ std::optional<DType> find_dtype(at::ScalarType dtype) {
     default: return std::nullopt;
   }
   // clang-format on
-}
-
-[[maybe_unused]] void explain_missing_cuda(const c10::OperatorHandle& op, torch::jit::Stack*) {
-  TORCH_CHECK(false, op.schema().name(),
-              ": got a CUDA tensor, but this package was built without CUDA. Install the CUDA "
-              "toolkit that matches torch.version.cuda, then in the source folder run "
-              "`TORCH_PADDLE_OPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir .`");
 }
 
 }  // namespace
@@ -128,7 +120,7 @@ Tensor per_class(const Call& call, const OptionalTensor& values, int64_t classes
   if (!pointer(values)) return {};
   call.real(*values, argument);
   call.expect_shape(*values, {classes}, argument);
-  return values->to(compute_dtype(dtype)).contiguous();
+  return values->to(at::toOpMathType(dtype)).contiguous();
 }
 
 Tensor with_layout_of(const Call& call, const Tensor& tensor, const Tensor& model) {
@@ -138,18 +130,6 @@ Tensor with_layout_of(const Call& call, const Tensor& tensor, const Tensor& mode
     }
   }
   return tensor;
-}
-
-void define(torch::Library& library, const std::string& schema, torch::CppFunction&& cpu,
-            torch::CppFunction&& cuda) {
-  const std::string name = schema.substr(0, schema.find('('));
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
-  library.impl(name.c_str(), std::move(cpu));
-#ifndef WITH_CUDA
-  cuda = torch::dispatch(c10::DispatchKey::CUDA,
-                         torch::CppFunction::makeFromBoxedFunction<explain_missing_cuda>());
-#endif
-  library.impl(name.c_str(), std::move(cuda));
 }
 
 }  // namespace tpo::ops

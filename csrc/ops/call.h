@@ -1,19 +1,30 @@
-// What every operator does around its kernel: guard the device, allocate, launch, register.
+// What every operator does around its kernel: guard the device, allocate and launch.
 //
 // The checks in ops/ keep a direct torch.ops call safe. The public functions check first, in
 // Python, so that their errors are the same on every route.
 #pragma once
 
+#include <ATen/OpMathType.h>
+#include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
-#include <torch/library.h>
 
+#include <optional>
+#include <tuple>
 #include <vector>
 
-#include "core/jobs.h"
-#include "core/registry.h"
-#include "ops/ops.h"
+#include "jobs/formulas.h"
+#include "jobs/own_loops.h"
+#include "ops/define.h"
 
 namespace tpo::ops {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+using GradPair = std::tuple<OptionalTensor, OptionalTensor>;
+
+template <class Job>
+constexpr bool kHasKernels =
+    LossJobs::has<Job> || ElementwiseJobs::has<Job> || OwnLoopJobs::has<Job>;
 
 class Call final : public Context {
  public:
@@ -35,6 +46,7 @@ class Call final : public Context {
 
   template <class Job>
   void launch(const Job& job) {
+    static_assert(kHasKernels<Job>, "add the job to jobs/formulas.h or jobs/own_loops.h");
     static const KernelSlot& slot = kernel_slots().at(typeid(Job).name());
     const auto kernel = device_.is_cpu() ? slot.cpu : slot.cuda;
     TORCH_CHECK_NOT_IMPLEMENTED(kernel, name, ": no kernel for ", device_);
@@ -59,10 +71,6 @@ inline const void* data_or_null(const Tensor& tensor) {
   return tensor.defined() ? tensor.const_data_ptr() : nullptr;
 }
 
-inline at::ScalarType compute_dtype(at::ScalarType dtype) {
-  return dtype == at::kDouble ? at::kDouble : at::kFloat;
-}
-
 // One value for each class, dense and in the type to compute in; undefined for none.
 Tensor per_class(const Call& call, const OptionalTensor& values, int64_t classes,
                  at::ScalarType dtype, const char* argument);
@@ -75,14 +83,5 @@ inline Tensor as_dense(const Call& call, const Tensor& tensor) {
 
 // `tensor` with the strides of `model`, which is dense; copied only if they differ.
 Tensor with_layout_of(const Call& call, const Tensor& tensor, const Tensor& model);
-
-void define(torch::Library& library, const std::string& schema, torch::CppFunction&& cpu,
-            torch::CppFunction&& cuda);
-
-template <auto* Function>
-void define(torch::Library& library, const std::string& schema) {
-  const auto on = [](c10::DispatchKey key) { return torch::dispatch(key, Function); };
-  define(library, schema, on(c10::DispatchKey::CPU), on(c10::DispatchKey::CUDA));
-}
 
 }  // namespace tpo::ops

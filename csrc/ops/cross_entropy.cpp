@@ -79,7 +79,7 @@ std::tuple<Tensor, Tensor> cross_entropy(const Tensor& input, const Tensor& labe
   const at::ScalarType dtype = loss_dtype(input.scalar_type(), widen);
   Tensor loss = call.empty(reduced ? at::IntArrayRef{} : rows.loss_shape, dtype);
   Tensor statistics = call.empty({keep_statistics ? rows.statistics_size() : 0},
-                                 compute_dtype(input.scalar_type()));
+                                 at::toOpMathType(input.scalar_type()));
   if (input.numel() == 0) {
     call.bad_label =
         !soft && rows.count > 0 && label.to(at::kDouble).ne(ignore_index).any().item<bool>();
@@ -106,10 +106,11 @@ Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Ten
   call.floating(grad.scalar_type(), "grad");
   call.expect_shape(grad, reduction == at::Reduction::None ? rows.loss_shape : at::IntArrayRef{},
                     "grad");
+  call.floating(statistics.scalar_type(), "statistics");
   call.expect_shape(statistics, {rows.statistics_size()}, "statistics");
   Tensor grad_input = call.empty_like(input, input.scalar_type());
   if (input.numel() == 0) return grad_input;
-  const Tensor kept = statistics.to(compute_dtype(input.scalar_type())).contiguous();
+  const Tensor kept = statistics.to(at::toOpMathType(input.scalar_type())).contiguous();
   const Map map = rows.plan(kept, grad, grad_input);
   call.launch(
       CrossEntropyGradJob{rows.job(map, grad_input.stride(axis), epsilon, ignore_index, kept)});
@@ -117,6 +118,7 @@ Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Ten
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define_constant("STATISTICS_PER_ROW", CrossEntropyRows::kStatistics);
   define<cross_entropy>(
       m,
       "cross_entropy(Tensor input, Tensor label, Tensor? weight, Tensor? prior, bool soft,"

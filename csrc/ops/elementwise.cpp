@@ -7,7 +7,12 @@
 namespace tpo::ops {
 namespace {
 
-// Where x and y lie in the result, by Paddle's axis rule. align() in _broadcast.py is its twin.
+std::string as_tuple(at::IntArrayRef shape) {
+  return c10::str("(", c10::Join(", ", shape), shape.size() == 1 ? ",)" : ")");
+}
+
+// Where x and y lie in the result, by Paddle's axis rule. align() in _broadcast.py is its twin
+// for symbolic shapes, and raises the same errors.
 struct Alignment {
   at::DimVector shape;
   int64_t x_first = 0, y_first = 0;
@@ -23,14 +28,17 @@ struct Alignment {
     while (x.size() != y.size() && sticks_out() && small.size() > 1 && small.back() == 1) {
       small = small.slice(0, small.size() - 1);
     }
-    bool fits = first >= 0 && !sticks_out();
-    for (size_t d = 0; fits && d < small.size(); ++d) {
+    TORCH_CHECK_VALUE(first >= 0 && !sticks_out(), call.name, ": axis should be -1 or from 0 to ",
+                      rank - small.size(), " for x of shape ", as_tuple(x), " and y of shape ",
+                      as_tuple(y), ", but got ", axis);
+    for (size_t d = 0; d < small.size(); ++d) {
       int64_t& size = shape[first + d];
       if (size == 1) size = small[d];
-      fits = small[d] == size || small[d] == 1;
+      TORCH_CHECK_VALUE(small[d] == size || small[d] == 1, call.name, ": x of shape ", as_tuple(x),
+                        " and y of shape ", as_tuple(y), " do not line up at axis ", axis,
+                        ": size ", small[d], " meets size ", size, "; pass the axis of ",
+                        as_tuple(big), " at which ", as_tuple(small), " starts");
     }
-    TORCH_CHECK_VALUE(fits, call.name, ": shapes ", x, " and ", y, " do not line up at axis ",
-                      axis);
     (x_leads ? y_first : x_first) = first;
   }
 };
@@ -55,14 +63,14 @@ Tensor elementwise(const char* name, const Tensor& x, const Tensor& y, int64_t a
   const at::ScalarType dtype = result_dtype(call, x, y);
   const Alignment at(call, x.sizes(), y.sizes(), axis);
   Tensor out = empty_result(call, x, y, at.shape, dtype);
-  run_map(call, F{}, out, dtype, {{x, at.x_first}, {y, at.y_first}}, {out});
+  apply_formula(call, F{}, out, dtype, {{x, at.x_first}, {y, at.y_first}}, {out});
   return out;
 }
 
 // The gradient of x + y_factor * y, which needs only the operands' shapes.
-GradPair linear_backward(const char* name, const Tensor& grad, c10::SymIntArrayRef x_sizes,
-                         c10::SymIntArrayRef y_sizes, int64_t axis, bool need_x, bool need_y,
-                         double y_factor) {
+GradPair add_or_sub_backward(const char* name, const Tensor& grad, c10::SymIntArrayRef x_sizes,
+                             c10::SymIntArrayRef y_sizes, int64_t axis, bool need_x, bool need_y,
+                             double y_factor) {
   Call call(name, {&grad});
   const at::ScalarType dtype = grad.scalar_type();
   call.floating(dtype, "grad");
@@ -73,8 +81,8 @@ GradPair linear_backward(const char* name, const Tensor& grad, c10::SymIntArrayR
     Tensor out = shape == grad.sizes() ? call.empty_like(grad, dtype) : call.empty(shape, dtype);
     // An output that is not summed decides the walk, since it must be written densely.
     const bool summed = out.numel() != grad.numel();
-    run_map(call, math::Scale{{}, factor}, summed ? grad : out.view(at.shape), dtype, {grad},
-            {{out, first}});
+    apply_formula(call, math::Scale{{}, factor}, summed ? grad : out.view(at.shape), dtype, {grad},
+                  {{out, first}});
     return OptionalTensor(out);
   };
   return {need_x ? sum_to(x, at.x_first, 1) : std::nullopt,
@@ -83,9 +91,10 @@ GradPair linear_backward(const char* name, const Tensor& grad, c10::SymIntArrayR
 
 // Both gradients come from one pass, unless both operands were expanded.
 template <class Grad>
-GradPair product_backward(const char* name, const Tensor& grad, const Tensor& x, const Tensor& y,
-                          int64_t axis, bool need_x, bool need_y) {
+GradPair mul_or_div_backward(const char* name, const Tensor& grad, const Tensor& x, const Tensor& y,
+                             int64_t axis, bool need_x, bool need_y) {
   Call call(name, {&grad, &x, &y});
+  call.floating(grad.scalar_type(), "grad");
   const at::ScalarType dtype = result_dtype(call, x, y);
   const Alignment at(call, x.sizes(), y.sizes(), axis);
   call.expect_shape(grad, at.shape, "grad");
@@ -96,8 +105,8 @@ GradPair product_backward(const char* name, const Tensor& grad, const Tensor& x,
                             : call.empty(operand.sizes(), operand.scalar_type());
   };
   const auto pass = [&](const Tensor& lead, const Tensor& grad_x, const Tensor& grad_y) {
-    run_map(call, Grad{}, lead, dtype, {grad, {x, at.x_first}, {y, at.y_first}},
-            {{grad_x, at.x_first}, {grad_y, at.y_first}});
+    apply_formula(call, Grad{}, lead, dtype, {grad, {x, at.x_first}, {y, at.y_first}},
+                  {{grad_x, at.x_first}, {grad_y, at.y_first}});
   };
   // An output that is not summed decides the walk, since it must be written densely.
   const auto lead_for = [&](const Tensor& out) {
@@ -138,42 +147,42 @@ Tensor elementwise_div(const Tensor& x, const Tensor& y, int64_t axis) {
 GradPair elementwise_add_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
                                   c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
                                   bool need_y) {
-  return linear_backward("elementwise_add_backward", grad, x_shape, y_shape, axis, need_x, need_y,
-                         1);
+  return add_or_sub_backward("elementwise_add_backward", grad, x_shape, y_shape, axis, need_x,
+                             need_y, 1);
 }
 
 GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
                                   c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
                                   bool need_y) {
-  return linear_backward("elementwise_sub_backward", grad, x_shape, y_shape, axis, need_x, need_y,
-                         -1);
+  return add_or_sub_backward("elementwise_sub_backward", grad, x_shape, y_shape, axis, need_x,
+                             need_y, -1);
 }
 
 GradPair elementwise_mul_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
                                   int64_t axis, bool need_x, bool need_y) {
-  return product_backward<math::MulGrad>("elementwise_mul_backward", grad, x, y, axis, need_x,
-                                         need_y);
+  return mul_or_div_backward<math::MulGrad>("elementwise_mul_backward", grad, x, y, axis, need_x,
+                                            need_y);
 }
 
 GradPair elementwise_div_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
                                   int64_t axis, bool need_x, bool need_y) {
-  return product_backward<math::DivGrad>("elementwise_div_backward", grad, x, y, axis, need_x,
-                                         need_y);
+  return mul_or_div_backward<math::DivGrad>("elementwise_div_backward", grad, x, y, axis, need_x,
+                                            need_y);
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
   const std::string forward = "(Tensor x, Tensor y, int axis) -> Tensor";
   const std::string rest = "int axis, bool need_x, bool need_y) -> (Tensor?, Tensor?)";
-  const std::string linear = "(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, " + rest;
-  const std::string product = "(Tensor grad, Tensor x, Tensor y, " + rest;
+  const std::string from_shapes = "(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, " + rest;
+  const std::string from_operands = "(Tensor grad, Tensor x, Tensor y, " + rest;
   define<elementwise_add>(m, "elementwise_add" + forward);
-  define<elementwise_add_backward>(m, "elementwise_add_backward" + linear);
+  define<elementwise_add_backward>(m, "elementwise_add_backward" + from_shapes);
   define<elementwise_sub>(m, "elementwise_sub" + forward);
-  define<elementwise_sub_backward>(m, "elementwise_sub_backward" + linear);
+  define<elementwise_sub_backward>(m, "elementwise_sub_backward" + from_shapes);
   define<elementwise_mul>(m, "elementwise_mul" + forward);
-  define<elementwise_mul_backward>(m, "elementwise_mul_backward" + product);
+  define<elementwise_mul_backward>(m, "elementwise_mul_backward" + from_operands);
   define<elementwise_div>(m, "elementwise_div" + forward);
-  define<elementwise_div_backward>(m, "elementwise_div_backward" + product);
+  define<elementwise_div_backward>(m, "elementwise_div_backward" + from_operands);
 }
 
 }  // namespace tpo::ops

@@ -8,16 +8,18 @@ Tensor hardsigmoid(const Tensor& x, double slope, double offset) {
   Call call("hardsigmoid", {&x});
   call.floating(x.scalar_type(), "x");
   Tensor out = call.empty_like(x, x.scalar_type());
-  run_map(call, math::Hardsigmoid{{}, slope, offset}, out, x.scalar_type(), {x}, {out});
+  apply_formula(call, math::Hardsigmoid{{}, slope, offset}, out, x.scalar_type(), {x}, {out});
   return out;
 }
 
 Tensor hardsigmoid_backward(const Tensor& grad, const Tensor& x, double slope, double offset) {
   Call call("hardsigmoid_backward", {&x, &grad});
   call.floating(x.scalar_type(), "x");
+  call.floating(grad.scalar_type(), "grad");
   call.expect_shape(grad, x.sizes(), "grad");
   Tensor out = call.empty_like(x, x.scalar_type());
-  run_map(call, math::HardsigmoidGrad{{}, slope, offset}, out, x.scalar_type(), {grad, x}, {out});
+  apply_formula(call, math::HardsigmoidGrad{{}, slope, offset}, out, x.scalar_type(), {grad, x},
+                {out});
   return out;
 }
 

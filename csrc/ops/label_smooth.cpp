@@ -15,11 +15,11 @@ Tensor label_smooth(const Tensor& label, const OptionalTensor& prior, double eps
   Tensor out = call.empty_like(label, dtype);
   if (pointer(prior)) {
     call.expect_shape(*prior, {classes}, "prior");
-    run_map(call, math::SmoothPrior{{}, epsilon}, out, widest, {label, {prior, label.dim() - 1}},
-            {out});
+    apply_formula(call, math::SmoothPrior{{}, epsilon}, out, widest,
+                  {label, {prior, label.dim() - 1}}, {out});
   } else {
-    run_map(call, math::SmoothUniform{{}, 1 - epsilon, epsilon / classes}, out, widest, {label},
-            {out});
+    apply_formula(call, math::SmoothUniform{{}, 1 - epsilon, epsilon / classes}, out, widest,
+                  {label}, {out});
   }
   return out;
 }
@@ -29,8 +29,8 @@ Tensor label_smooth_backward(const Tensor& grad, double epsilon, at::ScalarType 
   call.floating(grad.scalar_type(), "grad");
   call.floating(dtype, "dtype");
   Tensor out = call.empty_like(grad, dtype);
-  run_map(call, math::Scale{{}, 1 - epsilon}, out, c10::promoteTypes(grad.scalar_type(), dtype),
-          {grad}, {out});
+  apply_formula(call, math::Scale{{}, 1 - epsilon}, out,
+                c10::promoteTypes(grad.scalar_type(), dtype), {grad}, {out});
   return out;
 }
 

@@ -1,4 +1,6 @@
 // The forward and backward of a pointwise loss, around its formula.
+//
+// A loss takes `reduction` as in at::Reduction. With `widen`, half inputs give a float32 loss.
 #pragma once
 
 #include <ATen/core/Reduction.h>
@@ -14,7 +16,7 @@ inline void check_reduction(const Call& call, int64_t reduction) {
 }
 
 inline at::ScalarType loss_dtype(at::ScalarType dtype, bool widen) {
-  return widen ? compute_dtype(dtype) : dtype;
+  return widen ? at::toOpMathType(dtype) : dtype;
 }
 
 class PointwiseLoss {
@@ -41,7 +43,7 @@ class PointwiseLoss {
   Tensor forward(const Loss& loss, Places inputs, bool widen) {
     const at::ScalarType dtype = loss_dtype(dtype_, widen);
     Tensor out = reduced_ ? call_.empty({}, dtype) : call_.empty_like(lead_, dtype);
-    run_map(call_, loss, reduced_ ? lead_ : out, dtype_, inputs, {out}, scale_);
+    apply_formula(call_, loss, reduced_ ? lead_ : out, dtype_, inputs, {out}, scale_);
     return out;
   }
 
@@ -50,15 +52,15 @@ class PointwiseLoss {
   }
 
   // The first input is the incoming gradient.
-  template <int Outputs, class Loss>
+  template <class Loss>
   void backward(const Loss& loss, Places inputs, Places outputs) {
     const Tensor& grad = *inputs.begin()->tensor;
     call_.floating(grad.scalar_type(), "grad");
     call_.expect_shape(grad, reduced_ ? at::IntArrayRef{} : lead_.sizes(), "grad");
     for (const Placed& output : outputs) {
       if (!output.tensor) continue;
-      const math::LossGrad<Loss, Outputs> formula{{}, loss, scale_};
-      return run_map(call_, formula, *output.tensor, dtype_, inputs, outputs);
+      const math::LossGrad<Loss> formula{{}, loss, scale_};
+      return apply_formula(call_, formula, *output.tensor, dtype_, inputs, outputs);
     }
   }
 
@@ -66,7 +68,7 @@ class PointwiseLoss {
   template <class Loss>
   Tensor backward(const Loss& loss, Places inputs) {
     const OptionalTensor grad_score = grad_for(lead_);
-    backward<1>(loss, inputs, {grad_score});
+    backward(loss, inputs, {grad_score});
     return *grad_score;
   }
 

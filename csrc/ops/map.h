@@ -23,8 +23,8 @@ Map plan_map(const Call& call, const Tensor& lead, at::ScalarType dtype, Places 
              Places outputs, double scale = 1);
 
 template <class F>
-void run_map(Call& call, const F& formula, const Tensor& lead, at::ScalarType dtype, Places inputs,
-             Places outputs, double scale = 1) {
+void apply_formula(Call& call, const F& formula, const Tensor& lead, at::ScalarType dtype,
+                   Places inputs, Places outputs, double scale = 1) {
   if (lead.numel() == 0) {
     for (const Placed& output : outputs) {
       if (output.tensor) output.tensor->fill_(0 * scale);  // NaN for a mean over nothing
@@ -32,11 +32,11 @@ void run_map(Call& call, const F& formula, const Tensor& lead, at::ScalarType dt
     return;
   }
   const Map map = plan_map(call, lead, dtype, inputs, outputs, scale);
-  if (map.summed < 0) {
-    call.launch(MapJob<F>{formula, map});
-  } else {
-    call.launch(SumJob<F>{formula, map});
+  if constexpr (kHasKernels<SumJob<F>>) {
+    if (map.summed >= 0) return call.launch(SumJob<F>{formula, map});
   }
+  TORCH_INTERNAL_ASSERT(map.summed < 0, call.name, ": list its formula as StoredOrSummed");
+  call.launch(MapJob<F>{formula, map});
 }
 
 }  // namespace tpo::ops

@@ -18,8 +18,7 @@ GradPair margin_rank_loss_backward(const Tensor& grad, const Tensor& left, const
   PointwiseLoss loss(call, {&left, &right}, label, reduction);
   const OptionalTensor grad_left = loss.grad_for(left, need_left);
   const OptionalTensor grad_right = loss.grad_for(right, need_right);
-  loss.backward<2>(math::MarginRank{{}, margin}, {grad, left, right, label},
-                   {grad_left, grad_right});
+  loss.backward(math::MarginRank{{}, margin}, {grad, left, right, label}, {grad_left, grad_right});
   return {grad_left, grad_right};
 }
 

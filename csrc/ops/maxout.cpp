@@ -81,6 +81,7 @@ Tensor maxout_backward(const Tensor& grad, const Tensor& index, int64_t groups, 
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define_constant("MAX_BYTE_GROUPS", Pools::kMaxByteGroups);
   define<maxout>(m, "maxout(Tensor x, int groups, int axis, bool keep_index) -> (Tensor, Tensor)");
   define<maxout_backward>(
       m, "maxout_backward(Tensor grad, Tensor index, int groups, int axis) -> Tensor");

@@ -27,6 +27,7 @@ Tensor shift_frames(const char* name, const Tensor& x, int64_t frames, int64_t f
 
 }  // namespace
 
+// Channels below first_end read the frame before, and those from there to second_end the one after.
 Tensor temporal_shift(const Tensor& x, int64_t frames, int64_t first_end, int64_t second_end,
                       int64_t axis) {
   return shift_frames("temporal_shift", x, frames, first_end, second_end, axis, -1);

@@ -6,9 +6,14 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import MEAN, NONE, compute_dtype, loss_dtype, reduction_code, widens
-from .._operator import Gradients, Kernel, Operator, can_read_values
-from .label_smooth import one_hot, smooth
+from .._classes import is_class_index, one_hot, smooth
+from .._dtypes import compute_dtype
+from .._extension import native
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._loss import MEAN, NONE, loss_dtype, reduction_code, widens
+from .._route import Route, backward_needs_reference, can_read_values, needs_gradient
+from .._torch_private import assert_on_device
 
 _OP = "cross_entropy"
 
@@ -75,23 +80,13 @@ def cross_entropy(
         )
     if not soft and label.requires_grad:
         label = label.detach()
-    args = (
-        input,
-        label,
-        weight,
-        prior_dist,
-        soft,
-        axis,
-        epsilon,
-        ignore_index,
-        code,
-        widens(input),
-    )
+    widen = widens(input)
+    args = (input, label, weight, prior_dist, soft, axis, epsilon, ignore_index, code, widen)
     if use_softmax:
-        return CrossEntropy.run(*args, True)
+        return _route(*args)
     if not soft and can_read_values(label):
         _check_indices(label, input.shape[axis], ignore_index)
-    return _reference(*args, use_softmax=False)
+    return cross_entropy_reference(*args, use_softmax=False)
 
 
 def check_options(
@@ -137,19 +132,53 @@ def _is_ignored(label: Tensor, ignore_index: int) -> Tensor:
 
 def _check_indices(label: Tensor, classes: int, ignore_index: int) -> None:
     """What the kernel does on its way, for the call that has no kernel."""
-    whole = label.long()
-    is_class = (whole >= 0) & (whole < classes) & (whole.to(label.dtype) == label)
-    bad = ~(is_class | _is_ignored(label, ignore_index))
+    good = is_class_index(label, classes) | _is_ignored(label, ignore_index)
     if not label.is_cpu:
-        bad.new_empty(1)[bad.long().flatten()]  # torch's own device-side assert, with no sync
-    elif bad.any():
+        assert_on_device(good.all(), f"{_OP}: label should hold class indices or ignore_index")
+    elif not good.all():
         raise IndexError(
             f"{_OP}: label should hold whole class indices from 0 to {classes - 1}, or "
-            f"ignore_index ({ignore_index}), but got {label[bad][0].item()}"
+            f"ignore_index ({ignore_index}), but got {label[~good][0].item()}"
         )
 
 
-def _reference(
+class CrossEntropyFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        label: Tensor,
+        weight: Tensor | None,
+        prior: Tensor | None,
+        soft: bool,
+        axis: int,
+        epsilon: float,
+        ignore_index: int,
+        reduction: int,
+        widen: bool,
+    ) -> Tensor:
+        loss, statistics = _kernel(
+            input, label, weight, prior, soft, axis, epsilon, ignore_index, reduction, widen, True
+        )
+        ctx.save_for_backward(input, label, weight, prior, statistics)
+        ctx.soft, ctx.axis, ctx.epsilon, ctx.ignore_index = soft, axis, epsilon, ignore_index
+        ctx.reduction, ctx.widen = reduction, widen
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        input, label, weight, prior, statistics = ctx.saved_tensors
+        _, need_label, need_weight, need_prior, *_ = ctx.needs_input_grad
+        tensors = (input, label, weight, prior)
+        options = (ctx.soft, ctx.axis, ctx.epsilon, ctx.ignore_index, ctx.reduction)
+        if need_label or need_weight or need_prior or backward_needs_reference(grad, *tensors):
+            return reference_gradients(
+                ctx, grad, cross_entropy_reference, *tensors, *options, ctx.widen
+            )
+        return (_grad_kernel(grad, *tensors, statistics, *options),) + (None,) * 9
+
+
+def cross_entropy_reference(
     input: Tensor,
     label: Tensor,
     weight: Tensor | None,
@@ -160,7 +189,7 @@ def _reference(
     ignore_index: int,
     reduction: int,
     widen: bool,
-    use_softmax: bool,
+    use_softmax: bool = True,
 ) -> Tensor:
     dtype, keeps_axis = compute_dtype(input.dtype), label.dim() == input.dim()
     x = input.to(dtype).movedim(axis, -1)
@@ -197,28 +226,41 @@ def _reference(
     return loss.to(loss_dtype(input.dtype, widen))
 
 
-class CrossEntropy(Operator):
-    op_name = "cross_entropy"
-    tensors = 4
-    has_second_output = True
-    compiles_to_kernel_from = 0
+def _call_kernel(input: Tensor, *rest: Any) -> Tensor:
+    return _kernel(input, *rest, needs_gradient(input))[0]
 
-    @staticmethod
-    def reference(*args: Any) -> Tensor:
-        return _reference(*args[:-1], use_softmax=True)  # type: ignore[misc]
 
-    @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
-        return (kernel(grad, *saved, *ctx.options[:5]),)
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    input, label, weight, prior, *options, _keep_statistics = inputs
+    ctx.soft, ctx.axis, ctx.epsilon, ctx.ignore_index, ctx.reduction, ctx.widen = options
+    _loss, statistics = output
+    ctx.save_for_backward(input, label, weight, prior, statistics)
+    ctx.mark_non_differentiable(statistics)
 
-    @staticmethod
-    def fake(input: Tensor, label: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        _, _, soft, axis, _, _, reduction, widen, keep_statistics = rest
-        shape = [1 if soft and d == axis else size for d, size in enumerate(label.shape)]
-        size = 3 * math.prod(shape) + 1 if keep_statistics else 0
-        return (
-            input.new_empty(
-                shape if reduction == NONE else (), dtype=loss_dtype(input.dtype, widen)
-            ),
-            input.new_empty(size, dtype=compute_dtype(input.dtype)),
-        )
+
+def _fake(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    prior: Tensor | None,
+    soft: bool,
+    axis: int,
+    epsilon: float,
+    ignore_index: int,
+    reduction: int,
+    widen: bool,
+    keep_statistics: bool,
+) -> tuple[Tensor, Tensor]:
+    shape = [1 if soft and d == axis else size for d, size in enumerate(label.shape)]
+    loss = input.new_empty(shape if reduction == NONE else (), dtype=loss_dtype(input.dtype, widen))
+    size = native.STATISTICS_PER_ROW * math.prod(shape) + 1 if keep_statistics else 0
+    return loss, input.new_empty(size, dtype=compute_dtype(input.dtype))
+
+
+_kernel = Kernel("cross_entropy", _fake)
+_grad_kernel = Kernel("cross_entropy_backward", lambda grad, input, *_: torch.empty_like(input))
+# The kernel has one more input and one more output than the Function.
+_kernel.register_backward(
+    lambda ctx, grad, _: (*CrossEntropyFunction.backward(ctx, grad), None), _set_up
+)
+_route = Route(_call_kernel, CrossEntropyFunction, cross_entropy_reference, {"cpu": 0, "cuda": 0})

@@ -1,17 +1,17 @@
 """Arithmetic that lines its operands up at an axis, as Paddle's elementwise operators do."""
 
-import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._broadcast import Shape, align, result_dtype
-from .._loss import compute_dtype
-from .._operator import Gradients, Kernel, Operator
+from .._broadcast import Shape, align, apply_aligned
+from .._dtypes import FLOATING_DTYPES, compute_dtype, result_dtype
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._route import Route, backward_needs_reference
 
 Operand = Tensor | int | float | complex
 
@@ -38,7 +38,7 @@ def elementwise_sub(
     """
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_sub, tensors, x, y, axis, act)
-    return _elementwise(ElementwiseSub, x, y, axis, act)
+    return _elementwise("elementwise_sub", _sub_route, x, y, axis, act)
 
 
 def elementwise_add(
@@ -55,7 +55,7 @@ def elementwise_add(
     """
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_add, tensors, x, y, axis, act)
-    return _elementwise(ElementwiseAdd, x, y, axis, act)
+    return _elementwise("elementwise_add", _add_route, x, y, axis, act)
 
 
 def elementwise_mul(
@@ -72,7 +72,7 @@ def elementwise_mul(
     """
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_mul, tensors, x, y, axis, act)
-    return _elementwise(ElementwiseMul, x, y, axis, act)
+    return _elementwise("elementwise_mul", _mul_route, x, y, axis, act)
 
 
 def elementwise_div(
@@ -89,154 +89,138 @@ def elementwise_div(
     """
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_div, tensors, x, y, axis, act)
-    return _elementwise(ElementwiseDiv, x, y, axis, act)
+    return _elementwise("elementwise_div", _div_route, x, y, axis, act)
 
 
-def _elementwise(
-    operator: type["Elementwise"], x: Any, y: Any, axis: int, act: str | None
-) -> Tensor:
+def _elementwise(op: str, route: Route, x: Any, y: Any, axis: int, act: str | None) -> Tensor:
     if act is not None:
-        activate = _ACTIVATE[check.choice(operator.op_name, "act", act, ACTIVATIONS)]
-        return activate(_elementwise(operator, x, y, axis, None))
+        activate = _ACTIVATE[check.choice(op, "act", act, ACTIVATIONS)]
+        return activate(_elementwise(op, route, x, y, axis, None))
     if type(axis) is not int:
-        axis = check.integer(operator.op_name, "axis", axis)
+        axis = check.integer(op, "axis", axis)
     # The peer is a single ATen call, so the checks are left to whichever route is taken.
     if _suits_kernel(x) and _suits_kernel(y) and x.is_cpu == y.is_cpu and abs(axis) < 2**31:
-        try:
-            return operator.run(x, y, axis)
-        except ValueError:
-            align(operator.op_name, tuple(x.shape), tuple(y.shape), axis)  # the fuller message
-            raise
-    return operator.reference(x, y, axis)
+        return route(x, y, axis)
+    return route.reference(x, y, axis)
 
 
 def _suits_kernel(x: Any) -> bool:
     return (
         isinstance(x, Tensor)
-        and x.dtype in check.FLOATING_DTYPES
+        and x.dtype in FLOATING_DTYPES
         and x.layout == torch.strided
         and not x.is_nested
     )
 
 
-def _check_operand(op: str, name: str, value: Any) -> Any:
-    if isinstance(value, int | float | complex | torch.SymInt | torch.SymFloat):
-        return value
-    if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
-    check.dense_tensor(op, name, value)
-    if value.is_floating_point():
-        check.floating(op, name, value)
-    return value
+class ElementwiseAddFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, axis: int) -> Tensor:
+        _keep_shapes(ctx, x, y, axis)
+        return _add_kernel(x, y, axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _add_or_sub_gradients(ctx, grad, _add_grad_kernel, y_sign=1)
 
 
-def _floating_result(x: Any, y: Any) -> torch.dtype | None:
-    """The dtype of the result if a floating tensor decides it."""
-    tensors = [t for t in (x, y) if isinstance(t, Tensor)]
-    is_complex = isinstance(x, complex) or isinstance(y, complex)
-    if is_complex or any(t.is_complex() for t in tensors):
-        return None
-    if not any(t.is_floating_point() for t in tensors):
-        return None
-    return result_dtype(tensors[0], tensors[-1])
+class ElementwiseSubFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, axis: int) -> Tensor:
+        _keep_shapes(ctx, x, y, axis)
+        return _sub_kernel(x, y, axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _add_or_sub_gradients(ctx, grad, _sub_grad_kernel, y_sign=-1)
 
 
-def _empty_result(x: Tensor, y: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """Laid out like the first operand that has the result's shape."""
-    for operand in (x, y):
-        if check.has_shape(operand, shape):
-            return torch.empty_like(operand, dtype=dtype)
-    return x.new_empty(shape, dtype=dtype)
+class ElementwiseMulFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, axis: int) -> Tensor:
+        ctx.save_for_backward(x, y)
+        ctx.axis = axis
+        return _mul_kernel(x, y, axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        x, y = ctx.saved_tensors
+        if backward_needs_reference(grad, x, y):
+            return reference_gradients(ctx, grad, mul_reference, x, y, ctx.axis)
+        need_x, need_y, _ = ctx.needs_input_grad
+        grad_x, grad_y = _mul_grad_kernel(grad, x, y, ctx.axis, need_x, need_y)
+        return grad_x, grad_y, None
 
 
-class Elementwise(Operator):
-    tensors = 2
-    kernel_grads = 2
-    combine: ClassVar[Callable[..., Tensor]]
+class ElementwiseDivFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, axis: int) -> Tensor:
+        ctx.save_for_backward(x, y)
+        ctx.axis = axis
+        return _div_kernel(x, y, axis)
 
-    @classmethod
-    def reference(cls, x: Any, y: Any, axis: int) -> Tensor:
-        op = cls.op_name
-        operands = [_check_operand(op, "x", x), _check_operand(op, "y", y)]
-        shapes = [tuple(t.shape) if isinstance(t, Tensor) else () for t in operands]
-        aligned = align(op, shapes[0], shapes[1], axis)
-        dtype = _floating_result(*operands)
-        for i, operand in enumerate(operands):
-            if isinstance(operand, Tensor):
-                if len(aligned[i]) != len(shapes[i]):
-                    operand = operand.reshape(aligned[i])
-                operands[i] = operand if dtype is None else operand.to(compute_dtype(dtype))
-        result = cls.combine(*operands)
-        return result if dtype is None else result.to(dtype)
-
-    @classmethod
-    def fake(cls, x: Tensor, y: Tensor, axis: int) -> Tensor:
-        shape = torch.broadcast_shapes(*align(cls.op_name, tuple(x.shape), tuple(y.shape), axis))
-        return _empty_result(x, y, shape, result_dtype(x, y))
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        x, y = ctx.saved_tensors
+        if backward_needs_reference(grad, x, y):
+            return reference_gradients(ctx, grad, div_reference, x, y, ctx.axis)
+        need_x, need_y, _ = ctx.needs_input_grad
+        grad_x, grad_y = _div_grad_kernel(grad, x, y, ctx.axis, need_x, need_y)
+        return grad_x, grad_y, None
 
 
-class Linear(Elementwise):
-    """``x + y_sign * y``, whose gradients need only the operands' shapes."""
+def _keep_shapes(ctx: Any, x: Tensor, y: Tensor, axis: int) -> None:
+    ctx.x_shape, ctx.y_shape, ctx.axis = x.shape, y.shape, axis
+    # The kernel sums in the gradient's dtype, which would round a wider operand's sum.
+    ctx.sums_wider = x.dtype != y.dtype and x.dim() * y.dim() == 0
 
-    y_sign: ClassVar[int]
 
-    @classmethod
-    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
-        ctx.shapes = args[0].shape, args[1].shape
-        # The kernel sums in the gradient's dtype, which would round a wider operand's sum.
-        ctx.mixed = args[0].dtype != args[1].dtype and args[0].dim() * args[1].dim() == 0
-
-    @classmethod
-    def gradients(cls, ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:
-        if ctx.mixed:
-            return cls.reference_gradients(ctx, grad)
-        x_shape, y_shape = ctx.shapes
-        need_x, need_y = ctx.needs_input_grad[:2]
-        pass_x = need_x and check.has_shape(grad, x_shape)
-        pass_y = need_y and cls.y_sign == 1 and check.has_shape(grad, y_shape)
-        sum_x, sum_y = need_x and not pass_x, need_y and not pass_y
-        grad_x = grad_y = None
-        if sum_x or sum_y:
-            grad_x, grad_y = kernel(grad, x_shape, y_shape, ctx.options[0], sum_x, sum_y)
-        return grad if pass_x else grad_x, grad if pass_y else grad_y
-
-    @classmethod
-    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
-        shapes = [tuple(shape) for shape in ctx.shapes]
-        aligned = align(cls.op_name, shapes[0], shapes[1], ctx.options[0])
+def _add_or_sub_gradients(ctx: Any, grad: Tensor, grad_kernel: Kernel, y_sign: int) -> Gradients:
+    need_x, need_y, _ = ctx.needs_input_grad
+    x_shape, y_shape = ctx.x_shape, ctx.y_shape
+    if ctx.sums_wider or backward_needs_reference(grad):
+        x_aligned, y_aligned = align("elementwise", tuple(x_shape), tuple(y_shape), ctx.axis)
         grad = grad.to(compute_dtype(grad.dtype))
-        return tuple(
-            sign * grad.sum_to_size(aligned[i]).reshape(shapes[i])
-            if ctx.needs_input_grad[i]
-            else None
-            for i, sign in enumerate((1, cls.y_sign))
+        return (
+            grad.sum_to_size(x_aligned).reshape(x_shape) if need_x else None,
+            y_sign * grad.sum_to_size(y_aligned).reshape(y_shape) if need_y else None,
+            None,
         )
-
-    @staticmethod
-    def fake_grad(
-        grad: Tensor, x_shape: Shape, y_shape: Shape, axis: int, *needs: bool
-    ) -> Gradients:
-        return tuple(
-            _empty_result(grad, grad, tuple(shape), grad.dtype) if need else None
-            for shape, need in zip((x_shape, y_shape), needs, strict=True)
-        )
+    pass_x = need_x and check.has_shape(grad, x_shape)
+    pass_y = need_y and y_sign == 1 and check.has_shape(grad, y_shape)
+    sum_x, sum_y = need_x and not pass_x, need_y and not pass_y
+    grad_x = grad_y = None
+    if sum_x or sum_y:
+        grad_x, grad_y = grad_kernel(grad, x_shape, y_shape, ctx.axis, sum_x, sum_y)
+    return grad if pass_x else grad_x, grad if pass_y else grad_y, None
 
 
-class Product(Elementwise):
-    """``x * y`` and ``x / y``, whose gradients need both operands."""
+def add_reference(x: Any, y: Any, axis: int) -> Tensor:
+    return apply_aligned("elementwise_add", torch.add, x, y, axis)
 
-    @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, x: Tensor, y: Tensor) -> Gradients:
-        return kernel(grad, x, y, ctx.options[0], *ctx.needs_input_grad[:2])
 
-    @staticmethod
-    def fake_grad(grad: Tensor, x: Tensor, y: Tensor, axis: int, *needs: bool) -> Gradients:
-        def grad_for(operand: Tensor) -> Tensor:
-            if check.has_shape(operand, grad.shape):
-                return _empty_result(x, y, grad.shape, operand.dtype)
-            return operand.new_empty(operand.shape)
+def sub_reference(x: Any, y: Any, axis: int) -> Tensor:
+    return apply_aligned("elementwise_sub", _subtract, x, y, axis)
 
-        return tuple(grad_for(t) if need else None for t, need in zip((x, y), needs, strict=True))
+
+def mul_reference(x: Any, y: Any, axis: int) -> Tensor:
+    return apply_aligned("elementwise_mul", torch.mul, x, y, axis)
+
+
+def div_reference(x: Any, y: Any, axis: int) -> Tensor:
+    return apply_aligned("elementwise_div", _divide, x, y, axis)
+
+
+def _subtract(x: Any, y: Any) -> Tensor:
+    _reject_bool("elementwise_sub", x, y)
+    return torch.sub(x, y)
+
+
+def _divide(x: Any, y: Any) -> Tensor:
+    if not (_is_whole(x) and _is_whole(y)):
+        return torch.div(x, y)
+    _reject_bool("elementwise_div", x, y)
+    return torch.div(x, y, rounding_mode="trunc")
 
 
 def _reject_bool(op: str, *operands: Any) -> None:
@@ -252,33 +236,64 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, int | torch.SymInt)
 
 
-class ElementwiseAdd(Linear):
-    op_name = "elementwise_add"
-    y_sign = 1
-    combine = staticmethod(torch.add)
+def _set_up_shapes(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    _keep_shapes(ctx, *inputs)
 
 
-class ElementwiseSub(Linear):
-    op_name = "elementwise_sub"
-    y_sign = -1
-
-    @staticmethod
-    def combine(x: Any, y: Any) -> Tensor:
-        _reject_bool("elementwise_sub", x, y)
-        return torch.sub(x, y)
+def _set_up_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    x, y, ctx.axis = inputs
+    ctx.save_for_backward(x, y)
 
 
-class ElementwiseMul(Product):
-    op_name = "elementwise_mul"
-    combine = staticmethod(torch.mul)
+def _empty_result(x: Tensor, y: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
+    """Laid out like the first operand that has the result's shape."""
+    for operand in (x, y):
+        if check.has_shape(operand, shape):
+            return torch.empty_like(operand, dtype=dtype)
+    return x.new_empty(shape, dtype=dtype)
 
 
-class ElementwiseDiv(Product):
-    op_name = "elementwise_div"
+def _fake(x: Tensor, y: Tensor, axis: int) -> Tensor:
+    shape = torch.broadcast_shapes(*align("elementwise", tuple(x.shape), tuple(y.shape), axis))
+    return _empty_result(x, y, shape, result_dtype(x, y))
 
-    @staticmethod
-    def combine(x: Any, y: Any) -> Tensor:
-        if not (_is_whole(x) and _is_whole(y)):
-            return torch.div(x, y)
-        _reject_bool("elementwise_div", x, y)
-        return torch.div(x, y, rounding_mode="trunc")
+
+def _fake_add_or_sub_grad(
+    grad: Tensor, x_shape: Shape, y_shape: Shape, axis: int, need_x: bool, need_y: bool
+) -> Gradients:
+    return (
+        _empty_result(grad, grad, tuple(x_shape), grad.dtype) if need_x else None,
+        _empty_result(grad, grad, tuple(y_shape), grad.dtype) if need_y else None,
+    )
+
+
+def _fake_mul_or_div_grad(
+    grad: Tensor, x: Tensor, y: Tensor, axis: int, need_x: bool, need_y: bool
+) -> Gradients:
+    def grad_for(operand: Tensor) -> Tensor:
+        if check.has_shape(operand, grad.shape):
+            return _empty_result(x, y, grad.shape, operand.dtype)
+        return operand.new_empty(operand.shape)
+
+    return grad_for(x) if need_x else None, grad_for(y) if need_y else None
+
+
+_add_kernel = Kernel("elementwise_add", _fake)
+_add_grad_kernel = Kernel("elementwise_add_backward", _fake_add_or_sub_grad)
+_add_kernel.register_backward(ElementwiseAddFunction.backward, _set_up_shapes)
+_add_route = Route(_add_kernel, ElementwiseAddFunction, add_reference)
+
+_sub_kernel = Kernel("elementwise_sub", _fake)
+_sub_grad_kernel = Kernel("elementwise_sub_backward", _fake_add_or_sub_grad)
+_sub_kernel.register_backward(ElementwiseSubFunction.backward, _set_up_shapes)
+_sub_route = Route(_sub_kernel, ElementwiseSubFunction, sub_reference)
+
+_mul_kernel = Kernel("elementwise_mul", _fake)
+_mul_grad_kernel = Kernel("elementwise_mul_backward", _fake_mul_or_div_grad)
+_mul_kernel.register_backward(ElementwiseMulFunction.backward, _set_up_operands)
+_mul_route = Route(_mul_kernel, ElementwiseMulFunction, mul_reference)
+
+_div_kernel = Kernel("elementwise_div", _fake)
+_div_grad_kernel = Kernel("elementwise_div_backward", _fake_mul_or_div_grad)
+_div_kernel.register_backward(ElementwiseDivFunction.backward, _set_up_operands)
+_div_route = Route(_div_kernel, ElementwiseDivFunction, div_reference)

@@ -5,8 +5,10 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import compute_dtype
-from .._operator import Gradients, Kernel, Operator
+from .._dtypes import compute_dtype
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._route import WHEN_LARGE, Route, backward_needs_reference
 
 
 def hardsigmoid(
@@ -28,23 +30,36 @@ def hardsigmoid(
         return handle_torch_function(hardsigmoid, tensors, x, slope, offset)
     op = "hardsigmoid"
     check.floating(op, "x", x)
-    return Hardsigmoid.run(x, check.number(op, "slope", slope), check.number(op, "offset", offset))
+    return _route(x, check.number(op, "slope", slope), check.number(op, "offset", offset))
 
 
-class Hardsigmoid(Operator):
-    op_name = "hardsigmoid"
-    compiles_to_kernel_from = 2**16
+class HardsigmoidFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, slope: float, offset: float) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.slope, ctx.offset = slope, offset
+        return _kernel(x, slope, offset)
 
     @staticmethod
-    def reference(x: Tensor, slope: float, offset: float) -> Tensor:
-        line = slope * x.to(compute_dtype(x.dtype)) + offset
-        # Not clamp, which passes the gradient on the corners.
-        return torch.where(line <= 0, 0.0, torch.where(line >= 1, 1.0, line)).to(x.dtype)
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (x,) = ctx.saved_tensors
+        if backward_needs_reference(grad, x):
+            return reference_gradients(ctx, grad, hardsigmoid_reference, x, ctx.slope, ctx.offset)
+        return _grad_kernel(grad, x, ctx.slope, ctx.offset), None, None
 
-    @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, x: Tensor) -> Gradients:
-        return (kernel(grad, x, *ctx.options),)
 
-    @staticmethod
-    def fake(x: Tensor, *_: float) -> Tensor:
-        return torch.empty_like(x)
+def hardsigmoid_reference(x: Tensor, slope: float, offset: float) -> Tensor:
+    line = slope * x.to(compute_dtype(x.dtype)) + offset
+    # Not clamp, which passes the gradient on the corners.
+    return torch.where(line <= 0, 0.0, torch.where(line >= 1, 1.0, line)).to(x.dtype)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    x, ctx.slope, ctx.offset = inputs
+    ctx.save_for_backward(x)
+
+
+_kernel = Kernel("hardsigmoid", lambda x, *_: torch.empty_like(x))
+_grad_kernel = Kernel("hardsigmoid_backward", lambda grad, x, *_: torch.empty_like(x))
+_kernel.register_backward(HardsigmoidFunction.backward, _set_up)
+_route = Route(_kernel, HardsigmoidFunction, hardsigmoid_reference, WHEN_LARGE)

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -6,9 +5,11 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._dtensor import arange_for
-from .._loss import compute_dtype
-from .._operator import Gradients, Kernel, Operator
+from .._classes import one_hot, smooth
+from .._dtypes import compute_dtype
+from .._gradients import Gradients
+from .._kernel import Kernel
+from .._route import Route, backward_needs_reference
 
 
 def label_smooth(
@@ -55,7 +56,7 @@ def label_smooth(
             prior_dist = check.per_class(op, "prior_dist", prior_dist, num_classes)
         if label.requires_grad:
             label = label.detach()
-        return LabelSmoothIndices.run(label, prior_dist, epsilon, num_classes, dtype)
+        return _indices_route(label, prior_dist, epsilon, num_classes, dtype)
 
     if not is_floating:
         raise TypeError(
@@ -69,85 +70,85 @@ def label_smooth(
         )
     if prior_dist is not None:
         prior_dist = check.per_class(op, "prior_dist", prior_dist, label.shape[-1])
-    return LabelSmooth.run(label, prior_dist, epsilon, dtype)
+    return _route(label, prior_dist, epsilon, dtype)
 
 
-def smooth(label: Tensor, prior: Tensor | None, epsilon: float) -> Tensor:
-    """The formula, along the last dimension and in the dtype of `label`."""
-    if prior is None:
-        return (1 - epsilon) * label + epsilon / (label.shape[-1] or 1)
-    return (1 - epsilon) * label + epsilon * prior.to(label.dtype)
-
-
-def one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
-    """One-hot rows, with a row of NaN for anything that is not a class."""
-    column = indices.detach().unsqueeze(-1)
-    whole = column.long()
-    is_class = (whole >= 0) & (whole < classes)
-    if column.is_floating_point():
-        is_class = is_class & (whole.to(column.dtype) == column)
-    hot = whole == arange_for(whole, classes)
-    return torch.where(is_class, hot.to(dtype), torch.nan)
-
-
-def _prior_gradient(ctx: Any, grad: Tensor) -> Tensor | None:
-    if not ctx.needs_input_grad[1]:
-        return None
-    return ctx.options[0] * grad.sum_to_size(grad.shape[-1])
-
-
-class LabelSmooth(Operator):
-    op_name = "label_smooth"
-    tensors = 2
-
+class LabelSmoothFunction(torch.autograd.Function):
     @staticmethod
-    def reference(
-        label: Tensor, prior: Tensor | None, epsilon: float, dtype: torch.dtype
+    def forward(
+        ctx: Any, label: Tensor, prior: Tensor | None, epsilon: float, dtype: torch.dtype
     ) -> Tensor:
-        wide = compute_dtype(torch.promote_types(label.dtype, dtype))
-        return smooth(label.to(wide), prior, epsilon).to(dtype)
-
-    @classmethod
-    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
-        ctx.label_dtype = args[0].dtype
+        ctx.epsilon, ctx.label_dtype = epsilon, label.dtype
+        return _kernel(label, prior, epsilon, dtype)
 
     @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:
-        return (kernel(grad, ctx.options[0], ctx.label_dtype),)
-
-    @classmethod
-    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        need_label, need_prior, *_ = ctx.needs_input_grad
+        if not (need_prior or backward_needs_reference(grad)):
+            return _grad_kernel(grad, ctx.epsilon, ctx.label_dtype), None, None, None
         grad = grad.to(compute_dtype(torch.promote_types(grad.dtype, ctx.label_dtype)))
-        grad_label = (1 - ctx.options[0]) * grad if ctx.needs_input_grad[0] else None
-        return grad_label, _prior_gradient(ctx, grad)
+        grad_label = (1 - ctx.epsilon) * grad if need_label else None
+        grad_prior = ctx.epsilon * grad.sum_to_size(grad.shape[-1]) if need_prior else None
+        return grad_label, grad_prior, None, None
 
+
+class LabelSmoothIndicesFunction(torch.autograd.Function):
     @staticmethod
-    def fake(label: Tensor, *rest: Any) -> Tensor:
-        return torch.empty_like(label, dtype=rest[-1])
-
-    fake_grad = fake
-
-
-class LabelSmoothIndices(Operator):
-    op_name = "label_smooth_indices"
-    tensors = 2
-    kernel_grads = 0
-
-    @staticmethod
-    def reference(
-        label: Tensor, prior: Tensor | None, epsilon: float, classes: int, dtype: torch.dtype
+    def forward(
+        ctx: Any,
+        label: Tensor,
+        prior: Tensor | None,
+        epsilon: float,
+        classes: int,
+        dtype: torch.dtype,
     ) -> Tensor:
-        return smooth(one_hot(label, classes, compute_dtype(dtype)), prior, epsilon).to(dtype)
-
-    @classmethod
-    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
-        """The prior's gradient needs no input."""
-
-    @classmethod
-    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
-        return None, _prior_gradient(ctx, grad.to(compute_dtype(grad.dtype)))
+        ctx.epsilon = epsilon
+        return _indices_kernel(label, prior, epsilon, classes, dtype)
 
     @staticmethod
-    def fake(label: Tensor, *rest: Any) -> Tensor:
-        classes, dtype = rest[-2:]
-        return label.new_empty((*label.shape, classes), dtype=dtype)
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        # Only the prior has a gradient, and torch's own sum is its kernel.
+        summed = grad.to(compute_dtype(grad.dtype)).sum_to_size(grad.shape[-1])
+        return None, ctx.epsilon * summed, None, None, None
+
+
+def label_smooth_reference(
+    label: Tensor, prior: Tensor | None, epsilon: float, dtype: torch.dtype
+) -> Tensor:
+    wide = compute_dtype(torch.promote_types(label.dtype, dtype))
+    return smooth(label.to(wide), prior, epsilon).to(dtype)
+
+
+def label_smooth_indices_reference(
+    label: Tensor, prior: Tensor | None, epsilon: float, classes: int, dtype: torch.dtype
+) -> Tensor:
+    return smooth(one_hot(label, classes, compute_dtype(dtype)), prior, epsilon).to(dtype)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    label, _prior, ctx.epsilon, *_ = inputs
+    ctx.label_dtype = label.dtype
+
+
+def _fake(label: Tensor, prior: Tensor | None, epsilon: float, dtype: torch.dtype) -> Tensor:
+    return torch.empty_like(label, dtype=dtype)
+
+
+def _fake_grad(grad: Tensor, epsilon: float, dtype: torch.dtype) -> Tensor:
+    return torch.empty_like(grad, dtype=dtype)
+
+
+def _fake_indices(
+    label: Tensor, prior: Tensor | None, epsilon: float, classes: int, dtype: torch.dtype
+) -> Tensor:
+    return label.new_empty((*label.shape, classes), dtype=dtype)
+
+
+_kernel = Kernel("label_smooth", _fake)
+_grad_kernel = Kernel("label_smooth_backward", _fake_grad)
+_kernel.register_backward(LabelSmoothFunction.backward, _set_up)
+_route = Route(_kernel, LabelSmoothFunction, label_smooth_reference)
+
+_indices_kernel = Kernel("label_smooth_indices", _fake_indices)
+_indices_kernel.register_backward(LabelSmoothIndicesFunction.backward, _set_up)
+_indices_route = Route(_indices_kernel, LabelSmoothIndicesFunction, label_smooth_indices_reference)

@@ -1,8 +1,15 @@
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import PointwiseLoss, compute_dtype, finish, reduction_code, widens
+from .._dtypes import compute_dtype
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._loss import fake_loss, finish, reduction_code, widens
+from .._route import WHEN_LARGE, Route, backward_needs_reference
 
 
 def log_loss(
@@ -33,19 +40,48 @@ def log_loss(
         return handle_torch_function(log_loss, tensors, input, label, epsilon, reduction=reduction)
     label = check.score_and_label(op, "input", input, label)
     epsilon = check.number(op, "epsilon", epsilon, 0)
-    return LogLoss.run(input, label, epsilon, reduction_code(op, reduction), widens(input))
+    return _route(input, label, epsilon, reduction_code(op, reduction), widens(input))
 
 
-class LogLoss(PointwiseLoss):
-    op_name = "log_loss"
-    tensors = 2
-    compiles_to_kernel_from = 2**16
+class LogLossFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: bool
+    ) -> Tensor:
+        ctx.save_for_backward(input, label)
+        ctx.epsilon, ctx.reduction, ctx.widen = epsilon, reduction, widen
+        return _kernel(input, label, epsilon, reduction, widen)
 
     @staticmethod
-    def reference(
-        input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: bool
-    ) -> Tensor:
-        dtype = compute_dtype(input.dtype)
-        p, label = input.to(dtype), label.to(dtype)
-        loss = (label - 1) * (1 - p + epsilon).log() - label * (p + epsilon).log()
-        return finish(loss, reduction, input.dtype, widen)
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        input, label = ctx.saved_tensors
+        _, need_label, *_ = ctx.needs_input_grad
+        if need_label or backward_needs_reference(grad, input, label):
+            return reference_gradients(
+                ctx, grad, log_loss_reference, input, label, ctx.epsilon, ctx.reduction, ctx.widen
+            )
+        return _grad_kernel(grad, input, label, ctx.epsilon, ctx.reduction), None, None, None, None
+
+
+def log_loss_reference(
+    input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: bool
+) -> Tensor:
+    dtype = compute_dtype(input.dtype)
+    p, label = input.to(dtype), label.to(dtype)
+    loss = (label - 1) * (1 - p + epsilon).log() - label * (p + epsilon).log()
+    return finish(loss, reduction, input.dtype, widen)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    input, label, ctx.epsilon, ctx.reduction, ctx.widen = inputs
+    ctx.save_for_backward(input, label)
+
+
+def _fake(input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: bool) -> Tensor:
+    return fake_loss(input, input.dtype, reduction, widen)
+
+
+_kernel = Kernel("log_loss", _fake)
+_grad_kernel = Kernel("log_loss_backward", lambda grad, input, *_: torch.empty_like(input))
+_kernel.register_backward(LogLossFunction.backward, _set_up)
+_route = Route(_kernel, LogLossFunction, log_loss_reference, WHEN_LARGE)

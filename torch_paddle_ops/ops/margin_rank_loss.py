@@ -5,9 +5,11 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._broadcast import result_dtype
-from .._loss import compute_dtype, fake_loss, finish, reduction_code, widens
-from .._operator import Gradients, Kernel, Operator
+from .._dtypes import compute_dtype, result_dtype
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._loss import fake_loss, finish, reduction_code, widens
+from .._route import WHEN_LARGE, Route, backward_needs_reference
 
 
 def margin_rank_loss(
@@ -43,9 +45,7 @@ def margin_rank_loss(
     check.floating(op, "right", right)
     check.same_shape(op, "right", right, "left", left)
     margin = check.number(op, "margin", margin)
-    return MarginRankLoss.run(
-        left, right, label, margin, reduction_code(op, reduction), widens(left)
-    )
+    return _route(left, right, label, margin, reduction_code(op, reduction), widens(left))
 
 
 def margin_ranking_loss(
@@ -80,7 +80,7 @@ def margin_ranking_loss(
     label = check.real(op, "label", label)
     margin, code = check.number(op, "margin", margin), reduction_code(op, reduction)
     if check.has_shape(other, input.shape) and check.has_shape(label, input.shape):
-        return MarginRankLoss.run(input, other, label, margin, code, widens(input))
+        return _route(input, other, label, margin, code, widens(input))
 
     shapes = [tuple(input.shape), tuple(other.shape), tuple(label.shape)]
     try:
@@ -96,34 +96,73 @@ def margin_ranking_loss(
     ]
     device = (input if input.dim() else other if other.dim() else label).device
     operands = [x if x.dim() else x.to(device) for x in (*scores, label)]
-    loss = MarginRankLoss.run(*torch.broadcast_tensors(*operands), margin, code, True)
+    loss = _route(*torch.broadcast_tensors(*operands), margin, code, True)
     return loss if dtype != torch.float64 and (widens(input) or widens(other)) else loss.to(dtype)
 
 
-class MarginRankLoss(Operator):
-    op_name = "margin_rank_loss"
-    tensors = 3
-    kernel_grads = 2
-    compiles_to_kernel_from = 2**16
-
+class MarginRankLossFunction(torch.autograd.Function):
     @staticmethod
-    def reference(
-        left: Tensor, right: Tensor, label: Tensor, margin: float, reduction: int, widen: bool
+    def forward(
+        ctx: Any,
+        left: Tensor,
+        right: Tensor,
+        label: Tensor,
+        margin: float,
+        reduction: int,
+        widen: bool,
     ) -> Tensor:
-        result = torch.promote_types(left.dtype, right.dtype)
-        dtype = compute_dtype(result)
-        lead = label.to(dtype) * (left.to(dtype) - right.to(dtype))
-        return finish(torch.relu(margin - lead), reduction, result, widen)
+        ctx.save_for_backward(left, right, label)
+        ctx.margin, ctx.reduction, ctx.widen = margin, reduction, widen
+        return _kernel(left, right, label, margin, reduction, widen)
 
     @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, *saved: Tensor) -> Gradients:
-        return kernel(grad, *saved, *ctx.options[:2], *ctx.needs_input_grad[:2])
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        left, right, label = ctx.saved_tensors
+        need_left, need_right, need_label, *_ = ctx.needs_input_grad
+        args = (left, right, label, ctx.margin, ctx.reduction)
+        if need_label or backward_needs_reference(grad, left, right, label):
+            return reference_gradients(ctx, grad, margin_rank_loss_reference, *args, ctx.widen)
+        grad_left, grad_right = _grad_kernel(grad, *args, need_left, need_right)
+        return grad_left, grad_right, None, None, None, None
 
-    @staticmethod
-    def fake(left: Tensor, right: Tensor, *rest: Any) -> Tensor:
-        return fake_loss(left, torch.promote_types(left.dtype, right.dtype), *rest[-2:])
 
-    @staticmethod
-    def fake_grad(grad: Tensor, left: Tensor, right: Tensor, *rest: Any) -> Gradients:
-        wanted = zip((left, right), rest[-2:], strict=True)
-        return tuple(torch.empty_like(left, dtype=x.dtype) if need else None for x, need in wanted)
+def margin_rank_loss_reference(
+    left: Tensor, right: Tensor, label: Tensor, margin: float, reduction: int, widen: bool
+) -> Tensor:
+    result = torch.promote_types(left.dtype, right.dtype)
+    dtype = compute_dtype(result)
+    lead = label.to(dtype) * (left.to(dtype) - right.to(dtype))
+    return finish(torch.relu(margin - lead), reduction, result, widen)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    left, right, label, ctx.margin, ctx.reduction, ctx.widen = inputs
+    ctx.save_for_backward(left, right, label)
+
+
+def _fake(
+    left: Tensor, right: Tensor, label: Tensor, margin: float, reduction: int, widen: bool
+) -> Tensor:
+    return fake_loss(left, torch.promote_types(left.dtype, right.dtype), reduction, widen)
+
+
+def _fake_grad(
+    grad: Tensor,
+    left: Tensor,
+    right: Tensor,
+    label: Tensor,
+    margin: float,
+    reduction: int,
+    need_left: bool,
+    need_right: bool,
+) -> Gradients:
+    return (
+        torch.empty_like(left) if need_left else None,
+        torch.empty_like(left, dtype=right.dtype) if need_right else None,
+    )
+
+
+_kernel = Kernel("margin_rank_loss", _fake)
+_grad_kernel = Kernel("margin_rank_loss_backward", _fake_grad)
+_kernel.register_backward(MarginRankLossFunction.backward, _set_up)
+_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference, WHEN_LARGE)

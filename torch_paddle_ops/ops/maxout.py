@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,7 +6,10 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
 from .._dtensor import arange_for, is_dtensor
-from .._operator import Gradients, Kernel, Operator
+from .._extension import native
+from .._gradients import Gradients
+from .._kernel import Kernel
+from .._route import WHEN_LARGE, Route, backward_needs_reference, needs_gradient
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
@@ -37,13 +39,61 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
             f"{op}: groups is the size of a pool and should divide the {x.shape[axis]} channels "
             f"on axis {axis} of x, but got {groups}"
         )
-    return Maxout.run(x, groups, axis, True)
+    return _route(x, groups, axis)
+
+
+class MaxoutFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, groups: int, axis: int) -> Tensor:
+        out, winner = _kernel(x, groups, axis, True)
+        ctx.save_for_backward(winner)
+        ctx.groups, ctx.axis = groups, axis
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (winner,) = ctx.saved_tensors
+        if not backward_needs_reference(grad, winner):
+            return _grad_kernel(grad, winner, ctx.groups, ctx.axis), None, None
+        shape = list(grad.shape)
+        shape[ctx.axis] *= ctx.groups
+        won = _winners(winner, ctx.groups, ctx.axis)
+        return torch.where(won, grad.unsqueeze(ctx.axis + 1), 0.0).reshape(shape), None, None
+
+
+def maxout_reference(x: Tensor, groups: int, axis: int) -> Tensor:
+    pools = x.unflatten(axis, (x.shape[axis] // groups, groups))
+    values, index = pools.max(axis + 1)
+    if is_dtensor(x):  # in torch 2.11, the backward of max fails on one
+        return torch.where(_winners(index, groups, axis), pools, 0.0).sum(axis + 1)
+    return values
 
 
 def _winners(index: Tensor, groups: int, axis: int) -> Tensor:
     """A mask with a new dimension after `axis`, for the members of each pool."""
     members = arange_for(index, groups).view(-1, *[1] * (index.dim() - axis - 1))
     return index.unsqueeze(axis + 1) == members
+
+
+def _call_kernel(x: Tensor, groups: int, axis: int) -> Tensor:
+    return _kernel(x, groups, axis, needs_gradient(x))[0]
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    _x, ctx.groups, ctx.axis, _keep_winner = inputs
+    _out, winner = output
+    ctx.save_for_backward(winner)
+
+
+def _fake(x: Tensor, groups: int, axis: int, keep_winner: bool) -> tuple[Tensor, Tensor]:
+    out = _resized_like(x, axis, x.shape[axis] // groups, x.dtype)
+    dtype = torch.uint8 if groups <= native.MAX_BYTE_GROUPS else torch.int64
+    winner = torch.empty_like(out, dtype=dtype) if keep_winner else x.new_empty(0, dtype=dtype)
+    return out, winner
+
+
+def _fake_grad(grad: Tensor, winner: Tensor, groups: int, axis: int) -> Tensor:
+    return _resized_like(winner, axis, winner.shape[axis] * groups, grad.dtype)
 
 
 def _resized_like(model: Tensor, axis: int, size: int, dtype: torch.dtype) -> Tensor:
@@ -62,43 +112,8 @@ def _resized_like(model: Tensor, axis: int, size: int, dtype: torch.dtype) -> Te
     return model.new_empty_strided(shape, strides, dtype=dtype)
 
 
-class Maxout(Operator):
-    op_name = "maxout"
-    has_second_output = True
-    compiles_to_kernel_from = 2**16
-
-    @staticmethod
-    def reference(x: Tensor, groups: int, axis: int, keep_index: bool) -> Tensor:
-        pools = x.unflatten(axis, (x.shape[axis] // groups, groups))
-        values, index = pools.max(axis + 1)
-        if is_dtensor(x):  # in torch 2.11, the backward of max fails on one
-            return torch.where(_winners(index, groups, axis), pools, 0.0).sum(axis + 1)
-        return values
-
-    @classmethod
-    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
-        ctx.save_for_backward(output[1])
-
-    @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor, index: Tensor) -> Gradients:
-        return (kernel(grad, index, *ctx.options[:2]),)
-
-    @classmethod
-    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
-        groups, axis, _ = ctx.options
-        won = _winners(saved[0], groups, axis)
-        shape = list(grad.shape)
-        shape[axis] *= groups
-        return (torch.where(won, grad.unsqueeze(axis + 1), 0.0).reshape(shape),)
-
-    @staticmethod
-    def fake(x: Tensor, groups: int, axis: int, keep_index: bool) -> tuple[Tensor, Tensor]:
-        out = _resized_like(x, axis, x.shape[axis] // groups, x.dtype)
-        dtype = torch.uint8 if groups <= 256 else torch.int64
-        return out, torch.empty_like(out, dtype=dtype) if keep_index else x.new_empty(
-            0, dtype=dtype
-        )
-
-    @staticmethod
-    def fake_grad(grad: Tensor, index: Tensor, groups: int, axis: int) -> Tensor:
-        return _resized_like(index, axis, index.shape[axis] * groups, grad.dtype)
+_kernel = Kernel("maxout", _fake)
+_grad_kernel = Kernel("maxout_backward", _fake_grad)
+# The kernel has one more input and one more output than the Function.
+_kernel.register_backward(lambda ctx, grad, _: (*MaxoutFunction.backward(ctx, grad), None), _set_up)
+_route = Route(_call_kernel, MaxoutFunction, maxout_reference, WHEN_LARGE)

@@ -1,9 +1,15 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import PointwiseLoss, compute_dtype, finish, reduction_code, widens
+from .._dtypes import compute_dtype
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._loss import fake_loss, finish, reduction_code, widens
+from .._route import Route, backward_needs_reference
 
 
 def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none") -> Tensor:
@@ -29,18 +35,49 @@ def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none"
     label = check.score_and_label(op, "input", input, label)
     if label.requires_grad:
         label = label.detach()
-    return ModifiedHuberLoss.run(input, label, reduction_code(op, reduction), widens(input))
+    return _route(input, label, reduction_code(op, reduction), widens(input))
 
 
-class ModifiedHuberLoss(PointwiseLoss):
-    op_name = "modified_huber_loss"
-    tensors = 2
+class ModifiedHuberLossFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
+        ctx.save_for_backward(input, label)
+        ctx.reduction, ctx.widen = reduction, widen
+        return _kernel(input, label, reduction, widen)
 
     @staticmethod
-    def reference(input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
-        dtype = compute_dtype(input.dtype)
-        label = label.detach().to(dtype)
-        sign = torch.where(label == 0, -1.0, torch.where(label.abs() == 1, label, torch.nan))
-        z = input.to(dtype) * sign
-        gap = torch.where((z < -1) | (z >= 1), 0.0, 1 - z)
-        return finish(torch.where(z < -1, -4 * z, gap * gap), reduction, input.dtype, widen)
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        input, label = ctx.saved_tensors
+        if backward_needs_reference(grad, input, label):
+            return reference_gradients(
+                ctx, grad, modified_huber_loss_reference, input, label, ctx.reduction, ctx.widen
+            )
+        return _grad_kernel(grad, input, label, ctx.reduction), None, None, None
+
+
+def modified_huber_loss_reference(
+    input: Tensor, label: Tensor, reduction: int, widen: bool
+) -> Tensor:
+    dtype = compute_dtype(input.dtype)
+    label = label.detach().to(dtype)
+    sign = torch.where(label == 0, -1.0, torch.where(label.abs() == 1, label, torch.nan))
+    z = input.to(dtype) * sign
+    gap = torch.where((z < -1) | (z >= 1), 0.0, 1 - z)
+    return finish(torch.where(z < -1, -4 * z, gap * gap), reduction, input.dtype, widen)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    input, label, ctx.reduction, ctx.widen = inputs
+    ctx.save_for_backward(input, label)
+
+
+def _fake(input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
+    return fake_loss(input, input.dtype, reduction, widen)
+
+
+_kernel = Kernel("modified_huber_loss", _fake)
+_grad_kernel = Kernel(
+    "modified_huber_loss_backward", lambda grad, input, *_: torch.empty_like(input)
+)
+_kernel.register_backward(ModifiedHuberLossFunction.backward, _set_up)
+_route = Route(_kernel, ModifiedHuberLossFunction, modified_huber_loss_reference)

@@ -1,10 +1,16 @@
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import PointwiseLoss, compute_dtype, finish, reduction_code, widens
+from .._dtypes import compute_dtype
+from .._gradients import Gradients, reference_gradients
+from .._kernel import Kernel
+from .._loss import fake_loss, finish, reduction_code, widens
+from .._route import WHEN_LARGE, Route, backward_needs_reference
 
 
 def sigmoid_focal_loss(
@@ -46,18 +52,15 @@ def sigmoid_focal_loss(
             )
         normalizer = normalizer.reshape(()) if normalizer.dim() else normalizer.to(logit.device)
     alpha, gamma = check.number(op, "alpha", alpha, 0, 1), check.number(op, "gamma", gamma, 0)
-    return SigmoidFocalLoss.run(
+    return _route(
         logit, label, normalizer, alpha, gamma, reduction_code(op, reduction), widens(logit)
     )
 
 
-class SigmoidFocalLoss(PointwiseLoss):
-    op_name = "sigmoid_focal_loss"
-    tensors = 3
-    compiles_to_kernel_from = 2**16
-
+class SigmoidFocalLossFunction(torch.autograd.Function):
     @staticmethod
-    def reference(
+    def forward(
+        ctx: Any,
         logit: Tensor,
         label: Tensor,
         normalizer: Tensor | None,
@@ -66,18 +69,70 @@ class SigmoidFocalLoss(PointwiseLoss):
         reduction: int,
         widen: bool,
     ) -> Tensor:
-        dtype = compute_dtype(logit.dtype)
-        ignored = label.to(dtype) == -100
-        x, y = (torch.where(ignored, 0.0, tensor.to(dtype)) for tensor in (logit, label))
+        ctx.save_for_backward(logit, label, normalizer)
+        ctx.alpha, ctx.gamma, ctx.reduction, ctx.widen = alpha, gamma, reduction, widen
+        return _kernel(logit, label, normalizer, alpha, gamma, reduction, widen)
 
-        def side(share: Tensor, z: Tensor) -> Tensor:
-            return share * softplus(torch.where((share == 0) & (z == torch.inf), 0.0, z), 1, 40)
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        logit, label, normalizer = ctx.saved_tensors
+        _, need_label, need_normalizer, *_ = ctx.needs_input_grad
+        args = (logit, label, normalizer, ctx.alpha, ctx.gamma, ctx.reduction)
+        if (
+            need_label
+            or need_normalizer
+            or backward_needs_reference(grad, logit, label, normalizer)
+        ):
+            return reference_gradients(ctx, grad, sigmoid_focal_loss_reference, *args, ctx.widen)
+        return _grad_kernel(grad, *args), None, None, None, None, None, None
 
-        # The sigmoid is flat past the clamp, whose mask keeps inf * 0 out of the gradient.
-        bounded, tiny = x.clamp(-1000, 1000), torch.finfo(dtype).tiny
-        miss = bounded.sigmoid() * (1 - y) + (-bounded).sigmoid() * y
-        focus = torch.where(miss.abs() < tiny, miss.detach() + tiny, miss) ** gamma
-        loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * (side(y, -x) + side(1 - y, x))
-        if normalizer is not None:
-            loss = loss / normalizer.to(dtype)
-        return finish(torch.where(ignored, 0.0, loss), reduction, logit.dtype, widen)
+
+def sigmoid_focal_loss_reference(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None,
+    alpha: float,
+    gamma: float,
+    reduction: int,
+    widen: bool,
+) -> Tensor:
+    dtype = compute_dtype(logit.dtype)
+    ignored = label.to(dtype) == -100
+    x, y = (torch.where(ignored, 0.0, tensor.to(dtype)) for tensor in (logit, label))
+
+    def side(share: Tensor, z: Tensor) -> Tensor:
+        return share * softplus(torch.where((share == 0) & (z == torch.inf), 0.0, z), 1, 40)
+
+    # The sigmoid is flat past the clamp, whose mask keeps inf * 0 out of the gradient.
+    bounded, tiny = x.clamp(-1000, 1000), torch.finfo(dtype).tiny
+    miss = bounded.sigmoid() * (1 - y) + (-bounded).sigmoid() * y
+    focus = torch.where(miss.abs() < tiny, miss.detach() + tiny, miss) ** gamma
+    loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * (side(y, -x) + side(1 - y, x))
+    if normalizer is not None:
+        loss = loss / normalizer.to(dtype)
+    return finish(torch.where(ignored, 0.0, loss), reduction, logit.dtype, widen)
+
+
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    logit, label, normalizer, ctx.alpha, ctx.gamma, ctx.reduction, ctx.widen = inputs
+    ctx.save_for_backward(logit, label, normalizer)
+
+
+def _fake(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None,
+    alpha: float,
+    gamma: float,
+    reduction: int,
+    widen: bool,
+) -> Tensor:
+    return fake_loss(logit, logit.dtype, reduction, widen)
+
+
+_kernel = Kernel("sigmoid_focal_loss", _fake)
+_grad_kernel = Kernel(
+    "sigmoid_focal_loss_backward", lambda grad, logit, *_: torch.empty_like(logit)
+)
+_kernel.register_backward(SigmoidFocalLossFunction.backward, _set_up)
+_route = Route(_kernel, SigmoidFocalLossFunction, sigmoid_focal_loss_reference, WHEN_LARGE)

@@ -1,6 +1,5 @@
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,8 +7,10 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._loss import compute_dtype
-from .._operator import Gradients, Kernel, Operator
+from .._dtypes import compute_dtype
+from .._gradients import Gradients
+from .._kernel import Kernel
+from .._route import WHEN_LARGE, Route, backward_needs_reference
 
 
 def temporal_shift(
@@ -51,7 +52,7 @@ def temporal_shift(
         )
     # Paddle computes this in float32, where 100 * 0.29 reaches 29. In float64 it does not.
     shifted = _round_to_float32(operator.index(shape[axis]) * _round_to_float32(shift_ratio))
-    return TemporalShift.run(x, seg_num, int(shifted), int(2 * shifted), axis)
+    return _route(x, seg_num, int(shifted), int(2 * shifted), axis)
 
 
 def check_options(op: str, seg_num: int, ratio: float, data_format: str) -> tuple[int, float, int]:
@@ -68,8 +69,24 @@ def _round_to_float32(value: float) -> float:
     return math.ldexp(round(mantissa * 2**24), exponent - 24)
 
 
-def _shift(
-    x: Tensor, frames: int, first_end: int, second_end: int, axis: int, back: bool
+class TemporalShiftFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, frames: int, first_end: int, second_end: int, axis: int
+    ) -> Tensor:
+        ctx.frames, ctx.first_end, ctx.second_end, ctx.axis = frames, first_end, second_end, axis
+        return _kernel(x, frames, first_end, second_end, axis)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        args = (grad, ctx.frames, ctx.first_end, ctx.second_end, ctx.axis)
+        if backward_needs_reference(grad):
+            return temporal_shift_reference(*args, back=True), None, None, None, None
+        return _grad_kernel(*args), None, None, None, None
+
+
+def temporal_shift_reference(
+    x: Tensor, frames: int, first_end: int, second_end: int, axis: int, back: bool = False
 ) -> Tensor:
     def from_neighbour(part: Tensor, earlier: bool) -> Tensor:
         edge = torch.zeros_like(part[:, :1])
@@ -83,29 +100,11 @@ def _shift(
     return torch.cat(parts, axis + 1).reshape(x.shape).to(x.dtype)
 
 
-class TemporalShift(Operator):
-    op_name = "temporal_shift"
-    compiles_to_kernel_from = 2**16
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    _x, ctx.frames, ctx.first_end, ctx.second_end, ctx.axis = inputs
 
-    @staticmethod
-    def reference(x: Tensor, frames: int, first_end: int, second_end: int, axis: int) -> Tensor:
-        return _shift(x, frames, first_end, second_end, axis, back=False)
 
-    @classmethod
-    def save(cls, ctx: Any, args: Sequence[Any], output: Any) -> None:
-        """The gradient is the opposite shift, and needs no input."""
-
-    @staticmethod
-    def gradients(ctx: Any, kernel: Kernel, grad: Tensor) -> Gradients:
-        return (kernel(grad, *ctx.options),)
-
-    @classmethod
-    def reference_gradients(cls, ctx: Any, grad: Tensor, *saved: Any) -> Gradients:
-        frames, first_end, second_end, axis = ctx.options
-        return (_shift(grad, frames, first_end, second_end, axis, back=True),)
-
-    @staticmethod
-    def fake(x: Tensor, *_: int) -> Tensor:
-        return torch.empty_like(x)
-
-    fake_grad = fake
+_kernel = Kernel("temporal_shift", lambda x, *_: torch.empty_like(x))
+_grad_kernel = Kernel("temporal_shift_backward", lambda grad, *_: torch.empty_like(grad))
+_kernel.register_backward(TemporalShiftFunction.backward, _set_up)
+_route = Route(_kernel, TemporalShiftFunction, temporal_shift_reference, WHEN_LARGE)

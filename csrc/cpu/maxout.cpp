@@ -1,10 +1,10 @@
 // The pool maximum and its gradient. A vector holds one member of several pools.
-#pragma once
-
+#include "jobs/maxout.h"
 #include "cpu/convert.h"
 #include "math/maxout.h"
 
 namespace tpo::CPU_CAPABILITY {
+namespace {
 
 template <class S>
 struct Winner {
@@ -284,14 +284,18 @@ void unpool(const MaxoutGradJob& job) {
   });
 }
 
-inline void maxout(const MaxoutJob& job, Context&) {
+}  // namespace
+
+template <>
+void run(const MaxoutJob& job, Context&) {
   Types::visit_floating(job.pools.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     job.pools.byte_index() ? pool_narrow<T>(job) : pool_wide<T>(job);
   });
 }
 
-inline void maxout_grad(const MaxoutGradJob& job, Context&) {
+template <>
+void run(const MaxoutGradJob& job, Context&) {
   Types::visit_floating(job.pools.dtype,
                         [&](auto type) { unpool<typename decltype(type)::type>(job); });
 }

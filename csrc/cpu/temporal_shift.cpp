@@ -1,9 +1,9 @@
 // Copies runs of elements that all come from the same frame.
-#pragma once
-
+#include "jobs/temporal_shift.h"
 #include "cpu/convert.h"
 
 namespace tpo::CPU_CAPABILITY {
+namespace {
 
 template <class T>
 void shift_range(const TemporalShiftJob job, int64_t begin, int64_t end) {
@@ -28,7 +28,10 @@ void shift_range(const TemporalShiftJob job, int64_t begin, int64_t end) {
   }
 }
 
-inline void temporal_shift(const TemporalShiftJob& job, Context&) {
+}  // namespace
+
+template <>
+void run(const TemporalShiftJob& job, Context&) {
   Types::visit_floating(job.dtype, [&](auto type) {
     using Bits = at::vec::int_same_size_t<typename decltype(type)::type>;
     parallel(job.numel, 1, [&](int64_t begin, int64_t end) { shift_range<Bits>(job, begin, end); });

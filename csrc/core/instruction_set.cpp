@@ -1,5 +1,5 @@
 // Follows torch's choice of instruction set, which ATEN_CPU_CAPABILITY overrides.
-#include "cpu/select.h"
+#include "core/instruction_set.h"
 
 #include <ATen/Version.h>
 

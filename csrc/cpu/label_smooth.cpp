@@ -1,12 +1,12 @@
 // Smoothed one-hot rows: copies of one background row, each with its class then corrected.
-#pragma once
-
 #include <atomic>
 
 #include "cpu/convert.h"
+#include "jobs/label_smooth.h"
 #include "math/label_smooth.h"
 
 namespace tpo::CPU_CAPABILITY {
+namespace {
 
 template <class T>
 bool smooth_indices_typed(const SmoothIndicesJob& job, Context& context) {
@@ -46,7 +46,10 @@ bool smooth_indices_typed(const SmoothIndicesJob& job, Context& context) {
   return bad_label;
 }
 
-inline void smooth_indices(const SmoothIndicesJob& job, Context& context) {
+}  // namespace
+
+template <>
+void run(const SmoothIndicesJob& job, Context& context) {
   Types::visit_floating(job.dtype, [&](auto type) {
     context.bad_label = smooth_indices_typed<typename decltype(type)::type>(job, context);
   });

@@ -1,10 +1,9 @@
-#pragma once
-
 #include <atomic>
 
-#include "cpu/softmax.h"
+#include "cpu/cross_entropy_rows.h"
 
 namespace tpo::CPU_CAPABILITY {
+namespace {
 
 struct LossAndWeight {
   double loss = 0, weight = 0;
@@ -108,12 +107,16 @@ void cross_entropy_grad_typed(const CrossEntropyGradJob& job) {
   });
 }
 
-inline void cross_entropy(const CrossEntropyJob& job, Context& context) {
+}  // namespace
+
+template <>
+void run(const CrossEntropyJob& job, Context& context) {
   job.map.dtype == DType::F64 ? cross_entropy_typed<double>(job, context)
                               : cross_entropy_typed<float>(job, context);
 }
 
-inline void cross_entropy_grad(const CrossEntropyGradJob& job, Context&) {
+template <>
+void run(const CrossEntropyGradJob& job, Context&) {
   job.map.dtype == DType::F64 ? cross_entropy_grad_typed<double>(job)
                               : cross_entropy_grad_typed<float>(job);
 }

@@ -1,4 +1,4 @@
-// The row softmax loops, forward and backward, on a tile of rows.
+// The cross entropy loops, forward and backward, on a tile of rows.
 //
 // Long dense rows are vectorised along their classes. Any other layout, and rows of a few classes,
 // are vectorised across rows, from a buffer that holds one line for each class. Both work on blocks

@@ -1,0 +1,17 @@
+#include "cpu/run.h"
+#include "jobs/own_loops.h"
+
+namespace tpo::CPU_CAPABILITY {
+
+template <class... Job>
+void register_loops(JobList<Job...>) {
+  (register_kernel<Job>(&KernelSlot::cpu, run), ...);
+}
+
+void register_kernels() {
+  register_losses();
+  register_elementwise();
+  register_loops(OwnLoopJobs{});
+}
+
+}  // namespace tpo::CPU_CAPABILITY

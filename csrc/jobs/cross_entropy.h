@@ -1,0 +1,33 @@
+#pragma once
+
+#include "jobs/map.h"
+
+namespace tpo {
+
+// Rows of `classes` logits. The Map walks the rows, and its operands point at class 0.
+struct CrossEntropyRows {
+  enum In { kLogits, kLabel, kRowNumber, kGrad };  // the strides of kRowNumber count rows densely
+  // The statistics are these three arrays of one number a row, then the factor that gives the mean.
+  enum Statistic { kMax, kSoftmaxFactor, kWeight, kStatistics };
+
+  const Map& map;
+  int64_t classes;
+  int64_t logit_stride, label_stride, out_stride;  // from one class to the next
+  bool soft;
+  double epsilon, ignore_index;
+  const void* prior;   // dense and in the type to compute in, or null
+  const void* weight;  // the same
+  void* statistics;    // in the type to compute in; may be null in forward
+};
+
+// out[0] is the loss of each row, or null if they are summed into `total`.
+struct CrossEntropyJob : CrossEntropyRows {
+  bool mean;
+  void* total;
+  DType total_dtype;
+};
+
+// out[0] is the gradient of the logits.
+struct CrossEntropyGradJob : CrossEntropyRows {};
+
+}  // namespace tpo

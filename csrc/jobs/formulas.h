@@ -1,0 +1,33 @@
+// Every job of the map and sum loops. Each device compiles its kernels from these two lists.
+#pragma once
+
+#include "core/registry.h"
+#include "jobs/map.h"
+#include "math/elementwise.h"
+#include "math/hardsigmoid.h"
+#include "math/label_smooth.h"
+#include "math/log_loss.h"
+#include "math/margin_rank_loss.h"
+#include "math/modified_huber_loss.h"
+#include "math/sigmoid_focal_loss.h"
+
+namespace tpo {
+
+template <class... F>
+using Stored = JobList<MapJob<F>...>;
+
+template <class... F>
+using StoredOrSummed = JobList<MapJob<F>..., SumJob<F>...>;
+
+template <class... Loss>
+using WithGrads = Joined<StoredOrSummed<Loss...>, Stored<math::LossGrad<Loss>...>>;
+
+using LossJobs =
+    WithGrads<math::ModifiedHuber, math::MarginRank, math::LogLoss, math::SigmoidFocal>;
+
+using ElementwiseJobs =
+    Joined<Stored<math::Hardsigmoid, math::HardsigmoidGrad, math::SmoothUniform, math::SmoothPrior,
+                  math::Add, math::Sub, math::Mul, math::Div>,
+           StoredOrSummed<math::Scale, math::MulGrad, math::DivGrad>>;
+
+}  // namespace tpo

@@ -1,0 +1,15 @@
+// Every job that has a loop of its own. Each device must define run() for each, or linking fails.
+#pragma once
+
+#include "core/registry.h"
+#include "jobs/cross_entropy.h"
+#include "jobs/label_smooth.h"
+#include "jobs/maxout.h"
+#include "jobs/temporal_shift.h"
+
+namespace tpo {
+
+using OwnLoopJobs = JobList<CrossEntropyJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
+                            SmoothIndicesJob, TemporalShiftJob>;
+
+}  // namespace tpo

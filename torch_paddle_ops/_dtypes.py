@@ -1,0 +1,19 @@
+"""The dtypes that operators compute in and return."""
+
+import torch
+from torch import Tensor
+
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+FLOATING_DTYPES = (torch.float32, torch.float64, *HALF_DTYPES)
+
+
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def result_dtype(x: Tensor, y: Tensor) -> torch.dtype:
+    """torch.result_type for real tensors of which one is floating, in a form Dynamo can trace."""
+    x_rank, y_rank = (x.is_floating_point(), x.dim() > 0), (y.is_floating_point(), y.dim() > 0)
+    if x_rank == y_rank:
+        return torch.promote_types(x.dtype, y.dtype)
+    return x.dtype if x_rank > y_rank else y.dtype
