@@ -14,9 +14,8 @@ from tqdm import tqdm
 import torch_paddle_ops as ops
 
 from . import measure, report
-from .cases import Case
+from .cases import Case, cpu_cases, cuda_cases
 from .runners import Runner, check_equal, copy_runners, runners_for
-from .sizes import cpu_cases, cuda_cases
 
 
 def extra_peak(runner: Runner, paddle: Any, device: str) -> int:

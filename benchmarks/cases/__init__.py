@@ -1,0 +1,34 @@
+"""Each family's module has its spellings, and the shapes that each device is timed on."""
+
+from collections.abc import Iterator
+
+import torch
+
+from . import classes, elementwise, layers, losses
+from .case import Case, Spelling
+from .model import compiled_model
+
+__all__ = ["Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases"]
+
+FAMILIES = (losses, layers, elementwise, classes)
+
+
+def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
+    """About 256, 2^20 and 2^24 elements."""
+    for family in FAMILIES:
+        yield from family.cpu_cases(dtype)
+    if dtype == torch.float32:  # in bfloat16 the matrix products would be all that is timed
+        yield compiled_model(128)
+        yield compiled_model(4096)
+
+
+def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
+    """Far past the L2 cache."""
+    for family in FAMILIES:
+        yield from family.cuda_cases(dtype)
+
+
+def scaled_cases(batch: int) -> Iterator[Case]:
+    """About 2^18 elements for each unit of `batch`."""
+    for family in FAMILIES:
+        yield from family.scaled_cases(batch)

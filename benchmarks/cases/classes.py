@@ -1,0 +1,121 @@
+"""label_smooth and cross_entropy."""
+
+import importlib.util
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import torch_paddle_ops as ops
+
+from .case import Case, Shape
+
+
+def smooth(shape: Shape) -> Case:
+    share = torch.tensor(0.1 / shape[-1])
+    return Case(
+        "label_smooth",
+        "rows",
+        shape,
+        lambda: [torch.rand(shape)],
+        1,
+        ops.label_smooth,
+        [
+            lambda label: (label * 0.9).add_(0.1 / shape[-1]),
+            lambda label: torch.add(share, label, alpha=0.9),
+        ],
+        lambda paddle, label: paddle.nn.functional.label_smooth(label),
+        (2, 2),
+    )
+
+
+def smooth_indices(shape: Shape, dtype: torch.dtype) -> Case:
+    rows, classes = shape
+    return Case(
+        "label_smooth",
+        "indices",
+        shape,
+        lambda: [torch.randint(classes, (rows,))],
+        0,
+        lambda label: ops.label_smooth(label, num_classes=classes, dtype=dtype),
+        [lambda label: F.one_hot(label, classes).to(dtype).mul_(0.9).add_(0.1 / classes)],
+        lambda paddle, label: paddle.nn.functional.label_smooth(
+            paddle.nn.functional.one_hot(label, classes).astype(str(dtype).removeprefix("torch."))
+        ),
+        (1, 0),
+    )
+
+
+def cross_entropy(shape: Shape, variant: str) -> Case:
+    """Classes are on axis 1, and the smoothing is 0.1. The variant says what the label is."""
+    classes, rows = shape[1], (shape[0], *shape[2:])
+
+    def make() -> list[Tensor]:
+        label = torch.randn(shape).softmax(1) if variant == "soft" else torch.randint(classes, rows)
+        return [torch.randn(shape) * 2, label, torch.randn(classes).softmax(0)]
+
+    def ours(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        prior_dist = prior if variant == "prior" else None
+        return ops.cross_entropy(x, label, axis=1, label_smoothing=0.1, prior_dist=prior_dist)
+
+    def built_in(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        return F.cross_entropy(x, label, label_smoothing=0.1)
+
+    def toward_prior(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        log_p = x.log_softmax(1)
+        smoothing = (log_p * prior.view(-1, *[1] * len(rows[1:]))).sum(1).mean()
+        return 0.9 * F.nll_loss(log_p, label) - 0.1 * smoothing
+
+    def toward_prior_by_product(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        log_p = x.log_softmax(1)
+        return 0.9 * F.nll_loss(log_p, label) - 0.1 * (log_p.movedim(1, -1) @ prior).mean()
+
+    def in_paddle(paddle: Any, x: Any, label: Any, prior: Any) -> Any:
+        functional = paddle.nn.functional
+        if len(shape) > 2:  # its smoothing knows only the last axis
+            x = x.moveaxis(1, -1)
+            label = label.moveaxis(1, -1) if variant == "soft" else label
+        if variant != "soft":
+            label = functional.one_hot(label, classes).astype(x.dtype)
+        label = functional.label_smooth(label, prior if variant == "prior" else None, 0.1)
+        return functional.cross_entropy(x, label, soft_label=True)
+
+    eager = [toward_prior, toward_prior_by_product] if variant == "prior" else [built_in]
+    traffic = (2, 3) if variant == "soft" else (1, 2)
+    return Case("cross_entropy", variant, shape, make, 1, ours, eager, in_paddle, traffic)
+
+
+def with_liger(case: Case) -> Case:
+    """Adds Liger's cross entropy as a peer, if it is installed."""
+    if importlib.util.find_spec("liger_kernel"):
+        loss = importlib.import_module("liger_kernel.transformers").LigerCrossEntropyLoss
+        smoothed = loss(label_smoothing=0.1)
+        case.extra_peers["liger"] = lambda x, label, prior: smoothed(x, label)
+    return case
+
+
+def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for matrix in [(16, 16), (1024, 1024), (4096, 10000)]:
+        yield smooth(matrix)
+        yield smooth_indices(matrix, dtype)
+    yield cross_entropy((16, 16), "indices")
+    for logits in [(1024, 1000), (4096, 10000), (512, 50257), (8, 19, 256, 256)]:
+        for variant in ("indices", "prior", "soft"):
+            yield cross_entropy(logits, variant)
+
+
+def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
+    yield smooth((8192, 10000))
+    yield smooth_indices((8192, 10000), dtype)
+    yield with_liger(cross_entropy((8192, 131072), "indices"))
+    yield with_liger(cross_entropy((4096, 50257), "indices"))
+    yield cross_entropy((4096, 50257), "prior")
+    yield cross_entropy((4096, 50257), "soft")
+    yield cross_entropy((64, 19, 256, 256), "indices")
+
+
+def scaled_cases(batch: int) -> Iterator[Case]:
+    yield smooth((batch * 64, 4096))
+    yield cross_entropy((batch * 64, 4096), "indices")
