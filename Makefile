@@ -31,7 +31,7 @@ bench: build $(PADDLE)
 	$(VENV)/bin/python -m benchmarks $(OP) $(ARGS)
 
 fuzz: build
-	$(PYTEST) --fuzz --cases 100000 tests/test_sanitizers.py -k cpu
+	$(PYTEST) --fuzz --cases 100000 tests/test_sanitizers.py -k cpu_library
 
 test-huge: build
 	$(VENV)/bin/pytest --huge tests/test_huge.py

@@ -8,7 +8,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where kernels run")
     parser.addoption("--kernels", help="a build of kernels.mk to run CPU tensors through")
     parser.addoption("--cases", type=int, default=1500, help="how many random cases to run")
-    parser.addoption("--fuzz", action="store_true", help="also run the CPU kernels sanitized")
+    parser.addoption("--fuzz", action="store_true", help="run all kernel tests sanitized")
     parser.addoption("--huge", action="store_true", help="also test past 2^31 elements")
 
 

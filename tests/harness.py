@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from table import TABLE
-from torch_paddle_ops import _operator
+from torch_paddle_ops._extension import native
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SMALL = (4, 3, 2)
@@ -21,7 +21,7 @@ emulation = None  # the library, when CPU tensors run through the CUDA kernels
 def pytest_configure(config):
     global emulation
     if path := config.getoption("kernels"):
-        ctypes.CDLL(_operator.kernels.__file__, ctypes.RTLD_GLOBAL)
+        ctypes.CDLL(native.__file__, ctypes.RTLD_GLOBAL)
         library = ctypes.CDLL(path)
         library.install_kernels()
         emulation = library if hasattr(library, "emulated_launches") else None
@@ -32,6 +32,7 @@ def over(rows):
 
 
 every_row = over(TABLE)
+rows_of_any_shape = over([row for row in TABLE if not row.shapes])
 differentiable_rows = over([row for row in TABLE if row.grads or row.rare_grads])
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda d: str(d).removeprefix("torch."))
 
@@ -61,7 +62,7 @@ def kernels_run(*names):
 
 
 def reference_route():
-    return mock.patch.object(_operator.kernels, "route", lambda *args: _operator.REFERENCE)
+    return mock.patch.object(native, "route", lambda *args: native.REFERENCE)
 
 
 @pytest.fixture(params=["kernel", "reference"])
@@ -73,6 +74,9 @@ def route(request):
 
 
 def inputs(row, shape=SMALL, dtype=torch.float32, device="cpu"):
+    """A row with shapes of its own takes its first in place of any other."""
+    if row.shapes and shape not in row.shapes:
+        shape = row.shapes[0]
     return {
         name: tensor.to(device, dtype if tensor.is_floating_point() else None)
         for name, tensor in row.make(tuple(shape)).items()
@@ -89,55 +93,56 @@ def upstream_for(output):
     return (values + 0.125).to(output.device, output.dtype)
 
 
+def each(output):
+    """The tensors of a result that may have one or several."""
+    return [output] if torch.is_tensor(output) else list(output)
+
+
 def evaluate(function, tensors, wrt, upstream=upstream_for):
-    """The output, followed by the gradients of the arguments named in `wrt`."""
+    """The outputs, followed by the gradients of the arguments named in `wrt`."""
     tensors = leaves(tensors, wrt)
-    output = function(tensors)
-    grads = torch.autograd.grad(output, [tensors[n] for n in wrt], upstream(output)) if wrt else ()
-    return [output.detach(), *grads]
+    outputs = each(function(tensors))
+    roots, wanted = [o for o in outputs if o.requires_grad], [tensors[name] for name in wrt]
+    grads = torch.autograd.grad(roots, wanted, list(map(upstream, roots))) if wrt else ()
+    return [*(output.detach() for output in outputs), *grads]
 
 
-def assert_rounded(actual, exact, scale=1.0, computed_in=None):
-    """`actual` is `exact` up to one rounding, and the noise of computing on terms of `scale`."""
+def assert_rounded(actual, exact, terms=0.0, computed_in=None):
+    """`actual` is `exact` up to one rounding, and the noise of adding up `terms`, a size each."""
     assert actual.shape == exact.shape
+    if not actual.is_floating_point():
+        return torch.testing.assert_close(actual.cpu().long(), exact.cpu().long())
     computed_in = computed_in or (torch.float64 if actual.dtype == torch.float64 else torch.float32)
-    noise, limits = 16 * torch.finfo(computed_in).eps, torch.finfo(actual.dtype)
+    arithmetic, limits = torch.finfo(computed_in), torch.finfo(actual.dtype)
     actual, exact = actual.detach().cpu().double(), exact.detach().cpu().double()
+    size = exact.abs().nan_to_num(0, 0)
+    noise = 16 * arithmetic.eps * (size + torch.as_tensor(terms).nan_to_num(0, 0))
+    underflow = arithmetic.smallest_normal + limits.smallest_normal * limits.eps
+    close = (actual - exact).abs() <= limits.eps / 2 * size + noise + underflow
     overflowed = actual.isinf() & (exact * actual.sign() > limits.max)
     torch.testing.assert_close(
-        torch.where(overflowed, exact, actual),
-        exact,
-        rtol=limits.eps / 2 + noise,
-        atol=noise * scale + limits.smallest_normal * limits.eps,
-        equal_nan=True,
+        torch.where(close | overflowed, exact, actual), exact, rtol=0, atol=0, equal_nan=True
     )
 
 
-def check_against_reference(row, tensors, wrt=None, upstream=upstream_for):
-    """Compares the kernels with the float64 reference, and returns what the kernels gave."""
-    wrt = row.grads if wrt is None else wrt
-    expected_kernels = [row.kernel_name]
-    if wrt and set(wrt) <= set(row.grads) and not passes_gradient_through(row, tensors, wrt):
-        expected_kernels.append(f"{row.kernel_name}_backward")
-    before = {name: tensor.clone() for name, tensor in tensors.items()}
-    with kernels_run(*expected_kernels):
-        actual = evaluate(row, tensors, wrt, upstream)
-    torch.testing.assert_close(tensors, before, rtol=0, atol=0, equal_nan=True)
-
-    wide = {
-        name: t.cpu().double() if t.is_floating_point() else t.cpu() for name, t in before.items()
-    }
+def assert_matches_exact(actual, row, tensors, wrt, upstream=upstream_for):
+    """Compares what `evaluate` gave with the row's oracle, or its reference in float64."""
+    wide = {n: t.cpu().double() if t.is_floating_point() else t.cpu() for n, t in tensors.items()}
+    function = row.oracle or row.function
     with reference_route():
-        exact = evaluate(row, wide, wrt, upstream)
-    terms = max(1, *(tensor.numel() for tensor in (*tensors.values(), actual[0])))
-    is_mean = row.options.get("reduction") == "mean"
+        exact = evaluate(lambda t: function(**t, **row.options), wide, wrt, upstream)
+        terms = row.terms(wide, upstream(exact[0]).abs(), **row.options) if row.terms else {}
+    names = ["output", *[None] * (len(exact) - len(wrt) - 1), *wrt]
     computed_in = torch.float64 if actual[0].dtype == torch.float64 else torch.float32
-    for i, (got, want) in enumerate(zip(actual, exact, strict=True)):
-        scale = math.sqrt(terms / max(1, want.numel()))  # terms that cancel in a sum
-        if is_mean:
-            scale = 1.0 if i == 0 else scale / max(1, row_count(row, tensors))
-        assert_rounded(got, want, scale, computed_in)
-    return actual
+    count = max(1, *(tensor.numel() for tensor in (*tensors.values(), actual[0])))
+    for name, got, want in zip(names, actual, exact, strict=True):
+        # Errors of either sign mostly cancel, so a long sum is held to far less than its terms.
+        most = math.sqrt(count / max(1, want.numel()))
+        if row.options.get("reduction") == "mean":
+            most = 1.0 if name == "output" else most / max(1, row_count(row, tensors))
+        # In float64 the reference is no more exact than the kernel, and its sums are cruder.
+        sizes = torch.as_tensor(terms.get(name, 0.0)) * (64 if computed_in == torch.float64 else 1)
+        assert_rounded(got, want, sizes.clamp(max=most), computed_in)
 
 
 def row_count(row, tensors):
@@ -146,10 +151,24 @@ def row_count(row, tensors):
     return main.numel() // (1 if row.class_axis is None else main.shape[row.class_axis])
 
 
+def check_against_reference(row, tensors, wrt=None, upstream=upstream_for):
+    """Runs the kernels, checks their results, and returns them."""
+    wrt = row.grads if wrt is None else wrt
+    expected_kernels = [row.kernel_name]
+    if wrt and set(wrt) <= set(row.grads) and not passes_gradient_through(row, tensors, wrt):
+        expected_kernels.append(f"{row.kernel_name}_backward")
+    before = {name: tensor.clone() for name, tensor in tensors.items()}
+    with kernels_run(*expected_kernels):
+        actual = evaluate(row, tensors, wrt, upstream)
+    torch.testing.assert_close(tensors, before, rtol=0, atol=0, equal_nan=True)
+    assert_matches_exact(actual, row, before, wrt, upstream)
+    return actual
+
+
 def passes_gradient_through(row, tensors, wrt):
     """Whether the incoming gradient is itself the answer, so that no grad kernel is due."""
     unchanged = {"elementwise_sub": ("x",), "elementwise_add": ("x", "y")}.get(row.kernel_name, ())
-    shape = row(tensors).shape
+    shape = each(row(tensors))[0].shape
     return all(name in unchanged and tensors[name].shape == shape for name in wrt)
 
 
@@ -172,11 +191,25 @@ def rejects_label(device, error, match):
         yield
 
 
+def bad_arguments(*cases):
+    """A test that each (function, args, kwargs, error, message) is refused, on both routes."""
+
+    @pytest.mark.parametrize("context", [contextlib.nullcontext, reference_route])
+    @pytest.mark.parametrize(("function", "args", "kwargs", "error", "message"), cases)
+    def test(function, args, kwargs, error, message, context, device):
+        args = [arg.to(device) if torch.is_tensor(arg) else arg for arg in args]
+        with context(), pytest.raises(error, match=f"^{function.__name__}: .*{message}"):
+            function(*args, **kwargs)
+
+    return test
+
+
 def positional(row, names, device):
     """The row as a function of the float64 leaves in `names`, and those leaves."""
     tensors = leaves(inputs(row, (2, 3, 2), torch.float64, device), names)
 
     def function(*values):
-        return row({**tensors, **dict(zip(names, values, strict=True))})
+        output = row({**tensors, **dict(zip(names, values, strict=True))})
+        return output if torch.is_tensor(output) else torch.cat([o.flatten() for o in output])
 
     return function, [tensors[name] for name in names]

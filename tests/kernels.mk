@@ -1,30 +1,40 @@
-# Test builds of the kernels, which `pytest --kernels` puts in the place of the CPU's.
-#   $(OUT)/emulation.so   csrc/cuda as C++, under AddressSanitizer
-#   $(OUT)/sanitized.so   csrc/cpu, under AddressSanitizer and UBSan
+# Test builds.
+#   $(OUT)/emulation.so   csrc/cuda as C++, under AddressSanitizer, for `pytest --kernels`
+#   $(OUT)/sanitized.so   the whole CPU library, under AddressSanitizer and UBSan
 OUT ?= build/test-kernels
-TORCH_INCLUDE ?=
+TORCH_HOME ?=
+PYTHON_INCLUDE ?=
 CCACHE := $(shell command -v ccache)
 
-FLAGS := -std=c++20 -O1 -fPIC -ffp-contract=off -MMD -Wno-psabi -Icsrc -isystem $(TORCH_INCLUDE)
+FLAGS := -std=c++20 -O1 -fPIC -ffp-contract=off -MMD -Wno-psabi -Icsrc -isystem $(TORCH_HOME)/include
 ASAN := -g1 -fsanitize=address,alignment -fno-sanitize-recover=all
 UBSAN := -fsanitize=undefined -fno-sanitize=vptr
 CPU := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma -mf16c -DCPU_CAPABILITY_AVX2)
 
 EMULATION := $(patsubst %,$(OUT)/%.o,$(wildcard csrc/cuda/*.cu tests/emulation/*.c*))
-SANITIZED := $(OUT)/tests/sanitized/install_kernels.cpp.o
+SANITIZED_LOOPS := $(patsubst %,$(OUT)/%.o,$(wildcard csrc/cpu/*.cpp))
+SANITIZED := $(OUT)/operators.o $(SANITIZED_LOOPS)
 
 $(OUT)/emulation.so: $(EMULATION)
 	$(CXX) -shared -Wl,-Bsymbolic $(ASAN) $^ -o $@
 
 $(OUT)/sanitized.so: $(SANITIZED)
-	$(CXX) -shared -Wl,-Bsymbolic -fopenmp $(ASAN) $(UBSAN) $^ -o $@
+	$(CXX) -shared -Wl,-Bsymbolic -fopenmp $(ASAN) $(UBSAN) $^ -o $@ \
+	  -L$(TORCH_HOME)/lib -lc10 -ltorch_cpu -ltorch_python
 
 $(EMULATION): EXTRA = -Itests/emulation/include -fno-strict-aliasing $(if $(filter %.cu,$<),$(ASAN))
 # Without `flatten`, which under sanitizers takes many minutes to compile.
-$(SANITIZED): EXTRA = $(ASAN) $(UBSAN) -fopenmp $(CPU) -DCPU_CAPABILITY=SANITIZED -Dflatten=unused
+$(SANITIZED_LOOPS): EXTRA = $(ASAN) $(UBSAN) -fopenmp $(CPU) -DCPU_CAPABILITY=SANITIZED -Dflatten=unused
 
 $(OUT)/%.o: %
 	@mkdir -p $(@D)
 	$(CCACHE) $(CXX) $(FLAGS) $(EXTRA) -x c++ -c $< -o $@
+
+# One translation unit, as in the real build. Optimising it would take minutes.
+OPERATORS := $(wildcard csrc/ops/*.cpp) csrc/bindings.cpp csrc/core/registry.cpp
+$(OUT)/operators.o: tests/sanitized/instruction_set.cpp $(OPERATORS)
+	@mkdir -p $(@D)
+	$(CCACHE) $(CXX) $(FLAGS) -O0 $(ASAN) $(UBSAN) -fvisibility=hidden -isystem $(PYTHON_INCLUDE) \
+	  -DTORCH_EXTENSION_NAME=_C $(addprefix -include ,$(OPERATORS)) -c $< -o $@
 
 -include $(EMULATION:.o=.d) $(SANITIZED:.o=.d)

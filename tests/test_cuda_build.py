@@ -20,8 +20,8 @@ WIDE_ACCESSES = {
     "sum_kernel.*Li[248]EEEv": ("ld",),
     "pool_neighbours": ("ld",),
     "unpool_rows": ("ld", "st"),
-    "softmax_kernel": ("ld",),
-    "softmax_grad_kernel": ("ld", "st"),
+    "cross_entropy_kernel": ("ld",),
+    "cross_entropy_grad_kernel": ("ld", "st"),
     "shift_kernel.*Li[248]EEEv": ("ld", "st"),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),
@@ -78,8 +78,14 @@ def test_cuda_tensor_is_told_how_to_rebuild():
         torch.ops.torch_paddle_ops.maxout.default.redispatch(as_cuda, torch.ones(1, 2), 2, 1, True)
 
 
+def has_kernels(source):
+    return source.stem not in ("plan", "register")
+
+
 @pytest.mark.skipif(not ops.build_info()["cuda"], reason="CUDA is not built in")
-@pytest.mark.parametrize("source", sorted(ROOT.glob("csrc/cuda/*.cu")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "source", sorted(filter(has_kernels, ROOT.glob("csrc/cuda/*.cu"))), ids=lambda path: path.name
+)
 def test_no_spills_no_divisions_and_wide_accesses(source, tmp_path):
     tools, ptx = toolkit["find_toolkit"]() / "bin", tmp_path / "kernels.ptx"
     flags = [*toolkit["NVCC_FLAGS"], "-std=c++20", "-arch=sm_90", f"-I{ROOT}/csrc"]

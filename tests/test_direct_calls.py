@@ -1,15 +1,53 @@
-"""A registered operator, called with wrong arguments, raises or is harmless.
+"""Every wrong argument of a registered operator is refused by name, and every odd one is safe.
 
-The runs under AddressSanitizer are what show that harmless calls stay in bounds.
+The runs under AddressSanitizer are what show that the odd calls stay in bounds.
 """
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
-from harness import KernelLog, evaluate, every_row, inputs
+from harness import KernelLog, each, evaluate, every_row, inputs
+
+ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer"}
+EXTREMES = [-(2**63), -2]
+OUT_OF_RANGE = {
+    "reduction": [*EXTREMES, -1, 3, 2**62],
+    "axis": [*EXTREMES, 300, 2**62],
+    "groups": [*EXTREMES, 0, 2**62],
+    "frames": [*EXTREMES, 0, 2**62],
+    "classes": [*EXTREMES, 0],
+    "first_end": [*EXTREMES, 2**62],
+    "second_end": [*EXTREMES, 2**62],
+    "dtype": [torch.int64, torch.complex64],
+}
+SPARE = 1009  # a size that fits nothing else
 
 
-def wrong_values(value):
+def wrong_values(kernel, name, arguments):
+    """Values that the kernel must refuse."""
+    value = arguments[name]
+    if isinstance(value, list):
+        return [[*value[:-1], SPARE], [SPARE] * 5]
+    if value is None:
+        return [torch.ones(SPARE), torch.ones(2, SPARE)]
+    if not torch.is_tensor(value):
+        x, y = (
+            tuple(getattr(arguments.get(n), "shape", arguments.get(f"{n}_shape", n))) for n in "xy"
+        )
+        return [] if name == "axis" and x == y else OUT_OF_RANGE.get(name, [])
+    wrong = [value.to(torch.complex64)]
+    if name not in ANY_REAL_DTYPE or (kernel, name) == ("label_smooth", "label"):
+        wrong.append(value.to(torch.int32))
+    others = [v for n, v in arguments.items() if n != name and isinstance(v, torch.Tensor | list)]
+    has_free_shape = (kernel, name) == ("label_smooth_indices", "label") or not others
+    if not has_free_shape and not any(1 in getattr(other, "shape", other) for other in others):
+        wrong.append(value.new_ones([SPARE] * max(1, min(value.dim(), 2))))
+    return wrong
+
+
+def odd_values(value):
+    """Values that may or may not be valid."""
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int):
@@ -39,23 +77,55 @@ def wrong_values(value):
     ]
 
 
-@every_row
-@pytest.mark.host
-def test_wrong_arguments(row):
+def recorded_calls(row):
     with KernelLog() as log:
         evaluate(row, inputs(row, (4, 3, 20)), row.grads)
     assert log.calls
     for op, args in log.calls:
+        names = [argument.name for argument in op._schema.arguments]
         args = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
-        expected, rejected = op(*args), 0
-        for place, value in enumerate(args):
-            for wrong in wrong_values(value):
+        yield op, op.overloadpacket.__name__, dict(zip(names, args, strict=True))
+
+
+def described(outputs):
+    return [None if t is None else (t.shape, t.dtype) for t in each(outputs)]
+
+
+@every_row
+@pytest.mark.host
+def test_each_wrong_argument_is_refused(row):
+    for op, kernel, arguments in recorded_calls(row):
+        calls = [(name, v) for name in arguments for v in wrong_values(kernel, name, arguments)]
+        assert calls
+        for name, value in calls:
+            with pytest.raises(
+                (TypeError, ValueError), match=f"^{kernel.removesuffix('_indices')}: "
+            ):
+                op(**{**arguments, name: value})
+                pytest.fail(f"{kernel} took {name}={value!r}")
+
+
+@every_row
+@pytest.mark.host
+def test_each_odd_argument_is_refused_or_gives_what_the_fake_says(row):
+    refusals = (
+        row.kernel_name.removesuffix("_indices"),
+        "device-side assert",
+        "size calculation overflow",
+    )
+    for op, _, arguments in recorded_calls(row):
+        expected = op(**arguments)
+        for name, value in arguments.items():
+            for odd in odd_values(value):
+                changed = {**arguments, name: odd}
                 try:
-                    op(*args[:place], wrong, *args[place + 1 :])
-                except (TypeError, ValueError, IndexError, RuntimeError):
-                    rejected += 1
-        assert rejected
-        torch.testing.assert_close(op(*args), expected, rtol=0, atol=0)
+                    outputs = op(**changed)
+                except (TypeError, ValueError, IndexError, RuntimeError) as error:
+                    assert any(cause in str(error) for cause in refusals), (name, odd)
+                    continue
+                with FakeTensorMode(allow_non_fake_inputs=True):
+                    assert described(outputs) == described(op(**changed)), (name, odd)
+        torch.testing.assert_close(op(**arguments), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

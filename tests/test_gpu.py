@@ -90,7 +90,7 @@ def test_cpu_scalar_meets_cuda_tensor(device):
         ("modified_huber_loss(x, x * 2)", "label should hold 1"),
         ("label_smooth(x * 5, num_classes=5)", "label should hold class indices"),
         ("cross_entropy(x, x[0] * 3)", "label should hold class indices or ignore_index"),
-        ("cross_entropy(x, x[0] * 3, use_softmax=False)", "index out of bounds"),
+        ("cross_entropy(x, x[0] * 3, use_softmax=False)", "label should hold class indices"),
     ],
 )
 def test_bad_label_asserts_on_the_device(call, message):

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import torch_paddle_ops as ops
-from harness import evaluate, inputs, kernels_run, leaves
+from harness import each, evaluate, inputs, kernels_run, leaves, over
 from table import TABLE
 
 TERMS = 10**8
@@ -28,8 +28,13 @@ def block(request, device):
     return values.fill_(0.3) if request.param == "equal" else values
 
 
-@pytest.mark.parametrize("loss", [ops.modified_huber_loss, ops.log_loss, ops.sigmoid_focal_loss])
-def test_loss_of_1e8_terms(loss, block):
+def is_mean_of_one_score(row):
+    return row.name == f"{row.kernel_name}-mean" and len(row.grads) == 1
+
+
+@over(list(filter(is_mean_of_one_score, TABLE)))
+def test_loss_of_1e8_terms(row, block):
+    loss = row.function
     x, label = block.expand(TERMS // len(block), -1), block.new_ones(())
     exact = loss(block.double(), torch.ones_like(block), reduction="mean")
     with kernels_run(loss.__name__):
@@ -59,7 +64,7 @@ def test_output_too_large_to_allocate(device):
     for call in [
         lambda: ops.label_smooth(torch.zeros(4, device=device), num_classes=2**48),
         lambda: ops.elementwise_mul(vast[0], vast[:, :1]),
-        lambda: ops.log_loss(vast, vast),
+        lambda: ops.modified_huber_loss(vast, vast),
         lambda: ops.maxout(vast, 2),
     ]:
         with pytest.raises(RuntimeError, match=r"can't allocate memory|out of memory"):
@@ -73,7 +78,7 @@ def test_memory_stays_flat_over_100000_steps():
 
     def run(count):
         for row, tensors in itertools.islice(itertools.cycle(steps), count):
-            output = row(tensors)
+            output = each(row(tensors))[0]
             if output.requires_grad:
                 output.sum().backward()
 
@@ -122,11 +127,11 @@ def test_kernels_release_the_gil():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_data_loader_workers():
     cases = [(row, inputs(row, (16, 9, 500))) for row in TABLE]
-    expected = [row(tensors) for row, tensors in cases]  # starts the parent's thread pool
+    expected = [each(row(tensors)) for row, tensors in cases]  # starts the parent's thread pool
     loader = torch.utils.data.DataLoader(
         cases,
         batch_size=None,
-        collate_fn=lambda case: case[0](case[1]),
+        collate_fn=lambda case: each(case[0](case[1])),
         num_workers=2,
         multiprocessing_context="fork",
         timeout=120,

@@ -15,7 +15,7 @@ def one_gradient(output):
     return output.new_ones(()).expand_as(output)
 
 
-@over([row for row in TABLE if row.options.get("reduction") != "mean"])
+@over([row for row in TABLE if row.options.get("reduction") != "mean" and not row.shapes])
 def test_past_two_to_the_31(row, device, request):
     """A small batch is repeated, so that every repeat must give the small batch's result."""
     if not request.config.getoption("huge"):

@@ -8,6 +8,7 @@ import torch_paddle_ops as ops
 from harness import (
     DTYPES,
     check_against_reference,
+    each,
     evaluate,
     every_dtype,
     every_row,
@@ -16,6 +17,7 @@ from harness import (
     leaves,
     over,
     reference_route,
+    rows_of_any_shape,
     upstream_for,
 )
 from table import TABLE
@@ -28,7 +30,7 @@ LABEL_DTYPES += [torch.uint16, torch.uint32, torch.uint64, *DTYPES]
 
 
 def fitting(row, shapes):
-    return [shape for shape in shapes if len(shape) >= row.min_rank]
+    return row.shapes or [shape for shape in shapes if len(shape) >= row.min_rank]
 
 
 @every_row
@@ -36,7 +38,7 @@ def fitting(row, shapes):
 def test_matches_reference(row, dtype, device):
     for shape in fitting(row, SHAPES):
         results = check_against_reference(row, inputs(row, shape, dtype, device))
-        assert {result.dtype for result in results} == {dtype}
+        assert {result.dtype for result in results if result.is_floating_point()} == {dtype}
 
 
 @every_row
@@ -46,7 +48,7 @@ def test_many_blocks(row, dtype, device):
         check_against_reference(row, inputs(row, shape, dtype, device))
 
 
-@every_row
+@rows_of_any_shape
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16], ids=str)
 def test_vector_tails(row, dtype, device):
     for length in [*range(1, 10), 15, 16, 17, 31, 32, 33, 47, 63, 65]:
@@ -134,7 +136,7 @@ def test_mixed_operands_promote(row, dtypes, device):
         assert [result.dtype for result in results] == [torch.promote_types(*pair), *pair]
 
 
-@every_row
+@rows_of_any_shape
 @pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0)], ids=str)
 def test_empty(row, shape, device):
     tensors = inputs(row, shape, device=device)
@@ -160,12 +162,13 @@ def test_nan_in_gives_nan_out(row, dtype, device):
 @every_row
 def test_result_is_not_a_view(row, device):
     tensors = leaves(inputs(row, device=device), row.grads)
-    output = row(tensors)
-    assert output._base is None
-    assert all(output.data_ptr() != tensor.data_ptr() for tensor in tensors.values())
+    outputs = each(row(tensors))
+    for output in outputs:
+        assert output._base is None
+        assert all(output.data_ptr() != tensor.data_ptr() for tensor in tensors.values())
     if row.grads:
-        output.relu_().sum().backward()
-        expected = evaluate(lambda t: row(t).relu(), tensors, row.grads, torch.ones_like)
+        outputs[0].relu_().sum().backward()
+        expected = evaluate(lambda t: each(row(t))[0].relu(), tensors, row.grads, torch.ones_like)
         torch.testing.assert_close([tensors[name].grad for name in row.grads], expected[1:])
 
 
@@ -192,7 +195,7 @@ def test_same_bits_on_any_number_of_threads(row, device):
         torch.testing.assert_close(results[1:], results[:1] * 2, rtol=0, atol=0)
 
 
-@every_row
+@over([row for row in TABLE if not row.oracle])
 @every_dtype
 def test_reference_rounds_like_the_kernel(row, dtype, device):
     tensors = inputs(row, (3, 4, 24), dtype, device)

@@ -70,7 +70,8 @@ def failure_of(seed, device):
     row = rng.choice(TABLE)
     options = {name: rng.choice(OPTIONS.get(name, [value])) for name, value in row.options.items()}
     row = dataclasses.replace(row, options=options)
-    tensors = inputs(row, random_shape(rng, row.min_rank), rng.choice(DTYPES), device)
+    shape = rng.choice(row.shapes) if row.shapes else random_shape(rng, row.min_rank)
+    tensors = inputs(row, shape, rng.choice(DTYPES), device)
     for name in row.labels:
         if tensors[name].is_floating_point() and rng.random() < 0.3:
             tensors[name] = tensors[name].float()

@@ -10,7 +10,7 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.nn.parallel import DistributedDataParallel
 
 from harness import evaluate, inputs, kernels_run
-from table import TABLE
+from table import TABLE, supporting
 
 SHAPE = (8, 3, 2)
 
@@ -79,7 +79,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    for row in TABLE:
+    for row in supporting("dtensor"):
         check_dtensor(row, mesh)
     check_training(mesh)
     print(f"rank {dist.get_rank()} matches")

@@ -1,14 +1,18 @@
 """torch.compile, compiled autograd and opcheck."""
 
+import math
+import re
+
 import pytest
 import torch
 from torch._dynamo import compiled_autograd
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
 
 import layouts
-from harness import KernelLog, evaluate, every_row, inputs, leaves, over, upstream_for
-from table import TABLE
-from torch_paddle_ops._operator import Operator
+from harness import KernelLog, each, evaluate, every_row, inputs, leaves, over, upstream_for
+from table import TABLE, supporting
+
+ROWS = supporting("compile")
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +20,7 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-@every_row
+@over(ROWS)
 def test_fullgraph_with_one_graph_for_every_batch_size(row, device):
     counter, wrt = CompileCounterWithBackend("aot_eager"), row.grads + row.rare_grads
     compiled = torch.compile(lambda t: row(t), fullgraph=True, dynamic=True, backend=counter)
@@ -28,19 +32,47 @@ def test_fullgraph_with_one_graph_for_every_batch_size(row, device):
     assert counter.frame_count
 
 
-def operators(base=Operator):
-    return [c for child in base.__subclasses__() for c in (child, *operators(child))]
+def kernels_compiled(row, tensors):
+    """The names of our operators in the graph that Dynamo hands to a backend."""
+    backend = EagerAndRecordGraphs()
+    torch.compiler.reset()
+    torch.compile(lambda t: row(t), fullgraph=True, dynamic=False, backend=backend)(tensors)
+    (graph,) = backend.graphs
+    return set(re.findall(r"torch_paddle_ops\.(\w+)", graph.code))
 
 
-@pytest.mark.parametrize("kernels", [False, True], ids=["references", "kernels"])
-def test_inductor(kernels, device, monkeypatch):
-    """All rows in one graph, since each call of the C++ compiler takes seconds."""
-    for operator in operators():
-        monkeypatch.setattr(operator, "compiles_to_kernel_from", 0 if kernels else None)
-    rows, layout = TABLE, layouts.channels_last if kernels else torch.clone
+def main_size(tensors):
+    return next(iter(tensors.values())).numel()
+
+
+def batch_reaching(row, size):
+    """The least batch of samples of (4, 64) that gives the main tensor `size` elements."""
+    return max(2, math.ceil(size / main_size(inputs(row, (1, 4, 64)))))
+
+
+@over(ROWS)
+def test_compiles_to_the_kernel_from_its_threshold(row, device):
+    least = row.compiles_to_kernel_from
+    batch = batch_reaching(row, 2**18 if least is None else least)
+    at_threshold = kernels_compiled(row, inputs(row, (batch, 4, 64), device=device))
+    assert at_threshold == (set() if least is None else {row.kernel_name})
+    if least:
+        assert not kernels_compiled(row, inputs(row, (batch - 1, 4, 64), device=device))
+
+
+@pytest.mark.parametrize("large", [False, True], ids=["small", "large"])
+def test_inductor(large, device):
+    """Many rows in one graph, since each call of the C++ compiler takes seconds."""
+    rows = [row for row in ROWS if not large or row.compiles_to_kernel_from is not None]
+
+    def inputs_for(row):
+        if not large:
+            return inputs(row, (7, 3, 2), device=device)
+        shape = (batch_reaching(row, row.compiles_to_kernel_from), 4, 64)
+        return {n: layouts.channels_last(t) for n, t in inputs(row, shape, device=device).items()}
 
     def everything(batch):
-        return [row(tensors) for row, tensors in zip(rows, batch, strict=True)]
+        return [o for row, tensors in zip(rows, batch, strict=True) for o in each(row(tensors))]
 
     def step(function):
         outputs = function(batch)
@@ -48,18 +80,19 @@ def test_inductor(kernels, device, monkeypatch):
         roots = [output for output in outputs if output.requires_grad]
         return outputs, torch.autograd.grad(roots, wanted, [upstream_for(root) for root in roots])
 
-    batch = [
-        leaves({n: layout(t) for n, t in inputs(row, (7, 3, 2), device=device).items()}, row.grads)
-        for row in rows
-    ]
+    batch = [leaves(inputs_for(row), row.grads) for row in rows]
     compiled = torch.compile(everything, fullgraph=True, dynamic=False)
     torch.testing.assert_close(step(compiled), step(everything))
     with torch.profiler.profile() as profiler:
         step(compiled)
-    assert any("torch_paddle_ops::" in event.name for event in profiler.events()) == kernels
+    ran = {event.name.removeprefix("torch_paddle_ops::") for event in profiler.events()}
+    for row in rows:
+        expected = large or row.compiles_to_kernel_from == 0
+        assert (row.kernel_name in ran) == expected, row.name
+        assert (f"{row.kernel_name}_backward" in ran) == expected, row.name
 
 
-@over([row for row in TABLE if row.grads or row.rare_grads])
+@over([row for row in ROWS if row.grads or row.rare_grads])
 def test_compiled_autograd(row, device):
     tensors = inputs(row, device=device)
     for wrt in filter(None, {row.grads, row.grads + row.rare_grads}):
@@ -71,7 +104,7 @@ def test_compiled_autograd(row, device):
         torch.testing.assert_close([marked[n].grad for n in wrt], evaluate(row, tensors, wrt)[1:])
 
 
-@over([row for row in TABLE if row.grads])
+@over([row for row in ROWS if row.grads and "func" in row.features])
 def test_transform_inside_a_compiled_function(row, device):
     tensors, name = inputs(row, device=device), row.grads[0]
     gradient = torch.func.grad(lambda x: row({**tensors, name: x}).sum())
@@ -79,7 +112,7 @@ def test_transform_inside_a_compiled_function(row, device):
     torch.testing.assert_close(actual, evaluate(row, tensors, [name], torch.ones_like)[1])
 
 
-@over([row for row in TABLE if row.is_loss])
+@over([row for row in ROWS if row.is_loss])
 def test_autocast_inside_a_compiled_function(row, device):
     tensors = inputs(row, dtype=torch.bfloat16, device=device)
     compiled = torch.compile(lambda t: row(t), fullgraph=True, backend="aot_eager")

@@ -6,11 +6,12 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from harness import evaluate, every_row, inputs, leaves
+from harness import evaluate, inputs, leaves, over
 from suites import run_python
-from table import TABLE
+from table import supporting
 
 OTHER_BATCH = (7, 3, 2)
+IN_ONNX = supporting("onnx")
 
 
 class Model(torch.nn.Module):
@@ -54,7 +55,7 @@ assert "torch_paddle_ops" not in sys.modules
 
 
 def test_export_loads_without_this_package(device, tmp_path):
-    for row in TABLE:
+    for row in supporting("export"):
         example = tuple(inputs(row, device=device).values())
         shapes = (tuple(dynamic_batch(row).values()),)
         program = torch.export.export(Model(row), example, dynamic_shapes=shapes)
@@ -65,10 +66,10 @@ def test_export_loads_without_this_package(device, tmp_path):
         record = [list(tensors.values()), torch.ones_like(expected[0]), expected]
         torch.save(record, tmp_path / f"{row.name}.pt")
     loaded = run_python("-c", LOAD_ALONE, tmp_path).stdout.split()
-    assert set(loaded) == {row.name for row in TABLE}
+    assert set(loaded) == {row.name for row in supporting("export")}
 
 
-@every_row
+@over(supporting("export"))
 def test_strict_export_holds_only_torch(row, device):
     program = torch.export.export(
         Model(row), tuple(inputs(row, device=device).values()), strict=True
@@ -79,18 +80,18 @@ def test_strict_export_holds_only_torch(row, device):
 
 class AllRows(torch.nn.Module):
     def forward(self, batch):
-        return [row(tensors) for row, tensors in zip(TABLE, batch, strict=True)]
+        return [row(tensors) for row, tensors in zip(IN_ONNX, batch, strict=True)]
 
 
 @pytest.mark.host
 def test_onnx(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    shapes = [dynamic_batch(row) for row in TABLE]
-    example, path = [inputs(row) for row in TABLE], tmp_path / "all.onnx"
+    shapes = [dynamic_batch(row) for row in IN_ONNX]
+    example, path = [inputs(row) for row in IN_ONNX], tmp_path / "all.onnx"
     torch.onnx.export(AllRows().eval(), (example,), path, dynamic_shapes=(shapes,), verbose=False)
 
     session = onnxruntime.InferenceSession(path)
-    batch = [inputs(row, OTHER_BATCH) for row in TABLE]
+    batch = [inputs(row, OTHER_BATCH) for row in IN_ONNX]
     values = [tensor.numpy() for tensors in batch for tensor in tensors.values()]
     feed = {port.name: value for port, value in zip(session.get_inputs(), values, strict=True)}
     actual = [torch.as_tensor(output) for output in session.run(None, feed)]
@@ -100,7 +101,7 @@ def test_onnx(tmp_path):
 grad_modes = pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_grad])
 
 
-@every_row
+@over(supporting("trace"))
 @grad_modes
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped it")
@@ -113,7 +114,7 @@ def test_jit_trace(row, grad_mode, device):
     assert_replays(loaded, row, inputs(row, OTHER_BATCH, device=device))
 
 
-@every_row
+@over(supporting("trace"))
 @grad_modes
 @pytest.mark.parametrize("mode", ["real", "symbolic"])
 def test_make_fx(row, grad_mode, mode, device):
@@ -123,7 +124,7 @@ def test_make_fx(row, grad_mode, mode, device):
     assert_replays(graph, row, inputs(row, (5 if mode == "real" else 7, 3, 2), device=device))
 
 
-@every_row
+@over(supporting("fx"))
 @grad_modes
 def test_symbolic_trace(row, grad_mode, device):
     with grad_mode():

@@ -13,7 +13,8 @@ from torch.utils.checkpoint import (
 
 from harness import (
     KernelLog,
-    assert_rounded,
+    assert_matches_exact,
+    each,
     evaluate,
     every_row,
     inputs,
@@ -22,23 +23,22 @@ from harness import (
     over,
     upstream_for,
 )
-from table import TABLE
-from torch_paddle_ops._operator import Operator
+from table import TABLE, supporting
+from torch_paddle_ops._kernel import Kernel
+from torch_paddle_ops._route import Route
 
 rows_with_grad_kernel = over([row for row in TABLE if row.grads])
 
 
-@every_row
+@over(supporting("autocast"))
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
 def test_autocast(row, dtype, route, device):
     tensors = inputs(row, (5, 3, 20), dtype, device)
     with torch.autocast(device.type):
-        output, *grads = evaluate(row, tensors, row.grads)
+        results = evaluate(row, tensors, row.grads)
     widens = row.is_loss and dtype != torch.float64
-    assert output.dtype == (torch.float32 if widens else dtype)
-    exact = evaluate(row, {name: tensor.double() for name, tensor in tensors.items()}, row.grads)
-    for got, want in zip([output, *grads], exact, strict=True):
-        assert_rounded(got, want, 10)
+    assert results[0].dtype == (torch.float32 if widens else dtype)
+    assert_matches_exact(results, row, tensors, row.grads)
 
 
 @over([row for row in TABLE if row.options.get("reduction") == "mean"])
@@ -91,7 +91,10 @@ def test_inference_mode(row, device):
     tensors = leaves(inputs(row, device=device), row.grads)
     with torch.inference_mode(), kernels_run(row.kernel_name):
         outputs = [row(tensors), row({name: t.clone() for name, t in tensors.items()})]
-    assert all(output.is_inference() and not output.requires_grad for output in outputs)
+    assert all(
+        output.is_inference() and not output.requires_grad
+        for output in each(outputs[0]) + each(outputs[1])
+    )
     torch.testing.assert_close(outputs, [row(tensors)] * 2)
 
 
@@ -129,7 +132,7 @@ def described(tensors):
     return [(tensor.shape, tensor.dtype) for tensor in tensors]
 
 
-@every_row
+@over(supporting("meta"))
 def test_meta_tensors_take_the_reference(row):
     tensors = inputs(row, dtype=torch.float16)
     with KernelLog() as log:
@@ -139,7 +142,7 @@ def test_meta_tensors_take_the_reference(row):
     assert described(results) == described(evaluate(row, tensors, row.grads))
 
 
-@every_row
+@over(supporting("meta"))
 def test_fake_tensors(row, device):
     tensors = inputs(row, device=device)
     with FakeTensorMode() as mode:
@@ -152,13 +155,13 @@ class Tagged(torch.Tensor):
     pass
 
 
-@every_row
+@over(supporting("subclass"))
 def test_subclass_and_default_device_keep_the_kernel(row, device):
     tensors = inputs(row, device=device)
     with torch.device("meta"), kernels_run(row.kernel_name):
         output = row({name: tensor.as_subclass(Tagged) for name, tensor in tensors.items()})
-    assert type(output) is Tagged
-    assert torch.equal(output, row(tensors))
+    assert all(type(tensor) is Tagged for tensor in each(output))
+    assert all(map(torch.equal, each(output), each(row(tensors))))
 
 
 @rows_with_grad_kernel
@@ -183,5 +186,6 @@ def test_profiler_names_the_kernels(row, device):
 def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatch):
     tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads
     expected = evaluate(row, tensors, wrt)
-    monkeypatch.setattr(Operator, "run", classmethod(lambda cls, *args: cls.run_registered(*args)))
+    monkeypatch.setattr(Route, "__call__", lambda route, *args: route.kernel(*args))
+    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *args: kernel.registered(*args))
     torch.testing.assert_close(evaluate(row, tensors, wrt), expected)

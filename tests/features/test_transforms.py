@@ -4,7 +4,11 @@ import pytest
 import torch
 from torch.autograd import forward_ad, functional, gradcheck, gradgradcheck
 
-from harness import differentiable_rows, evaluate, every_row, inputs, positional, upstream_for
+from harness import evaluate, inputs, over, positional, upstream_for
+from table import supporting
+
+ROWS = supporting("func")
+differentiable_rows = over([row for row in ROWS if row.grads or row.rare_grads])
 
 
 def names_of(row):
@@ -21,14 +25,14 @@ def test_grad(row, device):
     )
 
 
-@every_row
+@over(ROWS)
 def test_plain_inputs_under_a_transform(row, device):
     tensors = inputs(row, device=device)
     actual = torch.func.grad(lambda w: (w * row(tensors)).sum())(torch.ones((), device=device))
     torch.testing.assert_close(actual, row(tensors).sum())
 
 
-@every_row
+@over(ROWS)
 def test_vmap_and_per_sample_gradients(row, device):
     samples = [inputs(row, device=device) for _ in range(3)]
     stacked = {name: torch.stack([s[name] for s in samples]) for name in samples[0]}

@@ -3,12 +3,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import ones
 
 import layouts
 import torch_paddle_ops as ops
 from harness import (
     assert_rounded,
     assert_values,
+    bad_arguments,
     check_against_reference,
     evaluate,
     every_dtype,
@@ -214,3 +216,16 @@ def test_index_out_of_range_is_named(bad, shape, tensor, device):
         ops.cross_entropy(logits, label)
     with pytest.raises(IndexError, match=message):
         ops.cross_entropy(logits, label, use_softmax=False)
+
+
+INDICES = torch.tensor([0, 1])
+test_bad_arguments = bad_arguments(
+    (ops.cross_entropy, (ones(2, 3, 4), ones(2, 4)), {}, ValueError, r"\(2, 3\).*pass axis="),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"axis": 2}, ValueError, "axis"),
+    (ops.cross_entropy, (ones(2, 3), INDICES, ones(2)), {}, ValueError, r"weight.*\(3,\)"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"soft_label": True}, TypeError, "soft_label"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"use_softmax": "no"}, TypeError, "use_softmax"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"prior_dist": ones(3)}, ValueError, "smoothing"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"label_smoothing": 2}, ValueError, "got 2"),
+    (ops.cross_entropy, (ones(2, 3), INDICES), {"ignore_index": 2**63}, ValueError, "ignore_index"),
+)

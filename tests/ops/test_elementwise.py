@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, kernels_run, leaf
+from harness import assert_values, bad_arguments, kernels_run, leaf, reference_route
 
 OPERATORS = [
     (getattr(ops, f"elementwise_{n}"), getattr(torch, n)) for n in ("add", "sub", "mul", "div")
@@ -104,3 +105,32 @@ def test_permuted_operand_against_one_of_the_same_size_but_lower_rank(function, 
         with kernels_run(function.__name__):
             actual = torch.autograd.grad(function(*pair), pair, grad)
         torch.testing.assert_close(actual, torch.autograd.grad(plain(*pair), pair, grad))
+
+
+INDICES = torch.tensor([0, 1])
+test_bad_arguments = bad_arguments(
+    (ops.elementwise_sub, (ones(2, 3, 4), ones(4, 1)), {}, ValueError, "4 meets size 3"),
+    (ops.elementwise_sub, (ones(2, 3), ones(2, 1), 1), {}, ValueError, "axis should be"),
+    (ops.elementwise_sub, (ones(2, 3), ones(3), -2), {}, ValueError, "axis should be.*got -2"),
+    (ops.elementwise_sub, (ones(2, 3), ones(3), 2), {}, ValueError, "axis should be.*got 2"),
+    (ops.elementwise_sub, (ones(2, 3), ones(1), 2**70), {}, ValueError, "axis should be"),
+    (ops.elementwise_sub, (ones(2, 3), ones(3), 1.0), {}, TypeError, "axis should be an int"),
+    (ops.elementwise_sub, (ones(2), ones(2), -1, "gelu"), {}, ValueError, "act.*relu.*gelu"),
+    (ops.elementwise_sub, (INDICES, ones(2).bool()), {}, TypeError, "bool"),
+    (ops.elementwise_sub, (ones(2), None), {}, TypeError, "y should be a Tensor"),
+    (ops.elementwise_add, (ones(2, 3), ones(2)), {}, ValueError, "2 meets size 3"),
+    (ops.elementwise_mul, (ones(2, 3), ones(3), 0), {}, ValueError, "3 meets size 2"),
+    (ops.elementwise_div, (INDICES, ones(2).bool()), {}, TypeError, "bool"),
+)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "axis"),
+    [((2, 3, 4), (4, 1), -1), ((3,), (2, 3), 0), ((2, 3), (2, 1), 1), ((2, 3), (5, 1, 1), -7)],
+)
+def test_kernel_and_reference_refuse_in_the_same_words(x, y, axis):
+    with pytest.raises(ValueError) as from_kernel, kernels_run("elementwise_add"):
+        ops.elementwise_add(ones(x), ones(y), axis)
+    with pytest.raises(ValueError) as from_reference, reference_route():
+        ops.elementwise_add(ones(x), ones(y), axis)
+    assert str(from_kernel.value) == str(from_reference.value)

@@ -1,7 +1,10 @@
+import math
+
 import torch
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, every_dtype, leaf
+from harness import assert_values, bad_arguments, every_dtype, leaf
 
 
 @every_dtype
@@ -19,3 +22,10 @@ def test_default_slope_is_paddles_and_not_a_sixth(route, device):
 
 def test_negative_slope_and_offset(route, device):
     assert_values(ops.hardsigmoid(leaf([-4.0, -1.0, 1.0], device), -0.5, 0.25), [1, 0.75, 0])
+
+
+INDICES = torch.tensor([0, 1])
+test_bad_arguments = bad_arguments(
+    (ops.hardsigmoid, (INDICES,), {}, TypeError, "x should be float32"),
+    (ops.hardsigmoid, (ones(2), math.nan), {}, ValueError, "slope"),
+)

@@ -1,9 +1,20 @@
+import math
+
 import pytest
 import torch
+from torch import ones
 from torch.nn.functional import one_hot
 
 import torch_paddle_ops as ops
-from harness import assert_values, every_dtype, kernels_run, leaf, reference_route, rejects_label
+from harness import (
+    assert_values,
+    bad_arguments,
+    every_dtype,
+    kernels_run,
+    leaf,
+    reference_route,
+    rejects_label,
+)
 
 
 def test_classes_are_the_last_dimension(route, device):
@@ -67,3 +78,21 @@ def test_index_out_of_range_is_named(bad, device):
         assert rows.isnan().all(1).tolist() == [False, True, False]
     with rejects_label(device, IndexError, f"from 0 to 2, but got {bad}"):
         ops.label_smooth(label, num_classes=3)
+
+
+INDICES = torch.tensor([0, 1])
+test_bad_arguments = bad_arguments(
+    (ops.label_smooth, (ones(2, 3), None, 2), {}, ValueError, r"epsilon.*\[0, 1\].*got 2"),
+    (ops.label_smooth, (ones(2, 3), None, -0.1), {}, ValueError, "epsilon.*got -0.1"),
+    (ops.label_smooth, (ones(2, 3), None, math.nan), {}, ValueError, "epsilon.*got nan"),
+    (ops.label_smooth, (ones(2, 3), None, "0.1"), {}, TypeError, "epsilon should be a number"),
+    (ops.label_smooth, (ones(2, 3), 0.1), {}, TypeError, "prior_dist should be a Tensor"),
+    (ops.label_smooth, (ones(2, 3), ones(4)), {}, ValueError, r"prior_dist.*\(3,\).*\(4,\)"),
+    (ops.label_smooth, (ones(2, 3), ones(2, 3)), {}, ValueError, "prior_dist"),
+    (ops.label_smooth, (ones(2, 3), ones(1)), {}, ValueError, "prior_dist"),
+    (ops.label_smooth, (INDICES, ones(4)), {"num_classes": 3}, ValueError, "prior_dist"),
+    (ops.label_smooth, (INDICES,), {}, TypeError, r"num_classes=.*label.float\(\)"),
+    (ops.label_smooth, (INDICES,), {"num_classes": 0}, ValueError, "num_classes"),
+    (ops.label_smooth, (ones(2, 3),), {"dtype": torch.int64}, TypeError, "dtype"),
+    (ops.label_smooth, (ones(()),), {}, ValueError, "last dimension"),
+)

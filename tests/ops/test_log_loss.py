@@ -1,9 +1,10 @@
 import math
 
 import torch
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, kernels_run, leaf
+from harness import assert_values, bad_arguments, kernels_run, leaf
 
 
 def test_epsilon_bounds_the_loss(route, device):
@@ -21,3 +22,9 @@ def test_logarithm_over_the_whole_range(device):
     with kernels_run("log_loss"):
         loss = ops.log_loss(p, torch.ones_like(p), epsilon=0)
     torch.testing.assert_close(loss, -p.double().log().float(), rtol=3e-7, atol=0, equal_nan=True)
+
+
+test_bad_arguments = bad_arguments(
+    (ops.log_loss, (ones(3, 1), ones(3)), {}, ValueError, "label.*shape"),
+    (ops.log_loss, (ones(3), ones(3), -1e-4), {}, ValueError, "epsilon"),
+)

@@ -1,7 +1,10 @@
+import math
+
 import torch
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, every_dtype, leaf
+from harness import assert_values, bad_arguments, every_dtype, leaf
 
 
 @every_dtype
@@ -33,3 +36,11 @@ def test_current_spelling_broadcasts_and_averages(route, device):
     label = torch.tensor(1)
     assert_values(ops.margin_ranking_loss(x, other, label, reduction="none"), [[1, 3], [0, 1]])
     assert_values(ops.margin_ranking_loss(x, other, label), 1.25)
+
+
+test_bad_arguments = bad_arguments(
+    (ops.margin_rank_loss, (ones(3), ones(3, 1), ones(3, 1)), {}, ValueError, "label.*shape"),
+    (ops.margin_rank_loss, (ones(3), ones(3), ones(3, 1)), {}, ValueError, "right.*shape"),
+    (ops.margin_rank_loss, (ones(3), ones(3), ones(3), math.nan), {}, ValueError, "margin"),
+    (ops.margin_ranking_loss, (ones(3), ones(2), ones(3)), {}, ValueError, "broadcast"),
+)

@@ -1,11 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from torch import ones
 
 import layouts
 import torch_paddle_ops as ops
-from harness import assert_values, check_against_reference, every_dtype, leaf
+from harness import assert_values, bad_arguments, check_against_reference, every_dtype, leaf
 from table import Row
+
+
+def maxout_row(**options):
+    return Row("maxout", ops.maxout, None, options, features=frozenset(), grads=("x",))
 
 
 def test_pools_are_consecutive_and_the_first_maximum_takes_the_gradient(route, device):
@@ -34,7 +39,7 @@ def test_infinite_gradient_reaches_only_the_winner(route, device):
 @every_dtype
 @pytest.mark.parametrize("groups", [1, 2, 3, 4, 5, 8, 64, 256, 257, 600])
 def test_ties_and_nans_on_every_path(groups, dtype, device):
-    row = Row("maxout", ops.maxout, None, {"groups": groups}, grads=("x",))
+    row = maxout_row(groups=groups)
     for batch, pools, inner in [(5, 17, 1), (3, 1, 1), (2, 3, 3), (2, 2, 16), (1, 2, 37)]:
         x = torch.randint(-groups, 2, (batch, pools * groups, inner)).to(device, dtype)
         x[torch.rand(x.shape) < 0.3 / groups] = torch.nan
@@ -44,11 +49,25 @@ def test_ties_and_nans_on_every_path(groups, dtype, device):
 
 @pytest.mark.parametrize("shape", [(2, 9000), (1, 300, 2100)], ids=str)
 def test_one_very_large_pool(shape, device):
-    row = Row("maxout", ops.maxout, None, {"groups": shape[1]}, grads=("x",))
+    row = maxout_row(groups=shape[1])
     check_against_reference(row, {"x": torch.randint(200, shape, device=device).float()})
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, 3, 4, -1, -5])
 def test_any_axis(axis, device):
-    row = Row("maxout", ops.maxout, None, {"groups": 2, "axis": axis}, grads=("x",))
+    row = maxout_row(groups=2, axis=axis)
     check_against_reference(row, {"x": torch.randn(2, 4, 2, 6, 2, device=device)})
+
+
+test_bad_arguments = bad_arguments(
+    (ops.maxout, (ones(2, 4), 0), {}, ValueError, "groups should be a positive.*got 0"),
+    (ops.maxout, (ones(2, 4), -2), {}, ValueError, "groups should be a positive.*got -2"),
+    (ops.maxout, (ones(2, 0), 2**70), {}, ValueError, "groups should be a positive 64-bit"),
+    (ops.maxout, (ones(2, 1), 5), {}, ValueError, "divide the 1 channels.*got 5"),
+    (ops.maxout, (ones(2, 4), 2.0), {}, TypeError, "groups should be an int"),
+    (ops.maxout, (ones(2, 4), True), {}, TypeError, "groups should be an int"),
+    (ops.maxout, (ones(2, 4), 2, 2), {}, ValueError, "axis.*got 2"),
+    (ops.maxout, (ones(2, 4), 2, -3), {}, ValueError, "axis.*got -3"),
+    (ops.maxout, (ones(()), 1, 0), {}, ValueError, "axis"),
+    (ops.maxout, (ones(2, 4).long(), 2), {}, TypeError, r"int64; pass x.float\(\)"),
+)

@@ -1,8 +1,9 @@
 import pytest
 import torch
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, every_dtype, leaf, reference_route, rejects_label
+from harness import assert_values, bad_arguments, every_dtype, leaf, reference_route, rejects_label
 
 
 @every_dtype
@@ -51,3 +52,11 @@ def test_half_mean_is_summed_in_float32(route, device):
 def test_float8_labels(route, device):
     label = torch.tensor([1.0, 0.0], device=device).to(torch.float8_e4m3fn)
     assert_values(ops.modified_huber_loss(torch.ones(2, device=device), label), [0, 4])
+
+
+INDICES = torch.tensor([0, 1])
+test_bad_arguments = bad_arguments(
+    (ops.modified_huber_loss, (ones(3, 1), ones(3)), {}, ValueError, r"\(3, 1\).*\(3,\)"),
+    (ops.modified_huber_loss, (INDICES, INDICES), {}, TypeError, "input should be float32"),
+    (ops.modified_huber_loss, (ones(2), ones(2).cfloat()), {}, TypeError, "label.*complex"),
+)

@@ -3,9 +3,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, evaluate, leaf
+from harness import assert_values, bad_arguments, evaluate, kernels_run, leaf
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5, 1, 2, 3.5])
@@ -23,6 +24,26 @@ def test_matches_the_textbook_formula(gamma, route, device):
         return ops.sigmoid_focal_loss(t["x"], y, None, 0.3, gamma, "none")
 
     torch.testing.assert_close(*(evaluate(f, {"x": x}, ["x"]) for f in (ours, textbook)))
+
+
+@pytest.mark.parametrize("gamma", [0, 1.5, 2])
+@pytest.mark.parametrize("label", [0, 1])
+def test_easy_examples_are_right_relatively(label, gamma, device):
+    lead = torch.linspace(0, 28 / (gamma + 1), 500, device=device)
+    x = (lead if label else -lead).requires_grad_()
+    with kernels_run("sigmoid_focal_loss", "sigmoid_focal_loss_backward"):
+        loss = ops.sigmoid_focal_loss(x, torch.full_like(x, label), None, 0.5, gamma, "none")
+        loss.sum().backward()
+    e = (-x.detach().abs().double()).exp()
+    miss, bce = e / (1 + e), e.log1p()
+    slope = 0.5 * miss**gamma * (miss + gamma * (1 - miss) * bce)
+    assert loss.min() < 1e-11
+    torch.testing.assert_close(
+        [loss.double(), x.grad.double()],
+        [0.5 * miss**gamma * bce, -slope if label else slope],
+        rtol=4e-6,
+        atol=0,
+    )
 
 
 @pytest.mark.parametrize("gamma", [0, 0.1, 2])
@@ -64,3 +85,12 @@ def test_true_gradient_at_a_logit_of_zero(route, device):
     ops.sigmoid_focal_loss(x, torch.tensor([0, 1], device=device)).backward()
     slope = (1 + 2 * math.log(2)) / 8
     assert_values(x.grad, [0.75 * slope, -0.25 * slope])
+
+
+test_bad_arguments = bad_arguments(
+    (ops.sigmoid_focal_loss, (ones(3, 1), ones(3)), {}, ValueError, "label.*shape"),
+    (ops.sigmoid_focal_loss, (ones(3), ones(3), ones(3)), {}, ValueError, "one element"),
+    (ops.sigmoid_focal_loss, (ones(3), ones(3), 2.0), {}, TypeError, "normalizer.*Tensor"),
+    (ops.sigmoid_focal_loss, (ones(3), ones(3)), {"alpha": -1}, ValueError, "alpha"),
+    (ops.sigmoid_focal_loss, (ones(3), ones(3)), {"gamma": -1}, ValueError, "gamma"),
+)

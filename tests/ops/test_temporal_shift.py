@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values
+from harness import assert_values, bad_arguments
 
 
 def test_first_channels_read_the_earlier_frame_and_clips_stay_apart(route, device):
@@ -27,3 +28,12 @@ def test_channels_are_counted_in_float32(channels, route, device):
         first_end, second_end = (int(np.float32(channels * k) * np.float32(ratio)) for k in (1, 2))
         zeros = (ops.temporal_shift(x, 2, ratio) == 0).sum((1, 2, 3))
         assert zeros.tolist() == [first_end, second_end - first_end]
+
+
+test_bad_arguments = bad_arguments(
+    (ops.temporal_shift, (ones(4, 4, 1), 2), {}, ValueError, "4 dimensions"),
+    (ops.temporal_shift, (ones(4, 4, 1, 1), 3), {}, ValueError, r"multiple of seg_num \(3\)"),
+    (ops.temporal_shift, (ones(4, 4, 1, 1), 0), {}, ValueError, "seg_num"),
+    (ops.temporal_shift, (ones(4, 4, 1, 1), 2, 0.5), {}, ValueError, "shift_ratio"),
+    (ops.temporal_shift, (ones(4, 4, 1, 1), 2), {"data_format": "NCL"}, ValueError, "NHWC"),
+)

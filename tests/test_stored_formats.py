@@ -1,0 +1,58 @@
+"""Programs and pickles from earlier versions keep working. Format 1 is commit 25b98ab."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import torch_paddle_ops as ops
+from formats.record import parameters_of, public_callables
+from harness import KernelLog
+
+pytestmark = pytest.mark.host
+
+
+@pytest.fixture(params=[1], ids="format-{}".format)
+def stored(request):
+    path = Path(__file__).parent / f"formats/format-{request.param}.pt"
+    return torch.load(path, weights_only=False)
+
+
+def assert_gives_the_stored_output(module, record):
+    with KernelLog() as log:
+        torch.testing.assert_close(module(*record["arguments"]), record["output"])
+    assert log.names
+
+
+def test_pickled_layers(stored):
+    assert {f"nn.{record['name']}" for record in stored["layers"]} == {
+        name for name in stored["signatures"] if name.count(".") == 1
+    }
+    for record in stored["layers"]:
+        assert repr(record["layer"]) == repr(getattr(ops.nn, record["name"])(**record["options"]))
+        assert_gives_the_stored_output(record["layer"], record)
+
+
+def test_pickled_fx_graphs(stored):
+    for record in [*stored["layers"], stored["program"]]:
+        assert_gives_the_stored_output(record["graph"], record)
+
+
+def test_state_dicts(stored):
+    for record in stored["layers"]:
+        options = {
+            name: torch.nn.Parameter(torch.zeros_like(value))
+            if name in record["state_dict"]
+            else value
+            for name, value in record["options"].items()
+        }
+        layer = getattr(ops.nn, record["name"])(**options)
+        layer.load_state_dict(record["state_dict"], strict=True)
+        assert_gives_the_stored_output(layer, record)
+
+
+def test_signatures_only_gain_optional_parameters_at_the_end(stored):
+    for name, old in stored["signatures"].items():
+        new = parameters_of(public_callables()[name])
+        assert new[: len(old)] == old, name
+        assert all(default is not None for _, _, default in new[len(old) :]), name
