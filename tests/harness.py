@@ -27,6 +27,15 @@ def pytest_configure(config):
         emulation = library if hasattr(library, "emulated_launches") else None
 
 
+@pytest.fixture
+def library():
+    """The emulation, for tests of its own."""
+    if emulation is None:
+        pytest.skip("runs inside test_sanitizers.py")
+    emulation.run_fault.restype = ctypes.c_char_p
+    return emulation
+
+
 def over(rows):
     return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
 

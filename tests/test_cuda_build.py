@@ -14,14 +14,19 @@ pytestmark = pytest.mark.host
 toolkit = runpy.run_path(ROOT / "build_support/cuda_toolkit.py")
 SWITCH, choose_toolkit = toolkit["SWITCH"], toolkit["choose_toolkit"]
 
+WIDE_COPY = r"cp\.async\.c[ag]\.shared\.global [^;]*, 16"
 # Kernels with a fast path, and the 128-bit accesses that each must contain.
 WIDE_ACCESSES = {
-    "map_kernel.*Li[248]EEEv": ("ld", "st"),
-    "sum_kernel.*Li[248]EEEv": ("ld",),
+    "map_kernel": ("ld", "st"),
+    "sum_kernel": ("ld",),
     "pool_neighbours": ("ld",),
     "unpool_rows": ("ld", "st"),
-    "cross_entropy_kernel": ("ld",),
-    "cross_entropy_grad_kernel": ("ld", "st"),
+    "long_rows_kernel": ("ld",),
+    "long_rows_grad_kernel": ("ld", "st"),
+    "short_rows_kernel": ("cp",),
+    "short_rows_grad_kernel": ("cp", "st"),
+    "10pool_tiles": ("cp",),
+    "unpool_tiles": ("st",),
     "shift_kernel.*Li[248]EEEv": ("ld", "st"),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),
@@ -103,9 +108,7 @@ def test_no_spills_no_divisions_and_wide_accesses(source, tmp_path):
         name = kernel.split("(")[0]
         for pattern, accesses in WIDE_ACCESSES.items():
             for access in accesses if re.search(pattern, name) else ():
-                assert re.search(rf"\b{access}\.global\S*\.(v4\..32|v2\..64)", kernel), (
-                    access,
-                    name,
-                )
+                wide = rf"\b{access}\.global\S*\.(v4\..32|v2\..64)"
+                assert re.search(WIDE_COPY if access == "cp" else wide, kernel), (access, name)
                 checked += 1
     assert checked

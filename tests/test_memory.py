@@ -46,7 +46,7 @@ def test_cross_entropy_reads_logits_in_place(view, dtype):
         return ops.cross_entropy(logits, label, label_smoothing=0.1)
 
     assert 0 < largest_allocation(forward) < logits.nbytes / 100
-    assert saved_bytes(forward) - logits.nbytes - label.nbytes == 4 * (3 * label.numel() + 1)
+    assert saved_bytes(forward) - logits.nbytes - label.nbytes == 4 * (2 * label.numel() + 1)
 
 
 def test_linear_operators_keep_nothing():

@@ -50,6 +50,15 @@ def real(op: str, name: str, value: Tensor) -> Tensor:
     raise TypeError(f"{op}: {name} should have a real dtype or bool, but got {value.dtype}")
 
 
+def scalar_on(device: torch.device, scalar: Tensor) -> Tensor:
+    """A 0-d tensor on `device`. A copy to a GPU would wait for it; a factor travels by value."""
+    if not scalar.is_cpu or device.type == "cpu":
+        return scalar.to(device)
+    if not scalar.is_floating_point():
+        scalar = scalar.long()
+    return torch.ones((), dtype=scalar.dtype, device=device) * scalar
+
+
 def has_shape(tensor: Tensor, shape: Sequence[int]) -> bool:
     """Ranks come first: comparing the sizes of unequal ranks would guard on a batch size."""
     return tensor.dim() == len(shape) and tensor.shape == shape
@@ -68,7 +77,7 @@ def score_and_label(op: str, name: str, score: Tensor, label: Tensor) -> Tensor:
     floating(op, name, score)
     label = real(op, "label", label)
     same_shape(op, "label", label, name, score)
-    return label
+    return label if label.dim() else scalar_on(score.device, label)
 
 
 def per_class(op: str, name: str, values: Tensor, classes: int | None) -> Tensor:

@@ -47,7 +47,7 @@ LossAndWeight finish_rows(const CrossEntropyJob& job, RowTile<S>& tile) {
     const Operand& statistics = job.map.in[job.kRowNumber];
     tile.write(statistics, tile.max.data, job.kMax * job.map.numel);
     tile.write(statistics, tile.softmax_factor.data, job.kSoftmaxFactor * job.map.numel);
-    tile.write(statistics, tile.weight.data, job.kWeight * job.map.numel);
+    if (job.weight) tile.write(statistics, tile.weight.data, job.kWeight * job.map.numel);
   }
   return total;
 }
@@ -81,14 +81,14 @@ void cross_entropy_typed(const CrossEntropyJob& job, Context& context) {
   const double factor = job.mean ? math::mean_factor(total.weight) : 1;
   total.loss *= factor;
   if (job.total) scatter(job.total, job.total_dtype, 0, &total.loss, 1);
-  if (job.statistics) static_cast<S*>(job.statistics)[job.kStatistics * job.map.numel] = factor;
+  if (job.statistics) static_cast<S*>(job.statistics)[job.mean_factor_at()] = factor;
 }
 
 template <class S>
 void cross_entropy_grad_typed(const CrossEntropyGradJob& job) {
   const Tiling tiling = RowTile<S>::tiling(job);
   const Operand& statistics = job.map.in[job.kRowNumber];
-  const S factor = static_cast<const S*>(job.statistics)[job.kStatistics * job.map.numel];
+  const S factor = static_cast<const S*>(job.statistics)[job.mean_factor_at()];
   parallel(tiling.tiles, tiling.tile_size() * job.classes, [&](int64_t begin, int64_t end) {
     RowTile<S> tile(job, tiling);
     PerRow<S> grad;
@@ -97,10 +97,10 @@ void cross_entropy_grad_typed(const CrossEntropyGradJob& job) {
       tile.read(grad.data, job.map.in[job.kGrad]);
       tile.read(tile.max.data, statistics, job.kMax * job.map.numel);
       tile.read(tile.softmax_factor.data, statistics, job.kSoftmaxFactor * job.map.numel);
-      tile.read(tile.weight.data, statistics, job.kWeight * job.map.numel);
+      if (job.weight) tile.read(tile.weight.data, statistics, job.kWeight * job.map.numel);
       for (int64_t r = 0; r < tile.rows; ++r) {
         tile.softmax_factor[r] *= grad[r] * factor;
-        tile.weight[r] *= grad[r] * factor;
+        tile.weight[r] = (job.weight ? tile.weight[r] : 1) * (grad[r] * factor);
       }
       tile.differentiate();
     }

@@ -22,15 +22,6 @@ struct Elementary<at::vec::Vectorized<float>> {
   using V = at::vec::Vectorized<float>;
   using Bits = at::vec::Vectorized<int32_t>;
 
-  template <class... Rest>
-  static TPO_INLINE V polynomial(V x, float first, Rest... rest) {
-    if constexpr (sizeof...(rest) == 0) {
-      return V(first);
-    } else {
-      return fmadd(polynomial(x, rest...), x, V(first));
-    }
-  }
-
   // 2^n * exp(r). Adding 1.5 * 2^23 rounds n into the low bits, from where it becomes an exponent.
   // At -88 that exponent is 0, and so is the result.
   static TPO_INLINE V exp(V x) {
@@ -55,11 +46,7 @@ struct Elementary<at::vec::Vectorized<float>> {
     return V::blendv(slow_log(x), result, ordinary);
   }
 
-  // 2 atanh(x / (2 + x)), which needs no exponent for x up to 1.
-  static TPO_INLINE V log1p(V x) {
-    const V s = x / (x + V(2));
-    return s * polynomial(s * s, 2.f, 0.666664163f, 0.400215294f, 0.280017652f, 0.280122024f);
-  }
+  static TPO_INLINE V log1p(V x) { return twice_atanh(x / (x + V(2))); }
 
   // Its NaN is the standard one, which store_any_order relies on.
   static __attribute__((noinline, cold)) V slow_log(V x) {

@@ -1,6 +1,5 @@
-#include "cuda/pack.cuh"
+#include "cuda/class_index.cuh"
 #include "jobs/label_smooth.h"
-#include "math/label_smooth.h"
 
 namespace tpo::cuda {
 namespace {
@@ -10,25 +9,33 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     smooth_indices_kernel(const SmoothIndicesJob job, const math::Smoother<Acc<T>> smooth,
                           const Divider classes) {
-  const int64_t position = global_thread() * kPack<T>, numel = job.rows * job.classes;
+  using S = Acc<T>;
+  constexpr int N = kPack<T>;
+  const int64_t position = global_thread() * N, numel = job.rows * job.classes;
   if (position >= numel) return;
-  const int count = lesser<int64_t>(kPack<T>, numel - position);
+  const int count = lesser<int64_t>(N, numel - position);
+  const auto class_of = [&](int64_t row) {
+    const int64_t hot = load_class(job.label, job.label_dtype, row, job.classes, -1);
+    TPO_DEVICE_CHECK(hot >= 0, "label_smooth: label should hold class indices below num_classes");
+    return hot;
+  };
   auto [row, column] = classes(position);
-  int64_t hot = 0;
-  Pack<T> values;
+  int64_t hot = class_of(row);
+  Pack<S, N> values = {};
+  if (column + N <= job.classes) {
+    const int lane = lesser(uint64_t(hot - column), uint64_t(N));
 #pragma unroll
-  for (int i = 0; i < kPack<T>; ++i) {
-    if (i >= count) continue;
-    if (i == 0 || column == 0) {
-      const double label = load_scalar<double>(job.label, job.label_dtype, row);
-      const bool is_class = math::is_class_index(label, job.classes);
-      TPO_DEVICE_CHECK(is_class, "label_smooth: label should hold class indices below num_classes");
-      hot = is_class ? int64_t(label) : -1;
+    for (int i = 0; i < N; ++i) values.v[i] = smooth(i == lane, column + i);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i >= count) continue;
+      if (column == job.classes) column = 0, hot = class_of(++row);
+      values.v[i] = smooth(column == hot, column);
+      ++column;
     }
-    values.v[i] = cast<T>(smooth(column == hot, column));
-    if (++column == job.classes) column = 0, ++row;
   }
-  store_some(static_cast<T*>(job.out) + position, values, count);
+  Packed<T>(values).store_some(static_cast<T*>(job.out) + position, count);
 }
 
 }  // namespace

@@ -17,11 +17,13 @@
 
 namespace tpo::cuda {
 
-constexpr int kWarp = 32;
+constexpr int kWarpBits = 5;
+constexpr int kWarp = 1 << kWarpBits;
 constexpr int kThreadBits = 8;
 constexpr int kThreads = 1 << kThreadBits;
-// Without this bound, ptxas spills a few registers to reach an occupancy of its own choosing.
-constexpr int kMinResidentBlocks = 2;
+// Allows 80 registers. Without a bound, ptxas spills a few to reach an occupancy of its own
+// choosing.
+constexpr int kMinResidentBlocks = 3;
 // Enough blocks to fill the largest GPUs. It is a constant so that no sum depends on the card.
 constexpr int64_t kWantedBlocks = 2048;
 
@@ -66,19 +68,31 @@ inline int bits_for(int64_t n) {
 struct Divider {
   int64_t size;
   uint64_t magic;
+  uint32_t narrow_magic;  // for numbers below 2^31, which take a quarter of the instructions
   int shift;
 
   Divider() = default;
   explicit Divider(int64_t size) : size(size), shift(bits_for(size)) {
     const unsigned __int128 excess = (uint64_t{1} << shift) - uint64_t(size);
     magic = uint64_t((excess << 64) / uint64_t(size)) + 1;
+    narrow_magic = shift > 31 ? 0 : uint32_t((excess << 32) / uint64_t(size)) + 1;
   }
 
+  template <class Int>
   struct Result {
-    int64_t quotient, remainder;
+    Int quotient, remainder;
   };
 
-  __device__ __forceinline__ Result operator()(int64_t n) const {
+  __device__ __forceinline__ Result<uint32_t> narrow(uint32_t n) const {
+    const uint32_t quotient = (__umulhi(n, narrow_magic) + n) >> lesser(shift, 31);
+    return {quotient, n - quotient * uint32_t(size)};
+  }
+
+  __device__ __forceinline__ Result<int64_t> operator()(int64_t n) const {
+    if (n <= INT32_MAX) {
+      const auto [quotient, remainder] = narrow(n);
+      return {quotient, remainder};
+    }
     const int64_t quotient = (__umul64hi(n, magic) + uint64_t(n)) >> shift;
     return {quotient, n - quotient * size};
   }

@@ -1,5 +1,5 @@
 // The pool maximum and its gradient, with a kernel for each way that pools lie in memory.
-#include "cuda/pack.cuh"
+#include "cuda/stage.cuh"
 #include "jobs/maxout.h"
 #include "math/maxout.h"
 
@@ -63,10 +63,10 @@ __global__ void __launch_bounds__(kThreads) pool_by_warp(const MaxoutJob job) {
   if (row >= job.pools.rows) return;
   const T* x = static_cast<const T*>(job.x) + row * job.pools.groups;
   int64_t member = threadIdx.x % kWarp;
-  S best = cast<S>(x[member]);
+  S best = cast<S>(load(x + member));
 #pragma unroll 4
   for (int64_t g = member + kWarp; g < job.pools.groups; g += kWarp) {
-    const S next = cast<S>(x[g]);
+    const S next = cast<S>(load(x + g));
     if (math::beats(next, best)) best = next, member = g;
   }
   for (int mask = 1; mask < kWarp; mask *= 2) {
@@ -78,6 +78,87 @@ __global__ void __launch_bounds__(kThreads) pool_by_warp(const MaxoutJob job) {
     }
   }
   if (threadIdx.x % kWarp == 0) store_winners<T>(job, row, splat<1>(best), splat<1>(Index(member)));
+}
+
+// Short rows of pools, as on the innermost axis, pass through a block's tile in shared memory.
+struct PoolTiles {
+  static constexpr int kBytes = 16 << 10;
+
+  Divider inner;
+  int groups, rows;  // a multiple of 16 rows keeps every tile aligned, or 0 if they do not fit
+
+  PoolTiles(const Pools& pools, int item)
+      : inner(pools.inner),
+        groups(pools.groups),
+        rows(pools.byte_index() ? kBytes / item / (pools.groups * pools.inner) / 16 * 16 : 0) {}
+
+  // Of this block, on the narrow side.
+  __device__ __forceinline__ int64_t first() const { return blockIdx.x * (rows * inner.size); }
+  __device__ __forceinline__ int count(const Pools& pools) const {
+    return lesser(rows * inner.size, pools.rows * inner.size - first());
+  }
+
+  // Where a pool starts in the tile.
+  __device__ __forceinline__ int start(int pool) const {
+    const auto [row, column] = inner.narrow(pool);
+    return row * (groups * int(inner.size)) + column;
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads) pool_tiles(const MaxoutJob job, const PoolTiles tiles) {
+  using S = Acc<T>;
+  __shared__ uint4 memory[PoolTiles::kBytes / 16];
+  T* const tile = reinterpret_cast<T*>(memory);
+  const int count = tiles.count(job.pools), inner = tiles.inner.size;
+  start_loading(tile, static_cast<const T*>(job.x) + tiles.first() * tiles.groups,
+                Runs::one(count * tiles.groups));
+  finish_loading();
+#pragma unroll 1
+  for (int pool = threadIdx.x; pool < count; pool += kThreads) {
+    const T* x = tile + tiles.start(pool);
+    S best = cast<S>(*x);
+    int member = 0;
+#pragma unroll 2
+    for (int g = 1; g < tiles.groups; ++g) {
+      const S next = cast<S>(*(x += inner));
+      if (math::beats(next, best)) best = next, member = g;
+    }
+    store_winners<T>(job, tiles.first() + pool, splat<1>(best), splat<1>(uint8_t(member)));
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    unpool_tiles(const MaxoutGradJob job, const PoolTiles tiles) {
+  __shared__ uint4 memory[PoolTiles::kBytes / 16];
+  T* const tile = reinterpret_cast<T*>(memory);
+#pragma unroll
+  for (int i = 0; i < PoolTiles::kBytes / 16; i += kThreads) memory[i + threadIdx.x] = {};
+  __syncthreads();
+  const int count = tiles.count(job.pools), inner = tiles.inner.size;
+  const T* const grad = static_cast<const T*>(job.grad) + tiles.first();
+  const uint8_t* const index = static_cast<const uint8_t*>(job.index) + tiles.first();
+  constexpr int kInFlight = 4;
+#pragma unroll 1
+  for (int first = threadIdx.x; first < count; first += kInFlight * kThreads) {
+    T values[kInFlight];
+    int members[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const int pool = lesser(first + k * kThreads, count - 1);
+      values[k] = load(grad + pool), members[k] = load(index + pool);
+    }
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const int pool = first + k * kThreads;
+      if (pool < count && members[k] < tiles.groups) {
+        tile[tiles.start(pool) + members[k] * inner] = values[k];
+      }
+    }
+  }
+  store_tile(static_cast<T*>(job.grad_x) + tiles.first() * tiles.groups, tile,
+             Runs::one(count * tiles.groups));
 }
 
 // The reverse of pool_rows, for whole packs.
@@ -98,6 +179,7 @@ __global__ void __launch_bounds__(kThreads)
     // In this loop nvcc splits a plain store of a pack into scalars, so ask for the instruction.
     uint4 bits;
     memcpy(&bits, &values, sizeof(bits));
+    TPO_NOTE_ACCESS(to + g * inner.size, sizeof(bits));
     __stwb(reinterpret_cast<uint4*>(to + g * inner.size), bits);
   }
 }
@@ -113,18 +195,18 @@ __global__ void __launch_bounds__(kThreads)
   auto [channel, column] = inner(position);
   auto [row, member] = groups(channel);
   int64_t row_start = row * inner.size;
-  Pack<T> values;
+  Pack<T> values = {};
 #pragma unroll
   for (int i = 0; i < kPack<T>; ++i) {
     if (i >= count) continue;
-    const T grad = static_cast<const T*>(job.grad)[row_start + column];
-    const bool won = static_cast<const Index*>(job.index)[row_start + column] == member;
+    const T grad = load(static_cast<const T*>(job.grad) + row_start + column);
+    const bool won = load(static_cast<const Index*>(job.index) + row_start + column) == member;
     values.v[i] = won ? grad : cast<T>(0.f);
     if (++column < inner.size) continue;
     column = 0;
     if (++member == groups.size) member = 0, row_start += inner.size;
   }
-  store_some(static_cast<T*>(job.grad_x) + position, values, count);
+  same_bits<Packed<T>>(values).store_some(static_cast<T*>(job.grad_x) + position, count);
 }
 
 template <class T, int Groups = 2>
@@ -157,7 +239,11 @@ void run(const MaxoutJob& job, Context& context) {
     } else if (pools.inner == 1 && pools.groups >= kWarp) {
       launch_over(bytes ? pool_by_warp<T, uint8_t> : pool_by_warp<T, int64_t>, outputs * kWarp,
                   context, job);
-    } else if (!packs || !try_neighbours<T>(job, context)) {
+    } else if (packs && try_neighbours<T>(job, context)) {
+      return;
+    } else if (const PoolTiles tiles(pools, sizeof(T)); tiles.rows > 0) {
+      launch(pool_tiles<T>, ceil_div(pools.rows, tiles.rows), context, job, tiles);
+    } else {
       launch_over(bytes ? pool_rows<T, uint8_t, 1> : pool_rows<T, int64_t, 1>, outputs, context,
                   job, inner);
     }
@@ -176,6 +262,8 @@ void run(const MaxoutGradJob& job, Context& context) {
         is_aligned<N>(static_cast<const T*>(job.grad)) &&
         is_aligned<N>(static_cast<const uint8_t*>(job.index))) {
       launch_over(unpool_rows<T>, outputs / N, context, job, inner);
+    } else if (const PoolTiles tiles(pools, sizeof(T)); tiles.rows > 0) {
+      launch(unpool_tiles<T>, ceil_div(pools.rows, tiles.rows), context, job, tiles);
     } else {
       launch_over(pools.byte_index() ? unpool_any<T, uint8_t> : unpool_any<T, int64_t>,
                   ceil_div(outputs * pools.groups, N), context, job, Divider(pools.groups), inner);

@@ -3,38 +3,27 @@
 
 namespace tpo::cuda {
 
-Walk::Walk(const Map& map, int inputs, int label, bool broadcasts)
-    : rank(map.rank), numel(map.numel), in_packs(true) {
-  for (int d = 0; d < rank; ++d) size[d] = Divider(map.size[d]);
+Walk::Walk(const Map& map, int inputs, int label) : rank(greater(map.rank, 3)), numel(map.numel) {
+  for (int d = 0; d < rank; ++d) size[d] = Divider(d < map.rank ? map.size[d] : 1);
   for (int k = 0; k < inputs; ++k) {
     const Operand& operand = map.in[k];
-    int d = 0;
-    int64_t repeat = 1, period = 1;
-    while (d < rank && operand.stride[d] == 0) repeat *= map.size[d++];
-    while (d < rank && operand.stride[d] == period) period *= map.size[d++];
-    while (d < rank && operand.stride[d] == 0) ++d;
-
-    const bool own = operand.dtype == map.dtype, is_float = operand.dtype == DType::F32;
-    const bool is_label = is_float || operand.dtype == DType::I64 || operand.dtype == DType::U8;
-    Access access = Access::Strided;
-    if (repeat == numel && operand.dtype <= DType::BF16) {
-      access = Access::Uniform;
-    } else if (period == numel && own) {
-      access = Access::Dense;
-    } else if (period == numel && k == label && is_label) {
-      access = Access::Label;
-    } else if (d == rank && broadcasts && (own || is_float)) {
-      access = Access::Periodic;
+    bool dense = true, uniform = true;
+    for (int64_t d = 0, below = 1; d < map.rank; below *= map.size[d++]) {
+      dense &= operand.stride[d] == below;
+      uniform &= operand.stride[d] == 0;
     }
-    if (!operand.data) access = Access::Uniform;
-    in[k] = {operand, access, Divider(repeat), Divider(period)};
-    in_packs &= access != Access::Strided;
+    uniform |= !operand.data;
+    in[k] = {operand, uniform ? Layout::Uniform : dense ? Layout::Dense : Layout::Strided};
+    for (int d = map.rank; d < rank; ++d) in[k].stride[d] = 0;
+    has_strided |= in[k].layout == Layout::Strided;
+    const bool is_byte_label = k == label && operand.dtype == DType::U8;
+    has_other_dtype |= !uniform && !is_byte_label && operand.dtype != map.dtype;
   }
   for (int k = 0; k < kMaxOutputs; ++k) {
     out[k] = {};
     if (k == map.summed || !map.out[k].data) continue;
     out[k] = {map.out[k].data, map.out[k].dtype};
-    in_packs &= out[k].dtype == map.dtype;
+    has_other_dtype |= out[k].dtype != map.dtype;
   }
 }
 

@@ -38,6 +38,9 @@ struct SumPlan {
   };
 
   __device__ __forceinline__ Place locate(int64_t number, int begin, int end) const {
+    if (begin + 1 == end) {
+      return {number * dims[begin].position_stride, number * dims[begin].target_stride, number};
+    }
     Place place;
 #pragma unroll 1
     for (int d = begin; d < end; ++d) {
@@ -58,55 +61,63 @@ struct SumPlan {
 // Adds up what an earlier launch left in `map`'s first input.
 void sum_values(const Map& map, Context& context);
 
-template <class F, class T, int N>
+template <class F, class T, bool Mixed>
 __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
     sum_kernel(const F formula, const __grid_constant__ Walk walk,
                const __grid_constant__ SumPlan plan) {
   using S = Acc<T>;
-  const auto [part, line_block] = plan.line_blocks(blockIdx.x);
-  const int64_t line = line_block * plan.team.per_block() + plan.team.number();
-  const SumPlan::Place start = plan.locate(line, 0, plan.kept_rank);
-  const int64_t end =
-      line < plan.lines ? lesser(plan.line_length, (part + 1) * plan.part_length) : 0;
+  constexpr int N = kPack<T>;
+  const bool packs_kept = F::kSumsToShape && plan.packs_kept;
+  const auto [part, line_block] = plan.line_blocks.narrow(blockIdx.x);
+  const int64_t line = int64_t(line_block) * plan.team.per_block() + plan.team.number();
+  const SumPlan::Place start =
+      F::kSumsToShape ? plan.locate(line, 0, plan.kept_rank) : SumPlan::Place{};
+  const int64_t first = part * plan.part_length;
+  const int length = line < plan.lines ? lesser(plan.line_length - first, plan.part_length) : 0;
 
-  Pack<S, N> sums = splat<N>(S(0));
-  for (int64_t at = part * plan.part_length + plan.team.member(); at < end;
-       at += plan.team.size()) {
-    const SumPlan::Place place = plan.locate(at, plan.kept_rank, plan.rank);
-    const int64_t column = (plan.packs_kept ? start.pack : place.pack) * N;
-    const int count = lesser<int64_t>(N, plan.width - column);
-    const Pack<S, N> terms =
-        apply<F, T, N>(formula, walk, start.position + place.position, count, plan.summed);
+  // A loss needs one accumulator, and so fewer registers.
+  Pack<S, F::kSumsToShape ? N : 1> sums = {};
+  for (int at = plan.team.member(); at < length; at += plan.team.size()) {
+    const SumPlan::Place place = plan.locate(first + at, plan.kept_rank, plan.rank);
+    const int count = lesser<int64_t>(N, plan.width - (packs_kept ? start.pack : place.pack) * N);
+    Pack<S, N> terms =
+        apply<F, T, Mixed>(formula, walk, start.position + place.position, count, plan.summed);
+    if (count < N) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums.v[i] += i < count ? terms.v[i] : S(0);
-  }
-
-  if (!plan.packs_kept) {
+      for (int i = 1; i < N; ++i) terms.v[i] = i < count ? terms.v[i] : S(0);
+    }
+    if constexpr (F::kSumsToShape) {
 #pragma unroll
-    for (int i = 1; i < N; ++i) sums.v[0] += sums.v[i];
-  }
-#pragma unroll 1
-  for (int lane = 0; lane < (plan.packs_kept ? N : 1); ++lane) {
-    const S total = plan.team.sum(sums.v[0]);
-    // Shifting keeps the indices constant, and so the sums in registers.
-#pragma unroll
-    for (int i = 1; i < N; ++i) sums.v[i - 1] = sums.v[i];
-    const bool exists = line < plan.lines && (lane == 0 || start.pack * N + lane < plan.width);
-    if (exists && plan.team.member() == 0) {
-      const int64_t offset = start.target + lane * plan.lane_stride + part * plan.part_stride;
-      store_scalar(plan.target, plan.target_dtype, offset, total * S(plan.scale));
+      for (int i = 0; i < N; ++i) sums.v[i] += terms.v[i];
+    } else {
+      sums.v[0] += sum_lanes(terms);
     }
   }
+
+  if (packs_kept) {
+    sums = plan.team.sum(sums);
+  } else {
+    sums.v[0] = plan.team.sum(splat<1>(sum_lanes(sums))).v[0];
+  }
+  if (line >= plan.lines || plan.team.member() > 0) return;
+  const int lanes = packs_kept ? lesser<int64_t>(N, plan.width - start.pack * N) : 1;
+  Types::visit_floating(plan.target_dtype, [&](auto type) {
+    using To = typename decltype(type)::type;
+    To* const to = static_cast<To*>(plan.target) + start.target + part * plan.part_stride;
+#pragma unroll
+    for (int i = 0; i < int(sizeof(sums) / sizeof(S)); ++i) {
+      if (i < lanes) store(to + i * plan.lane_stride, cast<To>(sums.v[i] * S(plan.scale)));
+    }
+  });
 }
 
 template <class F>
 void run(const SumJob<F>& job, Context& context) {
   Map next;
-  choose_kernel<F>(job.map, [&](const Walk& walk, auto type, auto pack) {
-    constexpr int N = decltype(pack)::value;
-    const SumPlan plan(job.map, N, context, next);
-    launch(sum_kernel<F, typename decltype(type)::type, N>, plan.blocks, context, job.formula, walk,
-           plan);
+  choose_kernel<F>(job.map, [&](const Walk& walk, auto type, auto mixed) {
+    using T = typename decltype(type)::type;
+    const SumPlan plan(job.map, kPack<T>, context, next);
+    launch(sum_kernel<F, T, decltype(mixed)::value>, plan.blocks, context, job.formula, walk, plan);
   });
   if (next.rank > 0) sum_values(next, context);
 }

@@ -6,48 +6,14 @@
 
 namespace tpo::cuda {
 
-enum class Access : uint8_t {
-  Dense,     // element `position`, in the Map's dtype
-  Label,     // the same, but float32, int64 or bytes
-  Uniform,   // one value throughout
-  Periodic,  // element (position / repeat) % period: lined up at the first, middle or last axes
-  Strided,   // anything else, which only the kernels of single elements can read
+enum class Layout : uint8_t {
+  Dense,    // element `position`
+  Uniform,  // one value throughout, or none
+  Strided,  // anything else, such as a broadcast
 };
 
 struct Source : Operand {
-  Access access;
-  Divider repeat, period;
-
-  // `count` consecutive positions. The divisions are made once for all of them.
-  template <class S, int N, class T>
-  __device__ __forceinline__ Pack<S, N> load_periodic(int64_t position, int count) const {
-    const T* values = static_cast<const T*>(data);
-    auto [turn, phase] = repeat(position);
-    int64_t index = period(turn).remainder;
-    if (phase + count <= repeat.size) return splat<N>(cast<S>(values[index]));
-    if (repeat.size == 1 && index + N <= period.size && is_aligned<N>(values + index)) {
-      return cast_pack<S>(load_pack<N>(values + index));
-    }
-    Pack<S, N> pack;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      pack.v[i] = cast<S>(values[index]);
-      if (++phase < repeat.size) continue;
-      phase = 0;
-      if (++index == period.size) index = 0;
-    }
-    return pack;
-  }
-
-  template <class S, int N>
-  __device__ __forceinline__ Pack<S, N> load_label(int64_t position, int count) const {
-    const auto from = [&](auto* values) {
-      return cast_pack<S>(load_some<N>(values + position, count));
-    };
-    if (dtype == DType::F32) return from(static_cast<const float*>(data));
-    if (dtype == DType::U8) return from(static_cast<const uint8_t*>(data));
-    return from(static_cast<const int64_t*>(data));
-  }
+  Layout layout;
 };
 
 struct Target {
@@ -55,28 +21,46 @@ struct Target {
   DType dtype;
 };
 
+// A position as its indices along dimensions 0 and 1, and a running number for the others.
+struct Cursor {
+  int64_t column, row, plane;
+};
+
 struct Walk {
-  int rank;
+  int rank;  // 3 or more
   int64_t numel;
-  bool in_packs;  // whether every operand suits the kernels of packs
+  bool has_strided = false;
+  bool has_other_dtype = false;  // than the Map's, leaving out uniform inputs and byte labels
   Divider size[kMaxRank];
   Source in[kMaxInputs];
   Target out[kMaxOutputs];
 
-  // Only input `label` may be a Label, and only with `broadcasts` may any be Periodic.
-  Walk(const Map& map, int inputs, int label, bool broadcasts);
+  Walk(const Map& map, int inputs, int label);
 
-  template <class S>
-  __device__ __forceinline__ S load_one(const Source& source, int64_t position) const {
-    if (!source.data) return S(1);
-    int64_t offset = 0;
+  // These divisions serve a whole pack of every operand.
+  __device__ __forceinline__ Cursor locate(int64_t position) const {
+    const auto [rows, column] = size[0](position);
+    const auto [plane, row] = size[1](rows);
+    return {column, row, plane};
+  }
+
+  __device__ __forceinline__ void advance(Cursor& at) const {
+    if (++at.column < size[0].size) return;
+    at.column = 0;
+    if (++at.row == size[1].size) at.row = 0, ++at.plane;
+  }
+
+  __device__ __forceinline__ int64_t offset(const Source& source, const Cursor& at) const {
+    const int64_t in_plane = at.column * source.stride[0] + at.row * source.stride[1];
+    if (rank == 3) return in_plane + at.plane * source.stride[2];
+    int64_t offset = in_plane, rest = at.plane;
 #pragma unroll 1
-    for (int d = 0; d < rank - 1; ++d) {
-      const auto [rest, index] = size[d](position);
+    for (int d = 2; d < rank; ++d) {
+      const auto [quotient, index] = size[d](rest);
       offset += index * source.stride[d];
-      position = rest;
+      rest = quotient;
     }
-    return load_scalar<S>(source.data, source.dtype, offset + position * source.stride[rank - 1]);
+    return offset;
   }
 };
 

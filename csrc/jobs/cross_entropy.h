@@ -7,17 +7,22 @@ namespace tpo {
 // Rows of `classes` logits. The Map walks the rows, and its operands point at class 0.
 struct CrossEntropyRows {
   enum In { kLogits, kLabel, kRowNumber, kGrad };  // the strides of kRowNumber count rows densely
-  // The statistics are these three arrays of one number a row, then the factor that gives the mean.
-  enum Statistic { kMax, kSoftmaxFactor, kWeight, kStatistics };
+  // The statistics are these arrays of one number a row, then the factor that gives the mean.
+  // Without class weights, kWeight is left out: over few classes it would be much of the traffic.
+  enum Statistic { kMax, kSoftmaxFactor, kWeight };
+  static constexpr int statistics_per_row(bool weighted) { return kWeight + weighted; }
 
   const Map& map;
   int64_t classes;
   int64_t logit_stride, label_stride, out_stride;  // from one class to the next
   bool soft;
-  double epsilon, ignore_index;
+  double epsilon;
+  int64_t ignore_index;
   const void* prior;   // dense and in the type to compute in, or null
   const void* weight;  // the same
   void* statistics;    // in the type to compute in; may be null in forward
+
+  int64_t mean_factor_at() const { return statistics_per_row(weight) * map.numel; }
 };
 
 // out[0] is the loss of each row, or null if they are summed into `total`.

@@ -25,20 +25,19 @@ struct SmoothPrior : Formula<2> {
   }
 };
 
-// One entry of a smoothed row. `prior` is null for the uniform one.
+// One entry of a smoothed row, with the bits of the two formulas above.
 template <class S>
 struct Smoother {
-  SmoothUniform uniform;
-  SmoothPrior weighted;
-  const S* prior;
+  S keep, share;   // without a prior, the share is epsilon / K
+  const S* prior;  // or null
 
   Smoother(double epsilon, int64_t classes, const void* prior)
-      : uniform{{}, 1 - epsilon, epsilon / classes},
-        weighted{{}, epsilon},
+      : keep(1 - epsilon),
+        share(prior ? epsilon : epsilon / classes),
         prior(static_cast<const S*>(prior)) {}
 
   TPO_INLINE S operator()(S label, int64_t column) const {
-    return prior ? weighted(label, prior[column]) : uniform(label);
+    return keep * label + (prior ? share * prior[column] : share);
   }
 };
 

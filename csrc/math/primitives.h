@@ -1,6 +1,7 @@
 // What formulas are written in. V is a scalar or an at::vec vector, whose comparisons give masks.
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 
 #include "core/dtype.h"
@@ -9,6 +10,15 @@ namespace tpo::math {
 
 template <class V>
 constexpr bool is_scalar = std::is_floating_point_v<V>;
+
+template <class V>
+TPO_INLINE V least_normal() {
+  if constexpr (is_scalar<V>) {
+    return sizeof(V) == 4 ? FLT_MIN : DBL_MIN;
+  } else {
+    return V(least_normal<typename V::value_type>());
+  }
+}
 
 template <class V>
 struct Pair {
@@ -74,17 +84,55 @@ TPO_INLINE V multiply_add(V a, V b, V c) {
   }
 }
 
-// For scalars. cpu/elementary.h has the vectors.
+template <class V, class... Rest>
+TPO_INLINE V polynomial(V x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return V(first);
+  } else {
+    return multiply_add(polynomial(x, rest...), x, V(first));
+  }
+}
+
+// log(1 + x) in float32 is 2 atanh(s) with s = x / (2 + x), which needs no exponent for x up to 1.
+template <class V>
+TPO_INLINE V twice_atanh(V s) {
+  return s * polynomial(s * s, 2.f, 0.666664163f, 0.400215294f, 0.280017652f, 0.280122024f);
+}
+
+// For doubles. cpu/elementary.h has the vectors.
 template <class V>
 struct Elementary {
-  static TPO_INLINE V exp(V x) {
-#ifdef __CUDA_ARCH__
-    if constexpr (std::is_same_v<V, float>) return __expf(x);
-#endif
-    return std::exp(x);
-  }
+  static TPO_INLINE V exp(V x) { return std::exp(x); }
   static TPO_INLINE V log(V x) { return std::log(x); }
   static TPO_INLINE V log1p(V x) { return std::log1p(x); }
+};
+
+// For a divisor that is a normal number below 2^126. On a GPU it is good to 2 ulps, and takes two
+// instructions where an IEEE division takes ten.
+template <class V>
+TPO_INLINE V quick_divide(V a, V b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<V, float>) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+  } else
+#endif
+    return a / b;
+}
+
+template <>
+struct Elementary<float> {
+  static TPO_INLINE float exp(float x) {
+    x *= 1.44269504f;
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return std::exp2(x);
+#endif
+  }
+  static TPO_INLINE float log(float x) { return std::log(x); }
+  static TPO_INLINE float log1p(float x) { return twice_atanh(quick_divide(x, x + 2)); }
 };
 
 // For x <= 0 or NaN. A result too small to be a normal number may be 0.
@@ -113,18 +161,26 @@ struct Formula {
   static constexpr bool kChecksLabels = false;
   static constexpr int kGrads = 1;             // of a loss: how many values its grad() returns
   static constexpr bool kSumsToShape = false;  // whether a sum may be more than one number
-  // For speed alone: the input that often has a dtype of its own, and whether any is broadcast.
-  static constexpr int kLabel = -1;
-  static constexpr bool kBroadcasts = false;
+
+  // The rest are for speed alone.
+  static constexpr int kLabel = -1;             // the input that is often int64 or bool
+  static constexpr int kScalar = -1;            // the input that always has one element
+  static constexpr bool kBroadcasts = false;    // whether inputs are often expanded
+  static constexpr bool kHasUsualCase = false;  // if is_usual(), usual() is a copy with constants
 };
 
 // The gradient of a loss. The incoming gradient is its first input, and scale is 1/N for a mean.
 template <class Loss>
 struct LossGrad : Formula<Loss::kInputs + 1, Loss::kGrads> {
   static constexpr int kLabel = Loss::kLabel + 1;
+  static constexpr int kScalar = Loss::kScalar < 0 ? -1 : Loss::kScalar + 1;
+  static constexpr bool kHasUsualCase = Loss::kHasUsualCase;
 
   Loss loss;
   double scale;
+
+  TPO_INLINE bool is_usual() const { return loss.is_usual(); }
+  TPO_INLINE LossGrad usual() const { return {{}, loss.usual(), scale}; }
 
   template <class V, class... Inputs>
   TPO_INLINE auto operator()(V grad, Inputs... inputs) const {

@@ -18,9 +18,14 @@ namespace tpo::math {
 
 struct SigmoidFocal : Formula<3> {
   static constexpr int kLabel = 1;
+  static constexpr int kScalar = 2;
+  static constexpr bool kHasUsualCase = true;
   static constexpr int kIgnoredLabel = -100;
 
   double alpha, gamma;
+
+  TPO_INLINE bool is_usual() const { return gamma == 2; }
+  TPO_INLINE SigmoidFocal usual() const { return {{}, alpha, 2}; }
 
   template <class V>
   struct Terms {
@@ -31,7 +36,7 @@ struct SigmoidFocal : Formula<3> {
       const V size = absolute(x), e = exp_nonpositive(V(0) - size), other = V(1) - label;
       wrong = where(positive, other, label);
       right = where(positive, label, other);
-      likely = V(1) / (V(1) + e);
+      likely = quick_divide(V(1), V(1) + e);
       unlikely = e * likely;
       miss = multiply_add(likely, wrong, unlikely * right);
       bce = times_or_zero(wrong, size) + log1p_unit(e);
@@ -46,20 +51,22 @@ struct SigmoidFocal : Formula<3> {
     return gamma == 0 ? balance : balance * exp_nonpositive(V(gamma) * log(miss));
   }
 
+  // On a GPU, the reciprocal of the normalizer is then taken once a pack.
   template <class V>
   TPO_INLINE V operator()(V x, V label, V normalizer) const {
     const Terms<V> t(x, label);
-    return unless(label == V(kIgnoredLabel), focus(t.miss, label) * t.bce / normalizer);
+    return unless(label == V(kIgnoredLabel), focus(t.miss, label) * t.bce * (V(1) / normalizer));
   }
 
   // d miss / miss is at most 1, where miss^(gamma - 1) alone would overflow.
   template <class V>
   TPO_INLINE V grad(V grad, V x, V label, V normalizer) const {
     const Terms<V> t(x, label);
-    const V relative = unless(t.miss == V(0), t.likely * t.unlikely * (t.wrong - t.right) / t.miss);
+    const V relative = unless(absolute(t.miss) < least_normal<V>(),
+                              quick_divide(t.likely * t.unlikely * (t.wrong - t.right), t.miss));
     const V slope = multiply_add(V(gamma), times_or_zero(relative, t.bce),
                                  t.likely * t.wrong - t.unlikely * t.right);
-    const V size = focus(t.miss, label) * slope * (grad / normalizer);
+    const V size = focus(t.miss, label) * slope * (grad * (V(1) / normalizer));
     return unless(label == V(kIgnoredLabel), where(x > V(0), size, V(0) - size));
   }
 };

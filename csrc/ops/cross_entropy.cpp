@@ -35,7 +35,9 @@ struct ClassRows {
     prior = per_class(call, class_prior, classes, input.scalar_type(), "prior");
   }
 
-  int64_t statistics_size() const { return CrossEntropyRows::kStatistics * count + 1; }
+  int64_t statistics_size() const {
+    return CrossEntropyRows::statistics_per_row(weight.defined()) * count + 1;
+  }
 
   // Class 0 of each row. A tensor without that dimension is returned as it is.
   Tensor of(const Tensor& tensor) const {
@@ -59,7 +61,7 @@ struct ClassRows {
             out_stride,
             soft,
             epsilon,
-            double(ignore_index),
+            ignore_index,
             data_or_null(prior),
             data_or_null(weight),
             const_cast<void*>(data_or_null(statistics))};
@@ -118,7 +120,8 @@ Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Ten
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
-  define_constant("STATISTICS_PER_ROW", CrossEntropyRows::kStatistics);
+  define_constant("STATISTICS_PER_ROW", CrossEntropyRows::statistics_per_row(false));
+  define_constant("STATISTICS_PER_WEIGHTED_ROW", CrossEntropyRows::statistics_per_row(true));
   define<cross_entropy>(
       m,
       "cross_entropy(Tensor input, Tensor label, Tensor? weight, Tensor? prior, bool soft,"

@@ -105,8 +105,13 @@ GradPair mul_or_div_backward(const char* name, const Tensor& grad, const Tensor&
                             : call.empty(operand.sizes(), operand.scalar_type());
   };
   const auto pass = [&](const Tensor& lead, const Tensor& grad_x, const Tensor& grad_y) {
-    apply_formula(call, Grad{}, lead, dtype, {grad, {x, at.x_first}, {y, at.y_first}},
-                  {{grad_x, at.x_first}, {grad_y, at.y_first}});
+    // An operand that only the other gradient needs is not read.
+    const bool reads_x = grad_y.defined();
+    const bool reads_y = grad_x.defined() || std::is_same_v<Grad, math::DivGrad>;
+    apply_formula(
+        call, Grad{}, lead, dtype,
+        {grad, {reads_x ? x : Tensor(), at.x_first}, {reads_y ? y : Tensor(), at.y_first}},
+        {{grad_x, at.x_first}, {grad_y, at.y_first}});
   };
   // An output that is not summed decides the walk, since it must be written densely.
   const auto lead_for = [&](const Tensor& out) {

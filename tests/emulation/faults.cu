@@ -19,14 +19,20 @@ __global__ void copy_pack(float* data, int from) {
   store_pack(data, load_pack<4>(data + from));
 }
 
+__global__ void copy_with_gaps(float* data) {
+  store(data + threadIdx.x, load(data + 8 * threadIdx.x));
+}
+
 }  // namespace
 
 // Returns the launch's error, or null.
 extern "C" const char* run_fault(const char* name, unsigned blocks, unsigned threads) {
   const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), nullptr};
+  alignas(32) static float gapped[8 * 32];
   const std::string fault = name;
   if (fault == "barrier") return cudaLaunchKernelEx(&config, skip_barrier);
   if (fault == "shuffle") return cudaLaunchKernelEx(&config, skip_shuffle);
+  if (fault == "gaps") return cudaLaunchKernelEx(&config, copy_with_gaps, &gapped[0]);
   if (fault == "none") return cudaLaunchKernelEx(&config, nothing);
   return cudaLaunchKernelEx(&config, copy_pack, new float[8](), fault == "misaligned" ? 1 : 8);
 }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -25,6 +26,7 @@ struct Fiber {
   State state;
   int line, lane_xor;
   uint64_t sent, received;
+  std::vector<std::pair<uint4*, uint4>> copies;
 };
 
 Fiber fibers[kMaxThreads];
@@ -53,6 +55,8 @@ __attribute__((noinline)) void wait_as(State state, int line) {
 void fiber_main() {
   for (;;) {
     (*thread_body)();
+    if (!current->copies.empty()) fail("a thread ended without waiting for its copies");
+    current->copies.clear();
     wait_as(State::Done, 0);
   }
 }
@@ -134,6 +138,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   for (unsigned index = 0; index < grid.x && first_error.empty(); ++index) {
     blockIdx = dim3(index, 0, 0);
     run_block(block.x);
+    finish_requests();
   }
   thread_local std::string reported;
   reported = first_error;
@@ -142,6 +147,15 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
 
 void barrier(int line) {
   wait_as(State::AtBarrier, line);
+}
+
+void start_copy(uint4* to, uint4 value) {
+  current->copies.emplace_back(to, value);
+}
+
+void finish_copies() {
+  for (const auto& [to, value] : current->copies) *to = value;
+  current->copies.clear();
 }
 
 uint64_t shuffle(unsigned mask, uint64_t bits, int lane_xor, int line) {

@@ -10,14 +10,6 @@ import harness
 import torch_paddle_ops as ops
 
 
-@pytest.fixture
-def library():
-    if harness.emulation is None:
-        pytest.skip("runs inside test_sanitizers.py")
-    harness.emulation.run_fault.restype = ctypes.c_char_p
-    return harness.emulation
-
-
 @harness.every_row
 def test_every_row_launches_a_grid(row, library):
     before = library.emulated_launches()

@@ -59,6 +59,36 @@ def test_from_two_classes_to_a_vocabulary(row, shape, device):
     check_against_reference(row, {**tensors, "input": layouts.padded_rows(tensors["input"])})
 
 
+@over(ROWS)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16], ids=str)
+def test_few_classes_in_rows_and_planes(row, dtype, device):
+    """On CUDA these pass through shared memory, in packs if they are aligned."""
+    for shape in [(700, 10), (150, 100), (40, 199), (2, 19, 304), (2, 21, 289), (2, 150, 72)]:
+        tensors = inputs(row, shape, dtype, device)
+        check_against_reference(row, tensors)
+        check_against_reference(row, {**tensors, "input": layouts.odd_offset(tensors["input"])})
+
+
+@over([row for row in ROWS if "soft" not in row.name and row.options["reduction"] != "none"])
+def test_many_rows_and_many_blocks(row, device):
+    shapes = [(800_003, 3)] if row.class_axis == -1 else [(2, 3, 270_000), (4200, 3, 32)]
+    for shape in shapes:
+        check_against_reference(row, inputs(row, shape, torch.bfloat16, device))
+
+
+@over(ROWS)
+@every_dtype
+def test_address_of_an_operand_changes_no_bit(row, dtype, device):
+    tensors = inputs(row, (9, 1001), dtype, device)
+    expected = check_against_reference(row, tensors)
+    for name, tensor in tensors.items():
+        for offset in (1, 2, 3, 7):
+            moved = torch.cat([tensor.flatten()[:offset], tensor.flatten()])[offset:]
+            with kernels_run(row.kernel_name):
+                actual = evaluate(row, {**tensors, name: moved.view_as(tensor)}, row.grads)
+            torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("smoothing", [0, 0.1])
 def test_agrees_with_torch_where_the_two_define_the_same_loss(smoothing, route, device):
     tensors = {"input": torch.randn(4, 19, 5, 6), "label": torch.randint(-1, 19, (4, 5, 6))}

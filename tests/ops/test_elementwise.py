@@ -3,8 +3,18 @@ import pytest
 import torch
 from torch import ones
 
+import layouts
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, kernels_run, leaf, reference_route
+from harness import (
+    assert_values,
+    bad_arguments,
+    check_against_reference,
+    kernels_run,
+    leaf,
+    over,
+    reference_route,
+)
+from table import TABLE
 
 OPERATORS = [
     (getattr(ops, f"elementwise_{n}"), getattr(torch, n)) for n in ("add", "sub", "mul", "div")
@@ -45,6 +55,18 @@ def test_alignment(function, plain, x_shape, y_shape, axis, x_view, y_view, rout
     torch.testing.assert_close(
         torch.autograd.grad(actual, (x, y), grad), torch.autograd.grad(expected, (x, y), grad)
     )
+
+
+@over([row for row in TABLE if row.name in ("elementwise_mul-same", "elementwise_sub-same")])
+@pytest.mark.parametrize("y_dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("x_shape", [(3, 16, 4, 8), (3, 3, 7, 7), (2, 5, 1, 3)], ids=str)
+def test_gates_masks_and_biases(row, x_shape, y_dtype, device):
+    n, c, h, w = x_shape
+    for layout in (torch.clone, layouts.channels_last):
+        for y_shape in [(n, c, 1, 1), (n, 1, h, w), (c, 1, 1), (n, 1, h, 1)]:
+            x, y = torch.randn(x_shape).to(device, torch.bfloat16), torch.randn(y_shape)
+            for wrt in (["x"], ["y"], ["x", "y"]):
+                check_against_reference(row, {"x": layout(x), "y": y.to(device, y_dtype)}, wrt)
 
 
 @every_operator

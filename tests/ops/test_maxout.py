@@ -47,6 +47,14 @@ def test_ties_and_nans_on_every_path(groups, dtype, device):
             check_against_reference(row, {"x": layout(x)})
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(("groups", "inner"), [(2, 1), (5, 1), (31, 1), (3, 49), (7, 90)])
+def test_short_rows_over_several_tiles(groups, inner, dtype, device):
+    x = torch.randn(20_000 // (groups * inner) + 1, groups, inner).to(device, dtype)
+    for layout in (torch.clone, layouts.odd_offset):
+        check_against_reference(maxout_row(groups=groups), {"x": layout(x)})
+
+
 @pytest.mark.parametrize("shape", [(2, 9000), (1, 300, 2100)], ids=str)
 def test_one_very_large_pool(shape, device):
     row = maxout_row(groups=shape[1])

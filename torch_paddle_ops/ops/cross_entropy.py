@@ -80,6 +80,8 @@ def cross_entropy(
         )
     if not soft and label.requires_grad:
         label = label.detach()
+    if not label.dim():
+        label = check.scalar_on(input.device, label)
     widen = widens(input)
     args = (input, label, weight, prior_dist, soft, axis, epsilon, ignore_index, code, widen)
     if use_softmax:
@@ -253,7 +255,8 @@ def _fake(
 ) -> tuple[Tensor, Tensor]:
     shape = [1 if soft and d == axis else size for d, size in enumerate(label.shape)]
     loss = input.new_empty(shape if reduction == NONE else (), dtype=loss_dtype(input.dtype, widen))
-    size = native.STATISTICS_PER_ROW * math.prod(shape) + 1 if keep_statistics else 0
+    per_row = native.STATISTICS_PER_ROW if weight is None else native.STATISTICS_PER_WEIGHTED_ROW
+    size = per_row * math.prod(shape) + 1 if keep_statistics else 0
     return loss, input.new_empty(size, dtype=compute_dtype(input.dtype))
 
 

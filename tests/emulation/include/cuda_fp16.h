@@ -13,3 +13,11 @@ inline float __half2float(__half x) {
 inline __half __float2half_rn(float x) {
   return {x};
 }
+
+struct __half2 {
+  __half x, y;
+};
+
+inline __half2 __floats2half2_rn(float x, float y) {
+  return {{x}, {y}};
+}

@@ -43,7 +43,17 @@ namespace emulation {
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void barrier(int line);
 uint64_t shuffle(unsigned mask, uint64_t bits, int lane_xor, int line);
+// A copy that the running thread has started, and that lands only when it waits.
+void start_copy(uint4* to, uint4 value);
+void finish_copies();
+
+extern bool counts_sectors;
+void note_access(const void* address, int bytes);
+void finish_requests();  // at the end of a block
 }  // namespace emulation
+
+#define TPO_NOTE_ACCESS(address, bytes) \
+  if (emulation::counts_sectors) emulation::note_access(address, bytes)
 
 // It returns, and the launch reports the message.
 extern "C" void emulated_assert_fail(const char* message, const char* file, unsigned line,
@@ -80,4 +90,12 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_xor, int line = __builtin_LIN
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
   return uint64_t(static_cast<unsigned __int128>(a) * b >> 64);
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b) {
+  return uint64_t{a} * b >> 32;
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t{high} << 32 | low) >> shift % 32;
 }
