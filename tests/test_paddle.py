@@ -18,7 +18,7 @@ CASES = [
 
 def test_every_operator_was_recorded():
     recorded = {param.values[0]["function"] for param in CASES}
-    assert recorded == set(ops.__all__) - {"build_info", "nn"}
+    assert recorded == set(ops.__all__) - {"build_info", "nn", "run_check"}
 
 
 def has_kernel(param):

@@ -2,6 +2,7 @@
 
 from . import nn
 from ._extension import build_info
+from ._run_check import run_check
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
 from .ops.hardsigmoid import hardsigmoid
@@ -28,6 +29,7 @@ __all__ = [
     "maxout",
     "modified_huber_loss",
     "nn",
+    "run_check",
     "sigmoid_focal_loss",
     "temporal_shift",
 ]

@@ -13,6 +13,8 @@ from ._torch_private import bare_apply, is_exporting, is_transforming
 
 # Below this, a call into a kernel costs more than Inductor's code, fused with its neighbours.
 WHEN_LARGE = {"cpu": 2**16, "cuda": 2**16}
+# For pointwise operators. Nothing yet shows that a kernel beats Inductor's fusion on a GPU.
+WHEN_LARGE_ON_CPU = {"cpu": 2**16}
 
 
 class Route:

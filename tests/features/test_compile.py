@@ -11,6 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraph
 import layouts
 from harness import KernelLog, each, evaluate, every_row, inputs, leaves, over, upstream_for
 from table import TABLE, supporting
+from torch_paddle_ops._route import Route
 
 ROWS = supporting("compile")
 
@@ -41,6 +42,10 @@ def kernels_compiled(row, tensors):
     return set(re.findall(r"torch_paddle_ops\.(\w+)", graph.code))
 
 
+def threshold(row, device):
+    return None if device.type == "cuda" and row.fuses_on_cuda else row.compiles_to_kernel_from
+
+
 def main_size(tensors):
     return next(iter(tensors.values())).numel()
 
@@ -52,7 +57,7 @@ def batch_reaching(row, size):
 
 @over(ROWS)
 def test_compiles_to_the_kernel_from_its_threshold(row, device):
-    least = row.compiles_to_kernel_from
+    least = threshold(row, device)
     batch = batch_reaching(row, 2**18 if least is None else least)
     at_threshold = kernels_compiled(row, inputs(row, (batch, 4, 64), device=device))
     assert at_threshold == (set() if least is None else {row.kernel_name})
@@ -60,10 +65,24 @@ def test_compiles_to_the_kernel_from_its_threshold(row, device):
         assert not kernels_compiled(row, inputs(row, (batch - 1, 4, 64), device=device))
 
 
+@over(ROWS)
+@pytest.mark.host
+def test_policy_for_cuda(row, monkeypatch):
+    """What the test above shows on a GPU, read from the route that the row takes."""
+    policies = []
+    monkeypatch.setattr(
+        Route,
+        "__call__",
+        lambda route, *args: policies.append(route.compiles_to_kernel) or route.reference(*args),
+    )
+    row(inputs(row))
+    assert [policy.get("cuda") for policy in policies] == [threshold(row, torch.device("cuda"))]
+
+
 @pytest.mark.parametrize("large", [False, True], ids=["small", "large"])
 def test_inductor(large, device):
     """Many rows in one graph, since each call of the C++ compiler takes seconds."""
-    rows = [row for row in ROWS if not large or row.compiles_to_kernel_from is not None]
+    rows = [row for row in ROWS if not large or threshold(row, device) is not None]
 
     def inputs_for(row):
         if not large:

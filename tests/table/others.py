@@ -71,6 +71,7 @@ def hardsigmoid_row():
         terms=terms,
         features=EVERY_FEATURE,
         compiles_to_kernel_from=2**16,
+        fuses_on_cuda=True,
     )
 
 

@@ -53,6 +53,7 @@ def margin_rows():
         "terms": reduced(margin_terms),
         "features": EVERY_FEATURE,
         "compiles_to_kernel_from": 2**16,
+        "fuses_on_cuda": True,
     }
     return [
         *with_reductions(
@@ -95,6 +96,7 @@ def log_loss_rows():
         terms=reduced(log_loss_terms),
         features=EVERY_FEATURE,
         compiles_to_kernel_from=2**16,
+        fuses_on_cuda=True,
     )
 
 
@@ -120,6 +122,7 @@ def focal_rows():
         "terms": reduced(focal_terms),
         "features": EVERY_FEATURE,
         "compiles_to_kernel_from": 2**16,
+        "fuses_on_cuda": True,
     }
     return [
         *with_reductions(

@@ -27,6 +27,7 @@ class Row:
     # sum of the sizes of what each element adds up. One that is left out must be right relatively.
     terms: Callable | None = None
     compiles_to_kernel_from: int | None = None  # elements of the main tensor, on the CPU
+    fuses_on_cuda: bool = False  # whether CUDA compiles the reference all the same
     kernel: str = ""  # if it is not the function's name
     grads: tuple = ()  # arguments that the grad kernel serves
     rare_grads: tuple = ()  # arguments that the reference serves

@@ -9,7 +9,7 @@ from .._dtypes import compute_dtype, result_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
 from .._loss import fake_loss, finish, reduction_code, widens
-from .._route import WHEN_LARGE, Route, backward_needs_reference
+from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
 
 
 def margin_rank_loss(
@@ -44,6 +44,8 @@ def margin_rank_loss(
     label = check.score_and_label(op, "left", left, label)
     check.floating(op, "right", right)
     check.same_shape(op, "right", right, "left", left)
+    if not right.dim():
+        right = check.scalar_on(left.device, right)
     margin = check.number(op, "margin", margin)
     return _route(left, right, label, margin, reduction_code(op, reduction), widens(left))
 
@@ -79,7 +81,7 @@ def margin_ranking_loss(
     check.floating(op, "other", other)
     label = check.real(op, "label", label)
     margin, code = check.number(op, "margin", margin), reduction_code(op, reduction)
-    if check.has_shape(other, input.shape) and check.has_shape(label, input.shape):
+    if input.dim() and check.has_shape(other, input.shape) and check.has_shape(label, input.shape):
         return _route(input, other, label, margin, code, widens(input))
 
     shapes = [tuple(input.shape), tuple(other.shape), tuple(label.shape)]
@@ -94,8 +96,9 @@ def margin_ranking_loss(
     scores = [
         x if check.has_shape(x, shape) else x.to(compute_dtype(dtype)) for x in (input, other)
     ]
-    device = (input if input.dim() else other if other.dim() else label).device
-    operands = [x if x.dim() else x.to(device) for x in (*scores, label)]
+    operands = [*scores, label]
+    device = sorted(operands, key=lambda x: (x.dim() == 0, x.is_cpu))[0].device
+    operands = [x if x.dim() else check.scalar_on(device, x) for x in operands]
     loss = _route(*torch.broadcast_tensors(*operands), margin, code, True)
     return loss if dtype != torch.float64 and (widens(input) or widens(other)) else loss.to(dtype)
 
@@ -165,4 +168,4 @@ def _fake_grad(
 _kernel = Kernel("margin_rank_loss", _fake)
 _grad_kernel = Kernel("margin_rank_loss_backward", _fake_grad)
 _kernel.register_backward(MarginRankLossFunction.backward, _set_up)
-_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference, WHEN_LARGE)
+_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference, WHEN_LARGE_ON_CPU)

@@ -10,7 +10,7 @@ from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
 from .._loss import fake_loss, finish, reduction_code, widens
-from .._route import WHEN_LARGE, Route, backward_needs_reference
+from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
 
 
 def sigmoid_focal_loss(
@@ -50,7 +50,10 @@ def sigmoid_focal_loss(
             raise ValueError(
                 f"{op}: normalizer should have one element, but got shape {tuple(normalizer.shape)}"
             )
-        normalizer = normalizer.reshape(()) if normalizer.dim() else normalizer.to(logit.device)
+        if normalizer.dim():
+            normalizer = normalizer.reshape(())
+        else:
+            normalizer = check.scalar_on(logit.device, normalizer)
     alpha, gamma = check.number(op, "alpha", alpha, 0, 1), check.number(op, "gamma", gamma, 0)
     return _route(
         logit, label, normalizer, alpha, gamma, reduction_code(op, reduction), widens(logit)
@@ -135,4 +138,4 @@ _grad_kernel = Kernel(
     "sigmoid_focal_loss_backward", lambda grad, logit, *_: torch.empty_like(logit)
 )
 _kernel.register_backward(SigmoidFocalLossFunction.backward, _set_up)
-_route = Route(_kernel, SigmoidFocalLossFunction, sigmoid_focal_loss_reference, WHEN_LARGE)
+_route = Route(_kernel, SigmoidFocalLossFunction, sigmoid_focal_loss_reference, WHEN_LARGE_ON_CPU)
