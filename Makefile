@@ -18,7 +18,7 @@ PADDLE := $(VENV)/paddle.stamp
 PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 
 .PHONY: demo test bench build lint format recordings clean
-.PHONY: test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
+.PHONY: rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
 	$(VENV)/bin/python examples/digits.py
@@ -51,6 +51,10 @@ test-torches:
 test-cuda-build:
 	TORCH_PADDLE_OPS_CUDA=1 $(MAKE) test-torch TORCH=2.14.1 \
 	  ARGS="tests/test_cuda_build.py tests/test_kernels.py tests/test_paddle.py tests/ops $(ARGS)"
+
+# Runs the default steps of tools/gpu_check on the CPU, so that on a GPU only the device is new.
+rehearse: build
+	DEVICE=cpu SECONDS_ALLOWED=1200 PYTHON=$(VENV)/bin/python tools/gpu_check test memcheck bench
 
 check-install:
 	TORCH=$(TORCH) tools/check_install

@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,9 @@ def run_case(
     element = getattr(torch, dtype)
     with torch.device(args.device):
         tensors = [t.to(element) if t.is_floating_point() else t for t in case.make()]
+    tensors = list(case.arrange(*tensors))
     clock = measure.cuda_clock() if args.device == "cuda" else measure.cpu_clock
-    runners = runners_for(case, tensors, case.grads * backward, paddle)
+    runners = runners_for(case, tensors, case.grads * backward, paddle, not args.no_compile)
     check_equal(case, runners)
     size = int(sum(case.traffic[: 1 + backward]) * case.numel * element.itemsize)
     timed = [*runners, *copy_runners(size, args.device)]
@@ -74,13 +76,16 @@ def main() -> None:
     parser.add_argument("--dtype", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--training-only", action="store_true", help="skip forward alone")
     parser.add_argument("--no-paddle", action="store_true", help="leave Paddle out")
+    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--rehearse", action="store_true", help="the GPU's cases, but small")
     parser.add_argument("--seconds", type=float, default=0.6, help="least time for each row")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"), help="file stem")
     args = parser.parse_args()
     os.environ["KINETO_LOG_LEVEL"] = "6"  # the profiler would write over the progress bar
 
     on_gpu = args.device == "cuda"
-    cases_of = cuda_cases if on_gpu else cpu_cases
+    gpu_cases = on_gpu or args.rehearse
+    cases_of = partial(cuda_cases, small=args.rehearse) if gpu_cases else cpu_cases
     cases = [(case, dtype) for dtype in args.dtype for case in cases_of(getattr(torch, dtype))]
     known = list(dict.fromkeys(case.operator for case, _ in cases))
     if unknown := set(args.operator) - set(known):
@@ -92,22 +97,31 @@ def main() -> None:
         if case.operator == name
         for backward in ([True] * (case.grads > 0) + [False])[: 1 if args.training_only else 2]
     ]
-    paddle = None if args.no_paddle or on_gpu else importlib.import_module("paddle")
+    paddle = None if args.no_paddle or gpu_cases else importlib.import_module("paddle")
 
     args.out.parent.mkdir(parents=True, exist_ok=True)
     setting = {**ops.build_info(), "threads": torch.get_num_threads()}
     setting["device"] = torch.cuda.get_device_name() if on_gpu else "cpu"
-    rows = []
+    rows, failures = [], []
     for case, dtype, backward in (progress := tqdm(jobs, unit="row")):
-        progress.set_description(f"{case.operator} {case.shape} {dtype}")
-        rows.append(run_case(case, dtype, backward, paddle, args))
+        label = f"{case.operator}, {case.variant} {case.shape} {dtype}"
+        progress.set_description(label)
+        try:
+            rows.append(run_case(case, dtype, backward, paddle, args))
+        except (AssertionError, RuntimeError) as error:
+            failures.append(f"{label}: {error}")
+            progress.write(failures[-1])
+            continue
         # After every row, so that a run that is cut short leaves what it has.
         args.out.with_suffix(".json").write_text(json.dumps({**setting, "rows": rows}, indent=1))
+        args.out.with_suffix(".md").write_text(report.summary(rows))
 
-    args.out.with_suffix(".md").write_text(report.summary(rows))
-    report.chart(rows, args.out.with_suffix(".png"))
-    print(report.summary(rows))
-    print(f"{setting}\nWrote {args.out}.json, .md and .png")
+    if rows:
+        report.chart(rows, args.out.with_suffix(".png"))
+        print(report.summary(rows))
+        print(f"{setting}\nWrote {args.out}.json, .md and .png")
+    if failures:
+        raise SystemExit("These rows failed:\n" + "\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -72,13 +72,15 @@ def compiled(function: Spelling) -> Spelling:
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
-def runners_for(case: Case, tensors: Sequence[Tensor], grads: int, paddle: Any) -> list[Runner]:
+def runners_for(
+    case: Case, tensors: Sequence[Tensor], grads: int, paddle: Any, compiles: bool
+) -> list[Runner]:
     torch.compiler.reset()
     upstream = torch.rand_like(case.ours(*tensors)) + 0.5
     spellings = [
         ("ours", compiled(case.ours) if case.compile_ours else case.ours),
         *(("eager", function) for function in case.eager),
-        *(("compile", compiled(function)) for function in case.eager[: case.compiled]),
+        *(("compile", compiled(function)) for function in case.eager[: case.compiled * compiles]),
     ]
     runners = [torch_runner(peer, f, tensors, grads, upstream) for peer, f in spellings]
     for peer, function in case.extra_peers.items():  # Liger overwrites its input

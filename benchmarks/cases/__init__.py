@@ -22,10 +22,10 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield compiled_model(4096)
 
 
-def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
-    """Far past the L2 cache."""
+def cuda_cases(dtype: torch.dtype, small: bool = False) -> Iterator[Case]:
+    """Far past the L2 cache, or with `small` on a batch of 8."""
     for family in FAMILIES:
-        yield from family.cuda_cases(dtype)
+        yield from family.cuda_cases(dtype, lambda batch, *rest: (8 if small else batch, *rest))
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 Shape = tuple[int, ...]
 Spelling = Callable[..., Any]
+Fit = Callable[..., Shape]  # from the sizes for a GPU to the shape to use
 
 FEATURE_MAPS = [(4, 16, 2, 2), (16, 64, 32, 32), (64, 256, 32, 32)]
 
@@ -28,6 +29,8 @@ class Case:
     traffic: tuple[float, float]
     compiled: int = 1  # how many of the eager spellings are compiled as well
     compile_ours: bool = False
+    # Applied after the cast, for inputs that keep another dtype or are views.
+    arrange: Callable[..., Sequence[Tensor]] = lambda *tensors: tensors
     extra_peers: dict[str, Spelling] = field(default_factory=dict)
 
     @property

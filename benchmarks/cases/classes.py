@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 import torch_paddle_ops as ops
 
-from .case import Case, Shape
+from .case import Case, Fit, Shape
 
 
 def smooth(shape: Shape) -> Case:
@@ -106,14 +107,18 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
             yield cross_entropy(logits, variant)
 
 
-def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
-    yield smooth((8192, 10000))
-    yield smooth_indices((8192, 10000), dtype)
-    yield with_liger(cross_entropy((8192, 131072), "indices"))
-    yield with_liger(cross_entropy((4096, 50257), "indices"))
-    yield cross_entropy((4096, 50257), "prior")
-    yield cross_entropy((4096, 50257), "soft")
-    yield cross_entropy((64, 19, 256, 256), "indices")
+def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
+    yield smooth(fit(8192, 10000))
+    yield smooth_indices(fit(8192, 10000), dtype)
+    yield with_liger(cross_entropy(fit(8192, 131072), "indices"))
+    yield with_liger(cross_entropy(fit(4096, 50257), "indices"))
+    yield cross_entropy(fit(4096, 50257), "prior")
+    yield cross_entropy(fit(4096, 50257), "soft")
+    yield cross_entropy(fit(64, 19, 256, 256), "indices")
+    for logits in [fit(2**22, 10), fit(2**19, 100), fit(65536, 1000)]:
+        yield cross_entropy(logits, "indices")
+    padded = cross_entropy(fit(4096, 50257), "padded")
+    yield replace(padded, arrange=lambda x, *rest: [F.pad(x, (0, 47))[:, :50257], *rest])
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:

@@ -1,12 +1,13 @@
 """Arithmetic along an axis."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
 import torch_paddle_ops as ops
 
-from .case import FEATURE_MAPS, Case, Shape
+from .case import FEATURE_MAPS, Case, Fit, Shape
 
 
 def elementwise(name: str, shape: Shape, axis: int) -> Case:
@@ -26,6 +27,27 @@ def elementwise(name: str, shape: Shape, axis: int) -> Case:
     )
 
 
+def broadcast(
+    name: str,
+    variant: str,
+    shape: Shape,
+    y_shape: Shape,
+    layout: torch.memory_format = torch.contiguous_format,
+    grads: int = 2,
+) -> Case:
+    return Case(
+        f"elementwise_{name}",
+        variant,
+        shape,
+        lambda: [torch.randn(shape).contiguous(memory_format=layout), torch.rand(y_shape)],
+        grads,
+        getattr(ops, f"elementwise_{name}"),
+        [getattr(torch, name)],
+        None,
+        (2, 1 + grads),
+    )
+
+
 def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     for shape in FEATURE_MAPS:
         for name in ("add", "mul", "div"):
@@ -36,13 +58,19 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     yield elementwise("sub", (7, 224, 224, 3), 3)
 
 
-def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
+def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
     for name in ("add", "mul", "div"):
-        yield elementwise(name, (256, 512, 32, 32), 1)
-    yield elementwise("sub", (512, 3, 224, 224), 1)
-    yield elementwise("sub", (512, 224, 224, 3), 3)
-    yield elementwise("sub", (8192, 8192), 0)
-    yield elementwise("sub", (8192, 8192), 1)
+        yield elementwise(name, fit(256, 512, 32, 32), 1)
+    yield elementwise("sub", fit(512, 3, 224, 224), 1)
+    yield elementwise("sub", fit(512, 224, 224, 3), 3)
+    yield elementwise("sub", fit(8192, 8192), 0)
+    yield elementwise("sub", fit(8192, 8192), 1)
+    n, c, h, w = shape = fit(128, 512, 32, 32)
+    yield broadcast("mul", "gate, channels_last", shape, (n, c, 1, 1), torch.channels_last)
+    yield broadcast("mul", "mask", shape, (n, 1, h, w), grads=1)
+    if dtype != torch.float32:
+        bias = broadcast("add", "float32 bias", shape, (c, 1, 1), grads=0)
+        yield replace(bias, traffic=(3, 0), arrange=lambda x, y: [x, y.float()])
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import torch_paddle_ops as ops
 
-from .case import FEATURE_MAPS, Case, Shape
+from .case import FEATURE_MAPS, Case, Fit, Shape
 
 
 def maxout(shape: Shape, groups: int, channels_last: bool = False) -> Case:
@@ -95,11 +95,12 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     yield maxout((1024, 1200), 5)
 
 
-def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
-    yield maxout((256, 512, 32, 32), 4)
-    yield maxout((256, 512, 32, 32), 2, channels_last=True)
-    yield hardsigmoid((256, 512, 32, 32))
-    yield temporal_shift((256, 512, 32, 32), 8)
+def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
+    yield maxout(fit(256, 512, 32, 32), 4)
+    yield maxout(fit(256, 512, 32, 32), 2, channels_last=True)
+    yield hardsigmoid(fit(256, 512, 32, 32))
+    yield temporal_shift(fit(256, 512, 32, 32), 8)
+    yield maxout(fit(65536, 1200), 5)
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:

@@ -1,6 +1,7 @@
 """The pointwise losses."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +9,7 @@ from torch import Tensor
 
 import torch_paddle_ops as ops
 
-from .case import Case, Shape
+from .case import Case, Fit, Shape
 
 
 def huber(shape: Shape) -> Case:
@@ -87,6 +88,35 @@ def focal(shape: Shape) -> Case:
     )
 
 
+def focal_with_count(shape: Shape) -> Case:
+    case = focal(shape)
+    return replace(
+        case,
+        variant="int64 normalizer",
+        make=lambda: [*case.make(), torch.tensor(1000)],
+        eager=[lambda x, label, count: case.eager[0](x, label) / count],
+        paddle=None,
+    )
+
+
+def log_loss_under_autocast(shape: Shape) -> Case:
+    case = log_loss(shape)
+
+    def ours(p: Tensor, label: Tensor) -> Tensor:
+        with torch.autocast(p.device.type):
+            return ops.log_loss(p, label)
+
+    return replace(
+        case,
+        variant="none, autocast",
+        ours=ours,
+        eager=[lambda p, label: case.eager[0](p.float(), label)],
+        paddle=None,
+        traffic=(5, 6),
+        arrange=lambda p, label: [p, label.float()],
+    )
+
+
 def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     for rows in (256, 2**20, 2**24):
         yield huber((rows, 1))
@@ -96,11 +126,14 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
         yield focal(anchors)
 
 
-def cuda_cases(dtype: torch.dtype) -> Iterator[Case]:
-    yield huber((2**27, 1))
-    yield margin((2**27, 1))
-    yield log_loss((2**27, 1))
-    yield focal((2**20, 80))
+def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
+    yield huber(fit(2**27, 1))
+    yield margin(fit(2**27, 1))
+    yield log_loss(fit(2**27, 1))
+    yield focal(fit(2**20, 80))
+    yield focal_with_count(fit(2**20, 80))
+    if dtype == torch.bfloat16:
+        yield log_loss_under_autocast(fit(2**26, 1))
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
