@@ -75,7 +75,7 @@ __device__ __forceinline__ void finish_block(const Rows<S>& rows, LossAndWeight<
 }
 
 template <class T, bool Uniform>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     short_rows_kernel(const __grid_constant__ Rows<Acc<T>> rows, const ShortRows plan,
                       LossAndWeight<double>* totals) {
   using S = Acc<T>;
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
       } else {
         const S q = rows.target.under(c);
         sums.add(cast<S>(logit), q);
-        if (rows.target.weight) sums.weight += q * rows.target.weight[c];
+        if (rows.target.weight) sums.weight += math::times_or_zero(q, rows.target.weight[c]);
       }
     });
     if (plan.team.size() > 1) add_over_team<Uniform>(plan.team, sums);
@@ -119,7 +119,7 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
 }
 
 template <class T, bool Uniform>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     long_rows_kernel(const __grid_constant__ Rows<Acc<T>> rows, const LongRows plan,
                      math::RowSums<Acc<T>>* parts, LossAndWeight<double>* totals) {
   using S = Acc<T>;
@@ -147,7 +147,8 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
     if (!Uniform && rows.target.weight) {
       const auto weight = part.per_class(rows.target.weight, classes);
 #pragma unroll
-      for (int i = 0; i < M; ++i) pack.weight += classes.has(i) ? q.v[i] * weight.v[i] : S(0);
+      for (int i = 0; i < M; ++i)
+        pack.weight += classes.has(i) ? math::times_or_zero(q.v[i], weight.v[i]) : S(0);
     }
     sums.add_sums(pack);
   };
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
 
 // A warp merges the parts of a row.
 template <class S>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<S>)
     merge_parts(const __grid_constant__ Rows<S> rows, const math::RowSums<S>* parts,
                 int64_t part_count, LossAndWeight<double>* totals) {
   const Team warp{0, kWarpBits};

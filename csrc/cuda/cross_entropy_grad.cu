@@ -28,7 +28,7 @@ struct RowGrad {
 
 // The gradients take the place of the logits in the tile.
 template <class T, bool Uniform>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     short_rows_grad_kernel(const __grid_constant__ Rows<Acc<T>> rows, const ShortRows plan) {
   using S = Acc<T>;
   __shared__ uint4 memory[kRowTileBytes / 16];
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
 }
 
 template <class T, bool Uniform>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     long_rows_grad_kernel(const __grid_constant__ Rows<Acc<T>> rows, const LongRows plan) {
   using S = Acc<T>;
   const auto [row, part_number] = plan.place();

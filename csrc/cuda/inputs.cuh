@@ -63,14 +63,15 @@ class OwnInput {
     const T* from = data + walk.offset(source, at.cursor);
     const int64_t step = source.stride[0], width = walk.size[0].size;
     if (at.in_one_row && step == 0) return splat<N>(cast<S>(load(from)));
-    if (at.in_one_row && step == 1 && at.count == N && is_aligned<N>(from)) {
-      packed_.load_whole(from);
-    } else if (at.cursor.column + at.count <= (walk.size[1].size - at.cursor.row) * width) {
+    if (at.in_one_row && step == 1) {
+      packed_.load_some(from, at.count);
+    } else if (at.count == N &&
+               at.cursor.column + N <= (walk.size[1].size - at.cursor.row) * width) {
       // Short rows, as of 3 channels or a 7 x 7 map. Within a plane, counting replaces dividing.
       const int64_t to_next_row = source.stride[1] - (width - 1) * step;
       const int row_length = lesser<int64_t>(width, N);
       int left = lesser<int64_t>(width - at.cursor.column, N);
-      packed_.load_each(at.count, [&](int) {
+      packed_.load_each([&](int) {
         const T* const here = from;
         from += --left == 0 ? to_next_row : step;
         if (left == 0) left = row_length;

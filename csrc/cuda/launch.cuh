@@ -21,9 +21,10 @@ constexpr int kWarpBits = 5;
 constexpr int kWarp = 1 << kWarpBits;
 constexpr int kThreadBits = 8;
 constexpr int kThreads = 1 << kThreadBits;
-// Allows 80 registers. Without a bound, ptxas spills a few to reach an occupancy of its own
-// choosing.
-constexpr int kMinResidentBlocks = 3;
+// Three blocks allow 80 registers, and two 128. Without a bound, ptxas spills a few to reach an
+// occupancy of its own choosing.
+template <class T>
+constexpr int kResidentBlocks = sizeof(T) == 8 ? 2 : 3;
 // Enough blocks to fill the largest GPUs. It is a constant so that no sum depends on the card.
 constexpr int64_t kWantedBlocks = 2048;
 

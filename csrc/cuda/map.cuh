@@ -98,7 +98,7 @@ __device__ __forceinline__ auto apply(const F& formula, const Walk& walk, int64_
 }
 
 template <class F, class T, bool Mixed>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     map_kernel(const F formula, const __grid_constant__ Walk walk) {
   const int64_t position = global_thread() * kPack<T>;
   if (position >= walk.numel) return;

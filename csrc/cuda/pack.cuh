@@ -92,6 +92,22 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack) {
   store(reinterpret_cast<Pack<T, N>*>(to), pack);
 }
 
+// Fills a pack from value_of(i) in a loop that stays rolled, for code that seldom runs. Lanes from
+// `count` on repeat the last.
+template <class S, int N, class ValueOf>
+__device__ __forceinline__ Pack<S, N> fill_slowly(int count, ValueOf&& value_of) {
+  Pack<S, N> pack = splat<N>(S(0));
+#pragma unroll 1
+  for (int i = 0; i < N; ++i) {
+    const S value = i < count ? value_of(i) : pack.v[N - 1];
+    // Shifting keeps the indices constant, and so the pack in registers.
+#pragma unroll
+    for (int k = 1; k < N; ++k) pack.v[k - 1] = pack.v[k];
+    pack.v[N - 1] = value;
+  }
+  return pack;
+}
+
 // N elements as they lie in memory, in 32-bit words. Left to itself, nvcc gives each half-precision
 // element a register as soon as it is loaded, which makes every load wait for the one before.
 template <class T, int N = kPack<T>>
@@ -138,19 +154,14 @@ struct Packed {
     words = load(reinterpret_cast<const Words*>(from));
   }
 
-  // One by one, from address_of(i), called in order. Lanes from `count` on repeat the first.
+  // One by one, from address_of(i), called in order.
   template <class AddressOf>
-  __device__ __forceinline__ void load_each(int count, AddressOf&& address_of) {
+  __device__ __forceinline__ void load_each(AddressOf&& address_of) {
     using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
     using Register = std::conditional_t<sizeof(T) == 2, uint32_t, T>;
     Pack<Register, N> each;
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const auto* from = reinterpret_cast<const Bits*>(address_of(i));
-      if (i == 0 || i < count) each.v[i] = load(from);
-    }
-#pragma unroll
-    for (int i = 1; i < N; ++i) each.v[i] = i < count ? each.v[i] : each.v[0];
+    for (int i = 0; i < N; ++i) each.v[i] = load(reinterpret_cast<const Bits*>(address_of(i)));
     if constexpr (sizeof(T) == 2) {
 #pragma unroll
       for (int i = 0; i < kWords; ++i) words.v[i] = each.v[2 * i] | each.v[2 * i + 1] << 16;
@@ -159,10 +170,10 @@ struct Packed {
     }
   }
 
-  // The first `count` elements, as one access if it can.
+  // The first `count` elements, as one access if it can. Spare lanes repeat the last.
   __device__ __forceinline__ void load_some(const T* from, int count) {
     if (count == N && is_aligned<N>(from)) return load_whole(from);
-    load_each(count, [&](int i) { return from + i; });
+    load_each([&](int i) { return from + lesser(i, count - 1); });
   }
 
   __device__ __forceinline__ void store_whole(T* to) const {
@@ -182,22 +193,6 @@ struct Packed {
     }
   }
 };
-
-// Fills a pack from value_of(i) in a loop that stays rolled, for code that seldom runs. Lanes from
-// `count` on repeat the last.
-template <class S, int N, class ValueOf>
-__device__ __forceinline__ Pack<S, N> fill_slowly(int count, ValueOf&& value_of) {
-  Pack<S, N> pack = splat<N>(S(0));
-#pragma unroll 1
-  for (int i = 0; i < N; ++i) {
-    const S value = i < count ? value_of(i) : pack.v[N - 1];
-    // Shifting keeps the indices constant, and so the pack in registers.
-#pragma unroll
-    for (int k = 1; k < N; ++k) pack.v[k - 1] = pack.v[k];
-    pack.v[N - 1] = value;
-  }
-  return pack;
-}
 
 template <class S>
 __device__ __forceinline__ S load_scalar(const void* data, DType dtype, int64_t offset) {

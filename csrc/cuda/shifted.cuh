@@ -17,7 +17,7 @@ class Shifted {
     bytes_ = reinterpret_cast<uintptr_t>(from) % 16;
     if (bytes_ > 0 && !has_neighbours) {
       Packed<T, N> packed;
-      packed.load_each(N, [&](int i) { return from + i; });
+      packed.load_each([&](int i) { return from + i; });
 #pragma unroll
       for (int i = 0; i < 4 * kChunks; ++i) words_[i] = packed.words.v[i];
       bytes_ = 0;

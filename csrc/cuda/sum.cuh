@@ -62,7 +62,7 @@ struct SumPlan {
 void sum_values(const Map& map, Context& context);
 
 template <class F, class T, bool Mixed>
-__global__ void __launch_bounds__(kThreads, kMinResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     sum_kernel(const F formula, const __grid_constant__ Walk walk,
                const __grid_constant__ SumPlan plan) {
   using S = Acc<T>;
