@@ -7,6 +7,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Lets ccache share its results between clones.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 SOURCES := $(shell find csrc -type f) $(wildcard build_support/*.py) setup.py
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
@@ -17,13 +18,18 @@ PADDLE := $(VENV)/paddle.stamp
 # Spinning threads would starve the other test process.
 PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 
+# Targets print their progress. `make V=1` prints the commands as well.
+$(V).SILENT:
+
 .PHONY: demo test bench build lint format recordings clean
 .PHONY: rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
+	echo "Training a Maxout network on handwritten digits."
 	$(VENV)/bin/python examples/digits.py
 
 test: build $(PADDLE)
+	echo "Running the tests."
 	$(PYTEST) $(ARGS)
 
 # `make bench OP=maxout` runs one operator.
@@ -39,9 +45,10 @@ test-huge: build
 # Installs the package beside another torch, in an environment of its own, and tests it there.
 OTHER := $(abspath .venv-torch-$(TORCH))
 test-torch:
+	echo "Building and testing beside torch $(TORCH), in $(OTHER)."
 	$(PYTHON) -m venv $(OTHER)
-	$(OTHER)/bin/pip install --quiet torch==$(TORCH) -r requirements-test.txt
-	$(OTHER)/bin/pip install --quiet --force-reinstall --no-deps .
+	$(OTHER)/bin/pip install -qq torch==$(TORCH) -r requirements-test.txt
+	$(OTHER)/bin/pip install -qq --force-reinstall --no-deps .
 	PATH=$(OTHER)/bin:$$PATH $(PYTEST) $(ARGS)
 
 test-torches:
@@ -65,21 +72,23 @@ check-cpus: build
 build: $(LIBRARY)
 
 $(ENVIRONMENT): requirements-dev.txt requirements-test.txt
+	echo "Installing torch $(TORCH) and the development tools in $(VENV)."
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet torch==$(TORCH) -r requirements-dev.txt
+	$(VENV)/bin/pip install -qq torch==$(TORCH) -r requirements-dev.txt
 	rm -f $(VENV)/torch-*.stamp
 	$(VENV)/bin/python -c "import site; open(site.getsitepackages()[0] + '/checkout.pth', 'w').write('$(CURDIR)')"
 	touch $@
 
 $(LIBRARY): $(ENVIRONMENT) $(SOURCES)
-	@echo "Compiling the kernels. The first time takes a few minutes; the log is build/build.log."
-	@mkdir -p build
-	@$(VENV)/bin/python setup.py build_ext --inplace > build/build.log 2>&1 || { tail -n 60 build/build.log; exit 1; }
-	@grep '^torch_paddle_ops:' build/build.log || true
-	@touch $@
+	echo "Compiling the kernels. The first time takes a few minutes; the log is build/build.log."
+	mkdir -p build
+	$(VENV)/bin/python setup.py build_ext --inplace > build/build.log 2>&1 || { tail -n 60 build/build.log; exit 1; }
+	grep '^torch_paddle_ops:' build/build.log || true
+	touch $@
 
 $(PADDLE): $(ENVIRONMENT)
-	$(VENV)/bin/pip install --quiet paddlepaddle==3.3.1
+	echo "Installing Paddle, to compare with."
+	$(VENV)/bin/pip install -qq paddlepaddle==3.3.1
 	touch $@
 
 lint: $(ENVIRONMENT)
@@ -96,7 +105,7 @@ format: $(ENVIRONMENT)
 # Paddle 2.6.2 needs NumPy 1, and so an environment of its own.
 recordings: $(PADDLE)
 	$(PYTHON) -m venv .venv-paddle2
-	.venv-paddle2/bin/pip install --quiet paddlepaddle==2.6.2 'numpy<2' setuptools
+	.venv-paddle2/bin/pip install -qq paddlepaddle==2.6.2 'numpy<2' setuptools
 	.venv-paddle2/bin/python tests/recordings/record.py
 	$(VENV)/bin/python tests/recordings/record.py
 

@@ -64,7 +64,7 @@ class Build(cpp_extension.BuildExtension):
             sorted(map(str, CSRC.glob("cpu/*.cpp"))),
             output_dir=f"{self.build_temp}/{name}",
             include_dirs=ext.include_dirs,
-            extra_postargs=[*CXX_FLAGS, "-fopenmp", *capability, *INSTRUCTION_SETS[name]],
+            extra_postargs=[*CXX_FLAGS, *capability, *INSTRUCTION_SETS[name]],
         )
 
 
@@ -81,5 +81,4 @@ def extension() -> Extension:
         sources,
         include_dirs=[str(CSRC.resolve())],
         extra_compile_args={"cxx": flags, "nvcc": list(NVCC_FLAGS)},
-        extra_link_args=["-fopenmp"],
     )

@@ -19,12 +19,12 @@ $(OUT)/emulation.so: $(EMULATION)
 	$(CXX) -shared -Wl,-Bsymbolic $(ASAN) $^ -o $@
 
 $(OUT)/sanitized.so: $(SANITIZED)
-	$(CXX) -shared -Wl,-Bsymbolic -fopenmp $(ASAN) $(UBSAN) $^ -o $@ \
+	$(CXX) -shared -Wl,-Bsymbolic $(ASAN) $(UBSAN) $^ -o $@ \
 	  -L$(TORCH_HOME)/lib -lc10 -ltorch_cpu -ltorch_python
 
 $(EMULATION): EXTRA = -Itests/emulation/include -fno-strict-aliasing $(if $(filter %.cu,$<),$(ASAN))
 # Without `flatten`, which under sanitizers takes many minutes to compile.
-$(SANITIZED_LOOPS): EXTRA = $(ASAN) $(UBSAN) -fopenmp $(CPU) -DCPU_CAPABILITY=SANITIZED -Dflatten=unused
+$(SANITIZED_LOOPS): EXTRA = $(ASAN) $(UBSAN) $(CPU) -DCPU_CAPABILITY=SANITIZED -Dflatten=unused
 
 $(OUT)/%.o: %
 	@mkdir -p $(@D)

@@ -1,10 +1,9 @@
 // Loads and stores between the four floating types and vectors of the type to compute in.
 #pragma once
 
-#include <ATen/Parallel.h>
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
-#include <c10/util/FunctionRef.h>
+#include <torch/csrc/stable/c/shim.h>
 
 #include <algorithm>
 #include <cstring>
@@ -132,8 +131,12 @@ template <class Body>
 void parallel(int64_t count, int64_t cost, const Body& body) {
   const int64_t grain = ceil_div(kGrain, cost);
   if (count <= grain) return body(0, count);
-  // One instance of parallel_for serves every kernel.
-  at::parallel_for(0, count, grain, c10::function_ref<void(int64_t, int64_t)>(body));
+  // Not at::parallel_for, which is inline, and under clang would start a second OpenMP runtime.
+  const auto call = [](int64_t begin, int64_t end, void* body) {
+    (*static_cast<const Body*>(body))(begin, end);
+  };
+  const auto error = torch_parallel_for(0, count, grain, call, const_cast<Body*>(&body));
+  TORCH_CHECK(error == AOTI_TORCH_SUCCESS, "torch_paddle_ops: torch could not run its threads");
 }
 
 }  // namespace tpo::CPU_CAPABILITY
