@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import dataclasses
+import functools
 import math
 from unittest import mock
 
@@ -107,6 +109,16 @@ def each(output):
     return [output] if torch.is_tensor(output) else list(output)
 
 
+def joined(output):
+    """A result as one tensor, with several outputs side by side on the last dimension."""
+    return output if torch.is_tensor(output) else torch.cat(output, -1)
+
+
+def with_one_output(row):
+    function = functools.wraps(row.function)(lambda **named: joined(row.function(**named)))
+    return dataclasses.replace(row, function=function)
+
+
 def evaluate(function, tensors, wrt, upstream=upstream_for):
     """The outputs, followed by the gradients of the arguments named in `wrt`."""
     tensors = leaves(tensors, wrt)
@@ -141,7 +153,7 @@ def assert_matches_exact(actual, row, tensors, wrt, upstream=upstream_for):
     with reference_route():
         exact = evaluate(lambda t: function(**t, **row.options), wide, wrt, upstream)
         terms = row.terms(wide, upstream(exact[0]).abs(), **row.options) if row.terms else {}
-    names = ["output", *[None] * (len(exact) - len(wrt) - 1), *wrt]
+    names = ["output", *(f"output {i}" for i in range(1, len(exact) - len(wrt))), *wrt]
     computed_in = torch.float64 if actual[0].dtype == torch.float64 else torch.float32
     count = max(1, *(tensor.numel() for tensor in (*tensors.values(), actual[0])))
     for name, got, want in zip(names, actual, exact, strict=True):
@@ -218,7 +230,6 @@ def positional(row, names, device):
     tensors = leaves(inputs(row, (2, 3, 2), torch.float64, device), names)
 
     def function(*values):
-        output = row({**tensors, **dict(zip(names, values, strict=True))})
-        return output if torch.is_tensor(output) else torch.cat([o.flatten() for o in output])
+        return joined(row({**tensors, **dict(zip(names, values, strict=True))}))
 
     return function, [tensors[name] for name in names]

@@ -1,5 +1,8 @@
 """Every row of the table against its float64 reference."""
 
+import dataclasses
+import math
+
 import pytest
 import torch
 
@@ -159,6 +162,26 @@ def test_nan_in_gives_nan_out(row, dtype, device):
         assert check_against_reference(row, tensors)[0].isnan().any()
 
 
+@over([row for row in TABLE if set(row.labels) & {*row.rare_grads} or "focal" in row.name])
+@pytest.mark.parametrize("value", [-0.5, -1e-7, 1.0000001, 2, 255, torch.inf, torch.nan])
+def test_kernel_and_reference_agree_on_labels_out_of_range(row, value, device):
+    for gamma in (0.5, 1, 2, 3) if "focal" in row.name else (None,):
+        row = dataclasses.replace(row, options=row.options | ({"gamma": gamma} if gamma else {}))
+        for name in row.labels:
+            tensors = inputs(row, (3, 4, 24), device=device)
+            if not tensors[name].is_floating_point():
+                continue
+            tensors[name].view(-1)[::3] = value
+            with kernels_run(row.kernel_name):
+                actual = evaluate(row, tensors, row.grads)
+            with reference_route():
+                expected = evaluate(row, tensors, row.grads)
+            if not math.isfinite(value) and not expected[0].isfinite().all():
+                # Whether a spoilt loss is inf or NaN depends on the order of its terms.
+                actual, expected = (r[0].nan_to_num(*[torch.inf] * 3) for r in (actual, expected))
+            torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5, equal_nan=True)
+
+
 @every_row
 def test_result_is_not_a_view(row, device):
     tensors = leaves(inputs(row, device=device), row.grads)
@@ -175,7 +198,7 @@ def test_result_is_not_a_view(row, device):
 @over([row for row in TABLE if row.grads])
 def test_incoming_gradient_is_not_written(row, device):
     tensors = leaves(inputs(row, device=device), row.grads)
-    output = row(tensors)
+    output = each(row(tensors))[0]
     grad = upstream_for(output)
     output.backward(grad)
     assert torch.equal(grad, upstream_for(output))

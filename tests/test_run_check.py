@@ -15,7 +15,7 @@ def test_every_kernel_is_checked(device, capsys):
         ops.run_check()
     registered = torch._C._dispatch_get_all_op_names()
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
-        name for name in registered if name.startswith("torch_paddle_ops::")
+        name.partition(".")[0] for name in registered if name.startswith("torch_paddle_ops::")
     }
     assert device in {torch.device(args[0].device.type) for _, args in log.calls}
     assert ops.build_info()["instruction_set"] in capsys.readouterr().out

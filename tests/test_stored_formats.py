@@ -31,6 +31,8 @@ def test_pickled_layers(stored):
     for record in stored["layers"]:
         assert repr(record["layer"]) == repr(getattr(ops.nn, record["name"])(**record["options"]))
         assert_gives_the_stored_output(record["layer"], record)
+        held = {name for name, value in record["options"].items() if torch.is_tensor(value)}
+        assert set(record["layer"].state_dict()) == held
 
 
 def test_pickled_fx_graphs(stored):
@@ -54,5 +56,6 @@ def test_state_dicts(stored):
 def test_signatures_only_gain_optional_parameters_at_the_end(stored):
     for name, old in stored["signatures"].items():
         new = parameters_of(public_callables()[name])
-        assert new[: len(old)] == old, name
+        for (*was, old_default), (*now, default) in zip(old, new[: len(old)], strict=True):
+            assert now == was and old_default in (None, default), name
         assert all(default is not None for _, _, default in new[len(old) :]), name

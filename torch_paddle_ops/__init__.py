@@ -12,6 +12,7 @@ from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
+from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from .ops.temporal_shift import temporal_shift
 
 __all__ = [
@@ -31,5 +32,6 @@ __all__ = [
     "nn",
     "run_check",
     "sigmoid_focal_loss",
+    "softmax_with_cross_entropy",
     "temporal_shift",
 ]

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from . import _checks as check
 from ._dtypes import compute_dtype, result_dtype
+from ._sizes import provably, same_size
 
 Shape = tuple[int, ...]
 
@@ -16,10 +18,19 @@ Shape = tuple[int, ...]
 def align(op: str, x: Shape, y: Shape, axis: int) -> tuple[Shape, Shape]:
     """The shapes, padded with 1s so that lining up their ends lines them up at `axis`."""
     big, small = (x, y) if len(x) >= len(y) else (y, x)
-    if len(x) == len(y) and axis not in (-1, 0) and x == y:
+    if (
+        len(x) == len(y)
+        and axis not in (-1, 0)
+        and all(same_size(*pair) for pair in zip(x, y, strict=True))
+    ):
         return x, y
     first = len(big) - len(small) if axis == -1 else axis
-    while len(x) != len(y) and first + len(small) > len(big) and len(small) > 1 and small[-1] == 1:
+    while (
+        len(x) != len(y)
+        and first + len(small) > len(big)
+        and len(small) > 1
+        and provably(small[-1] == 1)
+    ):
         small = small[:-1]
     if not 0 <= first <= len(big) - len(small):
         raise ValueError(
@@ -27,7 +38,7 @@ def align(op: str, x: Shape, y: Shape, axis: int) -> tuple[Shape, Shape]:
             f"y of shape {y}, but got {axis}"
         )
     for size, against in zip(small, big[first:], strict=False):
-        if size != 1 and against != 1 and size != against:
+        if not (provably(size == 1) or provably(against == 1) or same_size(size, against)):
             raise ValueError(
                 f"{op}: x of shape {x} and y of shape {y} do not line up at axis {axis}: size "
                 f"{size} meets size {against}; pass the axis of {big} at which {small} starts"
@@ -57,6 +68,9 @@ def _check_operand(op: str, name: str, value: Any) -> Any:
         return value
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if is_dynamo_compiling() and type(value).__module__ == "numpy" and value.ndim == 0:
+        # Dynamo shows a NumPy scalar as a 0-d array. It must promote as a number does.
+        return torch.as_tensor(value).item()
     check.dense_tensor(op, name, value)
     if value.is_floating_point():
         check.floating(op, name, value)

@@ -1,14 +1,13 @@
-"""Argument checks. They run before a route is chosen, so every route raises the same errors."""
+"""Checks of tensors. They run before a route is chosen, so every route raises the same errors."""
 
-import math
-import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._dtypes import FLOATING_DTYPES
+from ._options import integer
+from ._sizes import has_shape
 
 _FLOATING_NAMES = "float32, float64, float16 or bfloat16"
 _SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
@@ -59,13 +58,8 @@ def scalar_on(device: torch.device, scalar: Tensor) -> Tensor:
     return torch.ones((), dtype=scalar.dtype, device=device) * scalar
 
 
-def has_shape(tensor: Tensor, shape: Sequence[int]) -> bool:
-    """Ranks come first: comparing the sizes of unequal ranks would guard on a batch size."""
-    return tensor.dim() == len(shape) and tensor.shape == shape
-
-
 def same_shape(op: str, name: str, value: Tensor, other_name: str, other: Tensor) -> None:
-    if value.shape != other.shape:
+    if not has_shape(value, other.shape):
         raise ValueError(
             f"{op}: {name} should have the shape of {other_name}, {tuple(other.shape)}, but got "
             f"{tuple(value.shape)}; reshape one of them, as nothing is broadcast here"
@@ -95,33 +89,6 @@ def per_class(op: str, name: str, values: Tensor, classes: int | None) -> Tensor
     return values
 
 
-def integer(op: str, name: str, value: Any) -> int:
-    if type(value) is int:
-        return value
-    # Under torch.jit.trace a size is a 0-d tensor.
-    is_size = isinstance(value, torch.SymInt) or (torch.jit.is_tracing() and torch.is_tensor(value))
-    if is_size or (isinstance(value, numbers.Integral) and not isinstance(value, bool)):
-        return int(value)
-    raise TypeError(f"{op}: {name} should be an int, but got {type(value).__name__}")
-
-
-def positive_integer(op: str, name: str, value: Any) -> int:
-    value = integer(op, name, value)
-    if not 0 < value < 2**63:
-        raise ValueError(f"{op}: {name} should be a positive 64-bit integer, but got {value}")
-    return value
-
-
-def number(op: str, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    if type(value) is not float:
-        if not isinstance(value, numbers.Real) or isinstance(value, bool):
-            raise TypeError(f"{op}: {name} should be a number, but got {type(value).__name__}")
-        value = float(value)
-    if not low <= value <= high:
-        raise ValueError(f"{op}: {name} should be in [{low}, {high}], but got {value}")
-    return value
-
-
 def axis_of(op: str, name: str, tensor: Tensor, axis: Any) -> int:
     """`axis` as a dimension of `tensor`, counted from the front."""
     axis, rank = integer(op, "axis", axis), tensor.dim()
@@ -131,16 +98,3 @@ def axis_of(op: str, name: str, tensor: Tensor, axis: Any) -> int:
             f"{tuple(tensor.shape)}, but got {axis}"
         )
     return axis % rank
-
-
-def flag(op: str, name: str, value: Any) -> None:
-    if isinstance(value, Tensor) or value not in (False, True):
-        raise TypeError(f"{op}: {name} should be True or False, but got {value!r}")
-
-
-def choice(op: str, name: str, value: Any, choices: Sequence[str]) -> int:
-    """The position of `value` among `choices`."""
-    if isinstance(value, str) and value in choices:
-        return choices.index(value)
-    error = ValueError if isinstance(value, str) else TypeError
-    raise error(f"{op}: {name} should be one of {choices}, but got {value!r}")

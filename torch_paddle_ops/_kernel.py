@@ -7,6 +7,12 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ._extension import native
+from ._torch_private import float_places
+
+
+def as_tensor_option(value: Any) -> torch.Tensor:
+    """A float in a form that a graph can take as an input. torch.tensor() would fix its value."""
+    return torch.ones((), dtype=torch.float64, device="cpu") * value
 
 
 class Kernel:
@@ -17,15 +23,25 @@ class Kernel:
 
     def __init__(self, name: str, fake: Callable[..., Any]) -> None:
         self.bound = getattr(native, name)
-        self.registered = getattr(torch.ops.torch_paddle_ops, name).default
-        torch.library.register_fake(self.registered, fake)
+        overloads = getattr(torch.ops.torch_paddle_ops, name)
+        self.registered = overloads.default
+        self.float_places = float_places(self.registered)
+        self.with_tensor_options: Any = overloads.tensor_options if self.float_places else None
+        self.overloads = list(filter(None, (self.registered, self.with_tensor_options)))
+        for overload in self.overloads:
+            torch.library.register_fake(overload, fake)
 
     def __call__(self, *args: Any) -> Any:
         # The pybind11 binding is faster, but takes no symbolic sizes and records no gradient.
-        if is_dynamo_compiling() or native.route(*args) >= native.TRACED:
-            return self.registered(*args)
-        return self.bound(*args)
+        if not is_dynamo_compiling() and native.route(*args) < native.TRACED:
+            return self.bound(*args)
+        if any(torch.is_tensor(args[i]) for i in self.float_places):
+            return self.with_tensor_options(
+                *[as_tensor_option(a) if i in self.float_places else a for i, a in enumerate(args)]
+            )
+        return self.registered(*args)
 
     def register_backward(self, backward: Callable[..., Any], set_up: Callable[..., None]) -> None:
         """Lets compile differentiate the kernel. ``set_up`` fills ``ctx`` as ``forward`` does."""
-        torch.library.register_autograd(self.registered, backward, setup_context=set_up)
+        for overload in self.overloads:
+            torch.library.register_autograd(overload, backward, setup_context=set_up)

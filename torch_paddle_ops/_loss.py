@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from . import _checks as check
+from . import _options as option
 from ._dtypes import HALF_DTYPES, compute_dtype
 
-_REDUCTIONS = ("none", "mean", "sum")
+REDUCTIONS = ("none", "mean", "sum")
 NONE, MEAN, SUM = range(3)
 
 
 def reduction_code(op: str, reduction: str) -> int:
-    return check.choice(op, "reduction", reduction, _REDUCTIONS)
+    return option.choice(op, "reduction", reduction, REDUCTIONS)
 
 
 def widens(score: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._extension import native
-from ._kernel import Kernel
+from ._kernel import Kernel, as_tensor_option
 from ._torch_private import bare_apply, is_exporting, is_transforming
 
 # Below this, a call into a kernel costs more than Inductor's code, fused with its neighbours.
@@ -40,6 +40,7 @@ class Route:
 
     def __call__(self, *args: Any) -> Any:
         if is_dynamo_compiling():
+            args = tuple(as_tensor_option(arg) if _is_changing_float(arg) else arg for arg in args)
             return self.kernel(*args) if self._suits_compiled(*args) else self.reference(*args)
         route = native.route(*args)
         if route == native.AUTOGRAD:
@@ -58,6 +59,13 @@ class Route:
             and not is_transforming()
             and all(_is_plain(arg) for arg in (first, *rest))
         )
+
+
+def _is_changing_float(value: Any) -> bool:
+    """Whether Dynamo has seen this option change. As a float, each value would recompile."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return isinstance(value, float) and not has_static_value(value)
 
 
 def _is_plain(value: Any) -> bool:

@@ -95,6 +95,12 @@ def _calls(dtype: torch.dtype) -> Iterator[Call]:
         yield ops.cross_entropy, options, logits, {"label": indices}
         yield ops.cross_entropy, options, logits, {"label": indices, "prior_dist": prior}
         yield ops.cross_entropy, options, logits, {"label": uniform(shape).softmax(1)}
+        yield (
+            ops.softmax_with_cross_entropy,
+            {"axis": 1},
+            {"logits": uniform(shape)},
+            {"label": indices},
+        )
         yield ops.label_smooth, {}, {"label": uniform(shape, 0, 1)}, {}
         yield ops.label_smooth, {"num_classes": classes, "dtype": dtype}, {}, {"label": indices}
 

@@ -1,11 +1,13 @@
 """Every private name of torch that the package uses. test_private_names.py watches them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_transforming() -> bool:
@@ -24,6 +26,20 @@ is_exporting = _exporting_flag if torch.__version__ < "2.13" else torch.compiler
 def assert_on_device(condition: Tensor, message: str) -> None:
     """Fails if the one element of `condition` is false, without waiting for a GPU."""
     torch._assert_async(condition, message)
+
+
+assume = torch._check  # tells a compiler a fact about sizes, and checks it at run time
+
+
+def runs_while_compiling(function: Function) -> Function:
+    """torch.compiler.assume_constant_result, which would import Dynamo and so take seconds."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def float_places(op: Any) -> list[int]:
+    """Where a registered operator takes floats."""
+    return [i for i, argument in enumerate(op._schema.arguments) if str(argument.type) == "float"]
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

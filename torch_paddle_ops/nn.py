@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
-from . import _checks as check
-from ._loss import reduction_code
+from . import _options as option
+from ._layer import Layer
+from ._loss import REDUCTIONS, reduction_code
 from .ops.cross_entropy import check_options as check_cross_entropy_options
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import (
@@ -23,8 +23,8 @@ from .ops.label_smooth import label_smooth
 from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
+from .ops.temporal_shift import DATA_FORMATS, temporal_shift
 from .ops.temporal_shift import check_options as check_shift_options
-from .ops.temporal_shift import temporal_shift
 
 __all__ = [
     "CrossEntropyLoss",
@@ -42,27 +42,7 @@ __all__ = [
 ]
 
 
-class _Layer(torch.nn.Module):
-    _options: ClassVar[tuple[str, ...]]
-
-    def extra_repr(self) -> str:
-        def show(value: object) -> str:
-            return f"Tensor{tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-
-        options = {name: getattr(self, name) for name in self._options}
-        return ", ".join(f"{k}={show(v)}" for k, v in options.items() if v is not None)
-
-    def _hold_per_class(self, name: str, values: Tensor | None, classes: int | None = None) -> None:
-        """Keeps a tensor that follows .to() but, as in Paddle, is saved only if it is trained."""
-        if values is not None:
-            check.per_class(type(self).__name__, name, values, classes)
-        if isinstance(values, torch.nn.Parameter):
-            self.register_parameter(name, values)
-        else:
-            self.register_buffer(name, values, persistent=False)
-
-
-class _Loss(_Layer):
+class _Loss(Layer):
     def __init__(self, reduction: str) -> None:
         super().__init__()
         reduction_code(type(self).__name__, reduction)
@@ -85,10 +65,11 @@ class MarginRankLoss(_Loss):
     """``margin_rank_loss(label, left, right)``, averaged by default."""
 
     _options = ("margin", "reduction")
+    margin: float
 
     def __init__(self, margin: float = 0.1, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.margin = check.number("MarginRankLoss", "margin", margin)
+        self._hold_number("margin", margin, option.number("MarginRankLoss", "margin", margin))
 
     def forward(self, label: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return margin_rank_loss(label, left, right, self.margin, reduction=self.reduction)
@@ -98,12 +79,15 @@ class MarginRankingLoss(_Loss):
     """``margin_ranking_loss(input, other, label)``."""
 
     _options = ("margin", "reduction")
+    margin: float
 
     def __init__(
         self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
     ) -> None:
         super().__init__(reduction)
-        self.margin = check.number("MarginRankingLoss", "margin", margin)
+        if name is not None:
+            option.unused_name("MarginRankingLoss", name, "reduction", REDUCTIONS)
+        self._hold_number("margin", margin, option.number("MarginRankingLoss", "margin", margin))
 
     def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
         return margin_ranking_loss(input, other, label, self.margin, self.reduction)
@@ -122,6 +106,7 @@ class CrossEntropyLoss(_Loss):
         "label_smoothing",
         "prior_dist",
     )
+    _per_class = ("weight", "prior_dist")
     weight: Tensor | None
     prior_dist: Tensor | None
 
@@ -140,22 +125,30 @@ class CrossEntropyLoss(_Loss):
     ) -> None:
         super().__init__(reduction)
         layer = "CrossEntropyLoss"
-        self.ignore_index, _, self.label_smoothing = check_cross_entropy_options(
+        if name is not None:
+            option.unused_name(layer, name, "reduction", REDUCTIONS)
+        self.ignore_index, _, smoothing = check_cross_entropy_options(
             layer, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
         )
+        self._hold_number("label_smoothing", label_smoothing, smoothing)
         self.soft_label, self.use_softmax = soft_label, use_softmax
-        self.axis = check.integer(layer, "axis", axis)
+        self.axis = option.integer(layer, "axis", axis)
         self._hold_per_class("weight", weight)
         self._hold_per_class("prior_dist", prior_dist, None if weight is None else weight.numel())
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return cross_entropy(input, label, **{name: getattr(self, name) for name in self._options})
+    def forward(
+        self, input: Tensor, label: Tensor | None = None, *, target: Tensor | None = None
+    ) -> Tensor:
+        options = {name: getattr(self, name) for name in self._options}
+        return cross_entropy(input, label, target=target, **options)
 
 
-class LabelSmooth(_Layer):
+class LabelSmooth(Layer):
     """``label_smooth(label)``. With ``num_classes``, the label holds class indices."""
 
     _options = ("epsilon", "prior_dist", "num_classes")
+    _per_class = ("prior_dist",)
+    epsilon: float
     prior_dist: Tensor | None
 
     def __init__(
@@ -165,9 +158,11 @@ class LabelSmooth(_Layer):
         num_classes: int | None = None,
     ) -> None:
         super().__init__()
-        self.epsilon = check.number("LabelSmooth", "epsilon", epsilon, 0, 1)
+        self._hold_number(
+            "epsilon", epsilon, option.number("LabelSmooth", "epsilon", epsilon, 0, 1)
+        )
         if num_classes is not None:
-            num_classes = check.positive_integer("LabelSmooth", "num_classes", num_classes)
+            num_classes = option.positive_integer("LabelSmooth", "num_classes", num_classes)
         self.num_classes = num_classes
         self._hold_per_class("prior_dist", prior_dist, num_classes)
 
@@ -175,18 +170,18 @@ class LabelSmooth(_Layer):
         return label_smooth(label, self.prior_dist, self.epsilon, num_classes=self.num_classes)
 
 
-class _Elementwise(_Layer):
+class _Elementwise(Layer):
     _options = ("axis", "act")
     _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, axis: int = -1, act: str | None = None) -> None:
         super().__init__()
         layer = type(self).__name__
-        self.axis, self.act = check.integer(layer, "axis", axis), act
+        self.axis, self.act = option.integer(layer, "axis", axis), act
         if self.axis < -1:
             raise ValueError(f"{layer}: axis should be -1 or more, but got {axis}")
         if act is not None:
-            check.choice(layer, "act", act, ACTIVATIONS)
+            option.choice(layer, "act", act, ACTIVATIONS)
 
     def forward(self, x: Operand, y: Operand) -> Tensor:
         return type(self)._function(x, y, self.axis, self.act)
@@ -216,24 +211,28 @@ class ElementwiseDiv(_Elementwise):
     _function = elementwise_div
 
 
-class Maxout(_Layer):
+class Maxout(Layer):
     """``maxout(x)``: the maximum of each ``groups`` consecutive channels."""
 
     _options = ("groups", "axis")
 
     def __init__(self, groups: int, axis: int = 1, name: str | None = None) -> None:
         super().__init__()
-        self.groups = check.positive_integer("Maxout", "groups", groups)
-        self.axis = check.integer("Maxout", "axis", axis)
+        if name is not None:
+            option.unused_name("Maxout", name)
+        self.groups = option.positive_integer("Maxout", "groups", groups)
+        self.axis = option.integer("Maxout", "axis", axis)
 
     def forward(self, x: Tensor) -> Tensor:
         return maxout(x, self.groups, self.axis)
 
 
-class Hardsigmoid(_Layer):
+class Hardsigmoid(Layer):
     """``hardsigmoid(x)``."""
 
     _options = ("slope", "offset")
+    slope: float
+    offset: float
 
     def __init__(
         self, name: str | None = None, *, slope: float = 0.1666667, offset: float = 0.5
@@ -242,17 +241,18 @@ class Hardsigmoid(_Layer):
         # Hardsigmoid(0.2) would otherwise take the slope for a name, and ignore it.
         if name is not None and not isinstance(name, str):
             raise TypeError(f"Hardsigmoid: name should be a string, but got {name!r}; pass slope=")
-        self.slope = check.number("Hardsigmoid", "slope", slope)
-        self.offset = check.number("Hardsigmoid", "offset", offset)
+        self._hold_number("slope", slope, option.number("Hardsigmoid", "slope", slope))
+        self._hold_number("offset", offset, option.number("Hardsigmoid", "offset", offset))
 
     def forward(self, x: Tensor) -> Tensor:
         return hardsigmoid(x, self.slope, self.offset)
 
 
-class TemporalShift(_Layer):
+class TemporalShift(Layer):
     """``temporal_shift(x)``."""
 
     _options = ("seg_num", "shift_ratio", "data_format")
+    shift_ratio: float
 
     def __init__(
         self,
@@ -262,9 +262,12 @@ class TemporalShift(_Layer):
         data_format: str = "NCHW",
     ) -> None:
         super().__init__()
-        self.seg_num, self.shift_ratio, _ = check_shift_options(
+        if name is not None:
+            option.unused_name("TemporalShift", name, "data_format", DATA_FORMATS)
+        self.seg_num, ratio, _ = check_shift_options(
             "TemporalShift", seg_num, shift_ratio, data_format
         )
+        self._hold_number("shift_ratio", shift_ratio, ratio)
         self.data_format = data_format
 
     def forward(self, x: Tensor) -> Tensor:

@@ -204,7 +204,8 @@ class RowTile {
           sums.add(step.hi, q.hi);
           if (!Uniform && weights) {
             const auto w = load_step(weights + i, count);
-            sums.weight = sums.weight + fmadd(q.lo, w.lo, q.hi * w.hi);
+            sums.weight =
+                sums.weight + (math::times_or_zero(q.lo, w.lo) + math::times_or_zero(q.hi, w.hi));
           }
         }
       });
@@ -284,8 +285,9 @@ class RowTile {
           } else {
             const V q = q_across(line, first + line, r);
             sums.add(x, q);
-            if (target_.weight)
-              sums.weight = fmadd(q, V(target_.weight[first + line]), sums.weight);
+            if (target_.weight) {
+              sums.weight = sums.weight + math::times_or_zero(q, V(target_.weight[first + line]));
+            }
           }
         }
         if (Uniform) sums.mass = V(target_.smoothing * n);

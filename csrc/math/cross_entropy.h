@@ -56,7 +56,7 @@ struct RowSums {
   TPO_INLINE void add_class(V x, V q, V class_weight) {
     gaps = gaps + times_or_zero(q, max - x);
     mass = mass + q;
-    weight = weight + q * class_weight;
+    weight = weight + times_or_zero(q, class_weight);
   }
 
   TPO_INLINE V loss() const { return weight * (gaps + mass * log(exps)); }

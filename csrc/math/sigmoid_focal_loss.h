@@ -23,9 +23,10 @@ struct SigmoidFocal : Formula<3> {
   static constexpr int kIgnoredLabel = -100;
 
   double alpha, gamma;
+  bool odd_gamma = std::fmod(gamma, 2) == 1;
 
   TPO_INLINE bool is_usual() const { return gamma == 2; }
-  TPO_INLINE SigmoidFocal usual() const { return {{}, alpha, 2}; }
+  TPO_INLINE SigmoidFocal usual() const { return {{}, alpha, 2, false}; }
 
   template <class V>
   struct Terms {
@@ -48,7 +49,12 @@ struct SigmoidFocal : Formula<3> {
   TPO_INLINE V focus(V miss, V label) const {
     const V balance = multiply_add(V(2 * alpha - 1), label, V(1 - alpha));
     if (gamma == 2) return balance * (miss * miss);
-    return gamma == 0 ? balance : balance * exp_nonpositive(V(gamma) * log(miss));
+    if (gamma == 0) return balance;
+    // A label outside [0, 1], even by a rounding error, can make `miss` negative or above 1.
+    const V exponent = V(gamma) * log(absolute(miss));
+    const V small = exp_nonpositive(V(0) - absolute(exponent));
+    const V power = where(exponent > V(0), V(1) / small, small);
+    return balance * (odd_gamma ? where(miss < V(0), V(0) - power, power) : power);
   }
 
   // On a GPU, the reciprocal of the normalizer is then taken once a pack.

@@ -5,6 +5,8 @@
 #include <ATen/ops/empty_strided.h>
 #include <sys/mman.h>
 
+#include <charconv>
+
 #include "cuda/stream.h"
 
 namespace tpo::ops {
@@ -107,12 +109,17 @@ void Call::reject_class_index(const Tensor& label, int64_t classes,
   const Tensor values = label.to(at::kDouble);
   Tensor good = values.ge(0).logical_and(values.lt(classes)).logical_and(values.eq(values.floor()));
   if (ignored) good = good.logical_or(values.eq(*ignored));
-  const Tensor bad = label.reshape(-1)[good.reshape(-1).to(at::kByte).argmin().item<int64_t>()];
-  const std::string value = bad.is_floating_point() ? c10::str(bad.item<double>())
-                                                    : c10::str(bad.to(at::kLong).item<int64_t>());
   TORCH_CHECK_INDEX(false, name, ": label should hold whole class indices from 0 to ", classes - 1,
                     ignored ? c10::str(", or ignore_index (", *ignored, ")") : "", ", but got ",
-                    value);
+                    first_where(label, good.logical_not()));
+}
+
+std::string first_where(const Tensor& tensor, const Tensor& mask) {
+  const Tensor value = tensor.reshape(-1)[mask.reshape(-1).to(at::kByte).argmax().item<int64_t>()];
+  if (value.scalar_type() == at::kUInt64) return std::to_string(value.item().toUInt64());
+  if (!value.is_floating_point()) return std::to_string(value.item<int64_t>());
+  char text[32];
+  return {text, std::to_chars(text, std::end(text), value.item<double>()).ptr};
 }
 
 Tensor per_class(const Call& call, const OptionalTensor& values, int64_t classes,

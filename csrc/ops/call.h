@@ -71,6 +71,9 @@ inline const void* data_or_null(const Tensor& tensor) {
   return tensor.defined() ? tensor.const_data_ptr() : nullptr;
 }
 
+// The first value under a mask, with every digit that tells it from its neighbours.
+std::string first_where(const Tensor& tensor, const Tensor& mask);
+
 // One value for each class, dense and in the type to compute in; undefined for none.
 Tensor per_class(const Call& call, const OptionalTensor& values, int64_t classes,
                  at::ScalarType dtype, const char* argument);

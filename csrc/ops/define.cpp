@@ -10,6 +10,36 @@ namespace {
               "`TORCH_PADDLE_OPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir .`");
 }
 
+// Reads the options that came as 0-d tensors, and calls the overload that takes floats.
+void call_with_floats(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto plain = c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "");
+  const auto& arguments = plain.schema().arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].type()->kind() != c10::TypeKind::FloatType) continue;
+    c10::IValue& option = torch::jit::peek(stack, i, arguments.size());
+    option = option.toTensor().item<double>();
+  }
+  plain.callBoxed(stack);
+}
+
+// A compiled graph fixes its floats, so one that changes must come as a tensor. A CUDA graph would
+// fix that too.
+void define_tensor_options(torch::Library& library, const std::string& name,
+                           std::string arguments) {
+  const std::string kFloat = "float ", overload = name + ".tensor_options";
+  if (arguments.find(kFloat) == std::string::npos) return;
+  for (size_t at; (at = arguments.find(kFloat)) != std::string::npos;) {
+    arguments.replace(at, kFloat.size(), "Tensor ");
+  }
+  library.def((overload + arguments).c_str(),
+              {at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe});
+  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    library.impl(
+        overload.c_str(),
+        torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<call_with_floats>()));
+  }
+}
+
 }  // namespace
 
 std::vector<Binding>& bindings() {
@@ -27,6 +57,7 @@ std::string register_operator(torch::Library& library, const std::string& schema
                          torch::CppFunction::makeFromBoxedFunction<explain_missing_cuda>());
 #endif
   library.impl(name.c_str(), std::move(cuda));
+  define_tensor_options(library, name, schema.substr(name.size()));
   return name;
 }
 

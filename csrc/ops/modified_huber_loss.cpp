@@ -11,9 +11,9 @@ Tensor modified_huber_loss(const Tensor& input, const Tensor& label, int64_t red
                     .forward(math::ModifiedHuber{}, {input, label}, widen);
   if (call.bad_label) {
     const Tensor values = label.to(at::kDouble);
-    const Tensor bad = values.masked_select(values.ne(0).logical_and(values.abs().ne(1)));
+    const Tensor bad = values.ne(0).logical_and(values.abs().ne(1));
     TORCH_CHECK_VALUE(false, math::ModifiedHuber::bad_label_message(), ", but got ",
-                      bad[0].item<double>());
+                      first_where(label, bad));
   }
   return loss;
 }

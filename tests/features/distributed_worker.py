@@ -1,5 +1,6 @@
 """Run by test_distributed.py under torchrun. Every rank compares itself with one process."""
 
+import contextlib
 import copy
 
 import torch
@@ -7,9 +8,11 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
 
-from harness import evaluate, inputs, kernels_run
+import torch_paddle_ops as ops
+from harness import evaluate, inputs, kernels_run, with_one_output
 from table import TABLE, supporting
 
 SHAPE = (8, 3, 2)
@@ -31,6 +34,28 @@ def check_dtensor(row, mesh):
     for name, result in zip(("output", *row.grads), actual, strict=True):
         if result.dim() and name not in row.shared:
             assert result.placements == (Shard(0),), (row.name, name, result.placements)
+
+
+def check_classes_sharded(mesh):
+    def sharded(tensor):
+        return distribute_tensor(tensor, mesh, [Shard(1)])
+
+    with loss_parallel():
+        x = sharded(torch.zeros(1, 4)).requires_grad_()
+        ops.cross_entropy(x, torch.tensor([0])).backward()
+        assert whole(x.grad).tolist() == [[-0.75, 0.25, 0.25, 0.25]]
+
+    for row in supporting("dtensor"):
+        if row.class_axis is None:
+            continue
+        tensors, name = inputs(row, (3, 6)), row.grads[0]
+        expected = evaluate(row, tensors, row.grads, torch.ones_like)
+        for context in (loss_parallel, contextlib.nullcontext):
+            with context():
+                actual = evaluate(
+                    row, tensors | {name: sharded(tensors[name])}, [name], torch.ones_like
+                )
+                torch.testing.assert_close(list(map(whole, actual)), expected)
 
 
 class Model(torch.nn.Module):
@@ -64,7 +89,11 @@ def train(model, rows, batch):
 
 def check_training(mesh):
     # Only an unreduced loss averages over ranks to what one process computes.
-    rows = [row for row in TABLE if row.grads and row.options.get("reduction", "none") == "none"]
+    rows = [
+        with_one_output(row)
+        for row in TABLE
+        if row.grads and row.options.get("reduction", "none") == "none"
+    ]
     batch, model = [inputs(row, SHAPE) for row in rows], Model(rows)
     own_part = [
         {n: t if n in row.shared else t.chunk(mesh.size())[mesh.get_rank()] for n, t in ts.items()}
@@ -79,8 +108,9 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    for row in supporting("dtensor"):
+    for row in map(with_one_output, supporting("dtensor")):
         check_dtensor(row, mesh)
+    check_classes_sharded(mesh)
     check_training(mesh)
     print(f"rank {dist.get_rank()} matches")
     dist.destroy_process_group()

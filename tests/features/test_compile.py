@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +10,17 @@ from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
 
 import layouts
-from harness import KernelLog, each, evaluate, every_row, inputs, leaves, over, upstream_for
+from harness import (
+    KernelLog,
+    each,
+    evaluate,
+    every_row,
+    inputs,
+    leaves,
+    over,
+    upstream_for,
+    with_one_output,
+)
 from table import TABLE, supporting
 from torch_paddle_ops._route import Route
 
@@ -31,6 +42,24 @@ def test_fullgraph_with_one_graph_for_every_batch_size(row, device):
             actual = evaluate(compiled, tensors, wrt)
         torch.testing.assert_close(actual, evaluate(row, tensors, wrt))
     assert counter.frame_count
+
+
+@over(ROWS)
+def test_batch_that_depends_on_the_data(row, device):
+    def on_chosen(tensors, mask):
+        # Each tensor gets a size of its own, which the compiler cannot know to be equal.
+        def chosen(tensor):
+            samples = tensor.unflatten(0, (len(mask), -1))
+            return samples[mask.clone().nonzero()[:, 0]].flatten(0, 1)
+
+        return row({name: t if name in row.shared else chosen(t) for name, t in tensors.items()})
+
+    tensors = inputs(row, (5, 3, 2), device=device)
+    compiled = torch.compile(on_chosen, fullgraph=True, backend="aot_eager")
+    for mask in torch.tensor([[1, 0, 1, 1, 0], [0, 0, 1, 0, 0]], device=device):
+        torch.testing.assert_close(
+            *(evaluate(partial(f, mask=mask), tensors, row.grads) for f in (compiled, on_chosen))
+        )
 
 
 def kernels_compiled(row, tensors):
@@ -111,7 +140,7 @@ def test_inductor(large, device):
         assert (f"{row.kernel_name}_backward" in ran) == expected, row.name
 
 
-@over([row for row in ROWS if row.grads or row.rare_grads])
+@over([with_one_output(row) for row in ROWS if row.grads or row.rare_grads])
 def test_compiled_autograd(row, device):
     tensors = inputs(row, device=device)
     for wrt in filter(None, {row.grads, row.grads + row.rare_grads}):
@@ -123,7 +152,7 @@ def test_compiled_autograd(row, device):
         torch.testing.assert_close([marked[n].grad for n in wrt], evaluate(row, tensors, wrt)[1:])
 
 
-@over([row for row in ROWS if row.grads and "func" in row.features])
+@over([with_one_output(row) for row in ROWS if row.grads and "func" in row.features])
 def test_transform_inside_a_compiled_function(row, device):
     tensors, name = inputs(row, device=device), row.grads[0]
     gradient = torch.func.grad(lambda x: row({**tensors, name: x}).sum())
@@ -160,5 +189,5 @@ def test_table_reaches_every_registered_operator(device):
             evaluate(row, inputs(row, device=device), row.grads)
     names = torch._C._dispatch_get_all_op_names()
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
-        name for name in names if name.startswith("torch_paddle_ops::")
+        name.partition(".")[0] for name in names if name.startswith("torch_paddle_ops::")
     }

@@ -6,12 +6,12 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from harness import evaluate, inputs, leaves, over
+from harness import evaluate, inputs, leaves, over, with_one_output
 from suites import run_python
 from table import supporting
 
 OTHER_BATCH = (7, 3, 2)
-IN_ONNX = supporting("onnx")
+IN_ONNX = list(map(with_one_output, supporting("onnx")))
 
 
 class Model(torch.nn.Module):
@@ -55,7 +55,7 @@ assert "torch_paddle_ops" not in sys.modules
 
 
 def test_export_loads_without_this_package(device, tmp_path):
-    for row in supporting("export"):
+    for row in map(with_one_output, supporting("export")):
         example = tuple(inputs(row, device=device).values())
         shapes = (tuple(dynamic_batch(row).values()),)
         program = torch.export.export(Model(row), example, dynamic_shapes=shapes)

@@ -1,6 +1,8 @@
 import copy
 import io
+import itertools
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -48,15 +50,74 @@ def test_layer_compiles(row, device):
 
 
 @holders
-def test_held_tensor_follows_to_and_stays_out_of_state_dict(layer_type, name, options, arguments):
+def test_held_tensor_follows_to_and_is_saved(layer_type, name, options, arguments):
     layer = layer_type(**{name: torch.tensor([0.5, 0.25, 0.25])}, **options)
     assert f"{name}=Tensor(3,)" in repr(layer)
-    assert not layer.state_dict()
+    assert list(layer.state_dict()) == [name]
     torch.save(layer, saved := io.BytesIO())
     loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
     assert torch.equal(loaded(*arguments), layer(*arguments))
     moved = getattr(layer.to("meta", torch.float64), name)
     assert (moved.device.type, moved.dtype) == ("meta", torch.float64)
+
+
+def on_meta(layer_type, name, options, values_too):
+    values = torch.tensor([0.5, 0.25, 0.25])
+    with torch.device("meta"):
+        layer = layer_type(**{name: values.to("meta") if values_too else values}, **options)
+    return torch.nn.Sequential(layer).to_empty(device="cpu")
+
+
+@holders
+@pytest.mark.filterwarnings("error")
+def test_layer_built_on_meta_loads_its_values(layer_type, name, options, arguments):
+    trained = torch.nn.Sequential(layer_type(**{name: torch.tensor([0.2, 0.3, 0.5])}, **options))
+    model = on_meta(layer_type, name, options, values_too=True)
+    model.load_state_dict(trained.state_dict())
+    model.load_state_dict({})
+    assert torch.equal(model[0](*arguments), trained[0](*arguments))
+
+
+@holders
+def test_checkpoint_without_them_keeps_the_constructors(layer_type, name, options, arguments):
+    model = on_meta(layer_type, name, options, values_too=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.load_state_dict({}, strict=True)
+    assert getattr(model[0], name).tolist() == [0.5, 0.25, 0.25]
+    with pytest.warns(UserWarning, match=f"no '0.{name}', and {name} was on the meta device"):
+        on_meta(layer_type, name, options, values_too=True).load_state_dict({}, strict=True)
+
+
+@holders
+def test_layer_without_them_passes_over_the_key(layer_type, name, options, arguments):
+    model, state = torch.nn.Sequential(layer_type(**options)), {f"0.{name}": torch.ones(3)}
+    with pytest.warns(UserWarning, match=f"passing over '0.{name}'"):
+        model.load_state_dict(state, strict=True)
+    assert getattr(model[0], name) is None
+    assert list(state) == [f"0.{name}"]
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        model.load_state_dict({"0.other": torch.ones(3)})
+
+
+def test_checkpoints_pass_both_ways_with_torchs_layer():
+    for source, target in itertools.permutations(
+        [ops.nn.CrossEntropyLoss, torch.nn.CrossEntropyLoss]
+    ):
+        saved, layer = source(torch.rand(5)), target(torch.ones(5))
+        layer.load_state_dict(saved.state_dict(), strict=True)
+        assert torch.equal(layer.weight, saved.weight)
+
+
+def test_target_is_another_name_for_label():
+    x, y, layer = torch.randn(4, 5), torch.tensor([0, 4, 2, 1]), ops.nn.CrossEntropyLoss()
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    for loss in (ops.cross_entropy, layer, compiled, torch.fx.symbolic_trace(layer)):
+        assert torch.equal(loss(x, target=y), loss(x, y))
+    with pytest.raises(TypeError, match="target is another name for label, but got both"):
+        layer(x, y, target=y)
+    with pytest.raises(TypeError, match="label should be a Tensor, but got NoneType"):
+        layer(x)
 
 
 @holders

@@ -49,6 +49,17 @@ def test_bare_apply_builds_a_graph():
     assert torch.autograd.grad(private.bare_apply(Double)(x), x) == (3,), MOVED
 
 
+def test_warning_helper_runs_while_compiling():
+    def ours():
+        pass
+
+    def torchs():
+        pass
+
+    marked = private.runs_while_compiling(ours), torch.compiler.assume_constant_result(torchs)
+    assert vars(marked[0]) == vars(marked[1]), MOVED
+
+
 def test_no_other_module_uses_a_private_name():
     for path in Path(torch_paddle_ops.__file__).parent.rglob("*.py"):
         if path.name != "_torch_private.py":

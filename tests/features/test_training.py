@@ -22,12 +22,13 @@ from harness import (
     leaves,
     over,
     upstream_for,
+    with_one_output,
 )
 from table import TABLE, supporting
 from torch_paddle_ops._kernel import Kernel
 from torch_paddle_ops._route import Route
 
-rows_with_grad_kernel = over([row for row in TABLE if row.grads])
+rows_with_grad_kernel = over([with_one_output(row) for row in TABLE if row.grads])
 
 
 @over(supporting("autocast"))

@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.autograd import forward_ad, functional, gradcheck, gradgradcheck
 
-from harness import evaluate, inputs, over, positional, upstream_for
+from harness import evaluate, inputs, over, positional, upstream_for, with_one_output
 from table import supporting
 
-ROWS = supporting("func")
+ROWS = [with_one_output(row) for row in supporting("func")]
 differentiable_rows = over([row for row in ROWS if row.grads or row.rare_grads])
 
 

@@ -139,6 +139,17 @@ def test_ignoring_rows_equals_dropping_them(
     assert (grad[~kept] == 0).all()
 
 
+@pytest.mark.parametrize("label", [[1], [[0.0, 1.0, 0.0]]], ids=["index", "soft"])
+def test_infinite_weight_of_a_class_that_does_not_occur(label, widen, route, tensor):
+    logits, label = widen(tensor([[3.0, 3.0, -INF]]), tensor(label))
+    weight = torch.full_like(logits[0], INF)
+    weight[-2] = 2
+    loss = ops.cross_entropy(logits.requires_grad_(), label, weight, reduction="none")
+    loss.sum().backward()
+    assert_values(loss.flatten()[-1], 2 * LOG2)
+    assert_values(logits.grad[-1, -3:], [1, -1, 0])
+
+
 def test_mean_of_ignored_or_weightless_rows_is_zero(route, tensor, device):
     for label, weight in [([-100, -100], None), ([0, 0], tensor([0.0, 1.0]))]:
         logits = leaf([[1.0, 2.0], [3.0, 4.0]], device)
@@ -161,6 +172,7 @@ def test_unreduced_shape(label_shape, loss_shape, smoothing, route, device):
     torch.testing.assert_close(loss, torch.full(loss_shape, LOG4, device=device))
 
 
+@pytest.mark.filterwarnings("ignore:.*only one class")
 def test_what_a_label_means(route, tensor):
     logits = tensor([[0.0, -INF]])
     assert_values(ops.cross_entropy(logits, tensor([[True, False]])), 0)
@@ -235,7 +247,7 @@ def test_probabilities(tensor, device):
     assert_values(p.grad, [[-2, 0, 0], [-2, 0, 0], [0, 0, 0]])
 
 
-@pytest.mark.parametrize("bad", [300, -1, 0.5, torch.nan])
+@pytest.mark.parametrize("bad", [300, -1, 0.5, torch.nan, 2 + 2**-22, 2**53 + 1])
 @pytest.mark.parametrize("shape", [(3, 300), (64, 3), (1, 20)], ids=str)
 def test_index_out_of_range_is_named(bad, shape, tensor, device):
     logits, label = torch.zeros(shape, device=device), tensor([0] * (shape[0] - 1) + [bad])

@@ -70,7 +70,7 @@ def test_dtype_converts_rows_and_their_gradient(route, device):
     assert_values(label.grad, [0.9, 0.9])
 
 
-@pytest.mark.parametrize("bad", [3, -1, 1.5, torch.nan, 2**40 + 1])
+@pytest.mark.parametrize("bad", [3, -1, 1.5, torch.nan, 2**40 + 1, 2 + 2**-22])
 def test_index_out_of_range_is_named(bad, device):
     label = torch.tensor([0, bad, 2], device=device)
     with reference_route():
@@ -91,7 +91,7 @@ test_bad_arguments = bad_arguments(
     (ops.label_smooth, (ones(2, 3), ones(2, 3)), {}, ValueError, "prior_dist"),
     (ops.label_smooth, (ones(2, 3), ones(1)), {}, ValueError, "prior_dist"),
     (ops.label_smooth, (INDICES, ones(4)), {"num_classes": 3}, ValueError, "prior_dist"),
-    (ops.label_smooth, (INDICES,), {}, TypeError, r"num_classes=.*label.float\(\)"),
+    (ops.label_smooth, (INDICES,), {}, TypeError, r"label.float\(\).*num_classes="),
     (ops.label_smooth, (INDICES,), {"num_classes": 0}, ValueError, "num_classes"),
     (ops.label_smooth, (ones(2, 3),), {"dtype": torch.int64}, TypeError, "dtype"),
     (ops.label_smooth, (ones(()),), {}, ValueError, "last dimension"),

@@ -24,7 +24,7 @@ def test_infinite_scores(route, device):
     assert_values(x.grad, [-4, 0])
 
 
-@pytest.mark.parametrize("bad", [2, 0.5, -3, torch.nan, 2**32 + 1])
+@pytest.mark.parametrize("bad", [2, 0.5, -3, torch.nan, 2**32 + 1, 1 + 2**-23])
 @pytest.mark.parametrize("reduction", ["none", "mean"])
 @pytest.mark.parametrize("position", [0, 69, 70000])
 def test_any_other_label_is_an_error(bad, reduction, position, device):
@@ -33,7 +33,7 @@ def test_any_other_label_is_an_error(bad, reduction, position, device):
     x = torch.zeros(70001, device=device)
     with reference_route():
         assert ops.modified_huber_loss(x, label, reduction=reduction).isnan().sum() == 1
-    with rejects_label(device, ValueError, f"label should hold .* got {bad:g}".replace("+", ".")):
+    with rejects_label(device, ValueError, f"label should hold .* got {bad}$"):
         ops.modified_huber_loss(x, label, reduction=reduction)
 
 

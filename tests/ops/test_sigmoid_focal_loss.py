@@ -46,6 +46,14 @@ def test_easy_examples_are_right_relatively(label, gamma, device):
     )
 
 
+@pytest.mark.parametrize("gamma", [0, 0.5, 1, 1.5, 2, 3])
+def test_label_a_rounding_error_outside_its_range(gamma, route, device):
+    x, label = leaf([20.0, -20.0], device), torch.tensor([1.0000001, -1e-7], device=device)
+    loss = ops.sigmoid_focal_loss(x, label, gamma=gamma, reduction="none")
+    loss.sum().backward()
+    assert (torch.cat([loss, x.grad]).abs() < 1e-5).all()
+
+
 @pytest.mark.parametrize("gamma", [0, 0.1, 2])
 @pytest.mark.parametrize("size", [90.0, 1e4, 3e38])
 def test_finite_at_extreme_logits(size, gamma, route, device):

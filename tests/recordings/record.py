@@ -100,6 +100,7 @@ def paddle_3():
 
     yield from cross_entropies()
     yield from porting_set()
+    yield from softmax_with_cross_entropies()
 
 
 def porting_set():
@@ -160,6 +161,17 @@ def cross_entropies():
 
     tensors = {"input": logits, "label": indices, "prior_dist": soft[:1]}
     yield record("cross_entropy", with_prior, tensors, ["input"], {"label_smoothing": 0.25})
+
+
+def softmax_with_cross_entropies():
+    soft = rng.multinomial(16, [0.25] * 4, 3) / 16
+    for logits, label, options in [
+        (noise(3, 4), np.array([[0], [3], [1]]), {"ignore_index": 3}),
+        (noise(3, 4), soft, {"soft_label": True}),
+        (noise(2, 4, 3), rng.integers(0, 4, (2, 1, 3)), {"axis": 1}),
+    ]:
+        tensors = {"logits": logits, "label": label}
+        yield current("softmax_with_cross_entropy", tensors, ["logits"], options)
 
 
 if __name__ == "__main__":

@@ -88,4 +88,42 @@ def cross_entropy_rows():
     ]
 
 
-ROWS = cross_entropy_rows()
+def softmax_rows():
+    def make(shape):
+        *rows, classes = shape
+        classes = max(classes, 2)
+        return {"logits": normal((*rows, classes), 3), "label": torch.randint(classes, rows)}
+
+    def both_terms(tensors, upstream, return_softmax):
+        x = tensors["logits"]
+        sizes = terms({**tensors, "input": x}, upstream[..., 0], "none", -1)
+        softmax = x.softmax(-1) * (1 - x.log_softmax(-1).nan_to_num(0, 0, 0) / 16)
+        through_softmax = 4 * softmax * return_softmax  # its upstream gradient is about 2 at most
+        return {
+            "output": sizes["output"][..., None],
+            "output 1": softmax,
+            "logits": sizes["input"] + through_softmax,
+        }
+
+    return [
+        Row(
+            f"softmax_with_cross_entropy{'-softmax' * return_softmax}",
+            ops.softmax_with_cross_entropy,
+            make,
+            {"return_softmax": return_softmax},
+            features=EVERY_FEATURE,
+            terms=both_terms,
+            compiles_to_kernel_from=0,
+            kernel="cross_entropy",
+            grads=("logits",),
+            labels=("label",),
+            is_loss=True,
+            min_rank=2,
+            keeps_layout=False,
+            class_axis=-1,
+        )
+        for return_softmax in (False, True)
+    ]
+
+
+ROWS = [*cross_entropy_rows(), *softmax_rows()]

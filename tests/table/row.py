@@ -23,8 +23,8 @@ class Row:
     features: frozenset
     shapes: tuple = ()  # if `make` does not take every shape: those it does, a small one first
     oracle: Callable | None = None  # called like `function`, in place of the reference
-    # terms(tensors, |upstream|, **options) gives, for "output" and for each gradient by name, the
-    # sum of the sizes of what each element adds up. One that is left out must be right relatively.
+    # terms(tensors, |upstream|, **options) gives, for "output", "output 1" and each gradient by
+    # name, the sizes of what each element adds up. One that is left out must be right relatively.
     terms: Callable | None = None
     compiles_to_kernel_from: int | None = None  # elements of the main tensor, on the CPU
     fuses_on_cuda: bool = False  # whether CUDA compiles the reference all the same

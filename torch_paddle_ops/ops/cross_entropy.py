@@ -6,21 +6,23 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._classes import is_class_index, one_hot, smooth
+from .. import _options as option
+from .._classes import one_hot, smooth
+from .._dtensor import is_dtensor, replicated_like
 from .._dtypes import compute_dtype
 from .._extension import native
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._loss import MEAN, NONE, loss_dtype, reduction_code, widens
+from .._labels import NEEDS_DISTRIBUTION, check_indices, is_ignored, read_label
+from .._loss import MEAN, NONE, REDUCTIONS, loss_dtype, reduction_code, widens
 from .._route import Route, backward_needs_reference, can_read_values, needs_gradient
-from .._torch_private import assert_on_device
 
 _OP = "cross_entropy"
 
 
 def cross_entropy(
     input: Tensor,
-    label: Tensor,
+    label: Tensor | None = None,
     weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
@@ -31,6 +33,7 @@ def cross_entropy(
     name: str | None = None,
     *,
     prior_dist: Tensor | None = None,
+    target: Tensor | None = None,
 ) -> Tensor:
     """Softmax cross entropy with smoothing, a prior, class weights and soft labels, fused.
 
@@ -51,19 +54,32 @@ def cross_entropy(
         label_smoothing: The weight of the prior, from 0 to 1.
         name: Ignored.
         prior_dist: Shape (K,) or (1, K). By default ``1 / K``.
+        target: Another name for ``label``.
 
     Example:
         >>> logits = torch.tensor([[2.0, 0.0, 0.0], [0.0, 0.0, 0.0]])
         >>> cross_entropy(logits, torch.tensor([0, -100]), label_smoothing=0.3)
         tensor(0.6395)
     """
-    if has_torch_function(tensors := (input, label, weight, prior_dist)):
+    if name is not None:
+        option.unused_name(_OP, name, "reduction", REDUCTIONS)
+    if has_torch_function(tensors := (input, label, weight, prior_dist, target)):
         options = (ignore_index, reduction, soft_label, axis, use_softmax, label_smoothing)
         return handle_torch_function(
-            cross_entropy, tensors, input, label, weight, *options, prior_dist=prior_dist
+            cross_entropy,
+            tensors,
+            input,
+            label,
+            weight,
+            *options,
+            prior_dist=prior_dist,
+            target=target,
         )
+    if target is not None:
+        if label is not None:
+            raise TypeError(f"{_OP}: target is another name for label, but got both; pass one")
+        label = target
     check.floating(_OP, "input", input)
-    label = check.real(_OP, "label", label)
     axis = check.axis_of(_OP, "input", input, axis)
     ignore_index, code, epsilon = check_options(
         _OP, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
@@ -72,22 +88,19 @@ def cross_entropy(
         weight = check.per_class(_OP, "weight", weight, input.shape[axis])
     if prior_dist is not None:
         prior_dist = check.per_class(_OP, "prior_dist", prior_dist, input.shape[axis])
-    soft = _is_distribution(input, label, axis)
-    if not soft and soft_label and epsilon == 0:
-        raise TypeError(
-            f"{_OP}: soft_label=True needs a floating label of the input's shape, "
-            f"{tuple(input.shape)}, but got class indices; pass soft_label=False"
-        )
-    if not soft and label.requires_grad:
-        label = label.detach()
-    if not label.dim():
-        label = check.scalar_on(input.device, label)
+    label, soft = read_label(_OP, input, label, axis, soft_label)
+    if soft_label and not soft:
+        rule = f"{_OP}: {NEEDS_DISTRIBUTION}"
+        if isinstance(epsilon, Tensor):
+            epsilon = option.checked(epsilon, epsilon != 0, rule)
+        elif epsilon == 0:
+            raise TypeError(rule)
     widen = widens(input)
     args = (input, label, weight, prior_dist, soft, axis, epsilon, ignore_index, code, widen)
     if use_softmax:
-        return _route(*args)
+        return route(*args)
     if not soft and can_read_values(label):
-        _check_indices(label, input.shape[axis], ignore_index)
+        check_indices(_OP, label, input.shape[axis], ignore_index)
     return cross_entropy_reference(*args, use_softmax=False)
 
 
@@ -101,47 +114,17 @@ def check_options(
     prior_dist: Tensor | None,
 ) -> tuple[int, int, float]:
     """ignore_index, the reduction's code and epsilon."""
-    check.flag(op, "soft_label", soft_label)
-    check.flag(op, "use_softmax", use_softmax)
-    epsilon = check.number(op, "label_smoothing", label_smoothing, 0, 1)
-    if prior_dist is not None and epsilon == 0:
-        raise ValueError(f"{op}: prior_dist should come with a label_smoothing above 0, but got 0")
-    ignore_index = check.integer(op, "ignore_index", ignore_index)
-    if not -(2**63) <= ignore_index < 2**63:
-        raise ValueError(f"{op}: ignore_index should fit 64 bits, but got {ignore_index}")
+    option.flag(op, "soft_label", soft_label)
+    option.flag(op, "use_softmax", use_softmax)
+    epsilon = option.number(op, "label_smoothing", label_smoothing, 0, 1)
+    if prior_dist is not None:
+        rule = f"{op}: prior_dist should come with a label_smoothing above 0, but got 0"
+        if isinstance(epsilon, Tensor):
+            epsilon = option.checked(epsilon, epsilon != 0, rule)
+        elif epsilon == 0:
+            raise ValueError(rule)
+    ignore_index = option.int64(op, "ignore_index", ignore_index)
     return ignore_index, reduction_code(op, reduction), epsilon
-
-
-def _is_distribution(input: Tensor, label: Tensor, axis: int) -> bool:
-    before, after = input.shape[:axis], input.shape[axis + 1 :]
-    if check.has_shape(label, (*before, *after)):
-        return False
-    if check.has_shape(label, input.shape):
-        return bool(input.shape[axis] != 1) or label.is_floating_point()
-    if check.has_shape(label, (*before, 1, *after)):
-        return False
-    raise ValueError(
-        f"{_OP}: label should have shape {(*before, *after)} or {(*before, 1, *after)} for class "
-        f"indices, or {tuple(input.shape)} for a distribution, but got {tuple(label.shape)}; "
-        f"the classes are on axis {axis}, so pass axis= if they are elsewhere"
-    )
-
-
-def _is_ignored(label: Tensor, ignore_index: int) -> Tensor:
-    wide = label.to(compute_dtype(label.dtype)) if label.is_floating_point() else label.long()
-    return wide == ignore_index
-
-
-def _check_indices(label: Tensor, classes: int, ignore_index: int) -> None:
-    """What the kernel does on its way, for the call that has no kernel."""
-    good = is_class_index(label, classes) | _is_ignored(label, ignore_index)
-    if not label.is_cpu:
-        assert_on_device(good.all(), f"{_OP}: label should hold class indices or ignore_index")
-    elif not good.all():
-        raise IndexError(
-            f"{_OP}: label should hold whole class indices from 0 to {classes - 1}, or "
-            f"ignore_index ({ignore_index}), but got {label[~good][0].item()}"
-        )
 
 
 class CrossEntropyFunction(torch.autograd.Function):
@@ -194,25 +177,29 @@ def cross_entropy_reference(
     use_softmax: bool = True,
 ) -> Tensor:
     dtype, keeps_axis = compute_dtype(input.dtype), label.dim() == input.dim()
+    label = replicated_like(input, label)
+    weight, prior = (None if t is None else replicated_like(input, t) for t in (weight, prior))
     x = input.to(dtype).movedim(axis, -1)
     if soft:
         q = smooth(label.to(dtype).movedim(axis, -1), prior, epsilon)
     else:
         indices = label.squeeze(axis) if keeps_axis else label
-        ignored = _is_ignored(indices, ignore_index).unsqueeze(-1)
+        ignored = is_ignored(indices, ignore_index).unsqueeze(-1)
         q = torch.where(ignored, 0.0, smooth(one_hot(indices, x.shape[-1], dtype), prior, epsilon))
         x = torch.where(ignored, 1.0, x)
 
     # A term with q = 0 is 0, even where the logarithm is -inf.
     if use_softmax:
-        log_p = x.log_softmax(-1)
+        log_p = _log_softmax(x)
         log_p = torch.where((q == 0) & (log_p == -torch.inf), 0.0, log_p)
     else:
         log_p = torch.where((q == 0) & (x == 0), 1.0, x).log()
     loss = 0 - (q * log_p).sum(-1)
 
     if weight is not None:
-        row_weight = (q * weight.to(dtype)).sum(-1)
+        # Inverse frequencies give a class that never occurs an infinite weight.
+        weight = weight.to(dtype)
+        row_weight = (q * torch.where((q == 0) & ~weight.isfinite(), 0.0, weight)).sum(-1)
         loss = row_weight * loss
     else:
         row_weight = torch.ones_like(loss) if soft else (~ignored).squeeze(-1).to(dtype)
@@ -226,6 +213,14 @@ def cross_entropy_reference(
     else:
         loss = loss.sum()
     return loss.to(loss_dtype(input.dtype, widen))
+
+
+def _log_softmax(x: Tensor) -> Tensor:
+    if not is_dtensor(x):
+        return x.log_softmax(-1)
+    # loss_parallel() replaces the backward of log_softmax with one that only suits nll_loss.
+    below = x - x.detach().amax(-1, keepdim=True)
+    return below - below.exp().sum(-1, keepdim=True).log()
 
 
 def _call_kernel(input: Tensor, *rest: Any) -> Tensor:
@@ -266,4 +261,4 @@ _grad_kernel = Kernel("cross_entropy_backward", lambda grad, input, *_: torch.em
 _kernel.register_backward(
     lambda ctx, grad, _: (*CrossEntropyFunction.backward(ctx, grad), None), _set_up
 )
-_route = Route(_call_kernel, CrossEntropyFunction, cross_entropy_reference, {"cpu": 0, "cuda": 0})
+route = Route(_call_kernel, CrossEntropyFunction, cross_entropy_reference, {"cpu": 0, "cuda": 0})

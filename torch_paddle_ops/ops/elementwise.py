@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
+from .. import _options as option
 from .._broadcast import Shape, align, apply_aligned
 from .._dtypes import FLOATING_DTYPES, compute_dtype, result_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
 from .._route import Route, backward_needs_reference
+from .._sizes import has_shape
 
 Operand = Tensor | int | float | complex
 
@@ -36,6 +37,8 @@ def elementwise_sub(
         tensor([[-1., -1., -1.],
                 [-2., -2., -2.]])
     """
+    if name is not None:
+        option.unused_name("elementwise_sub", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_sub, tensors, x, y, axis, act)
     return _elementwise("elementwise_sub", _sub_route, x, y, axis, act)
@@ -53,6 +56,8 @@ def elementwise_add(
         tensor([[2., 2., 2.],
                 [3., 3., 3.]])
     """
+    if name is not None:
+        option.unused_name("elementwise_add", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_add, tensors, x, y, axis, act)
     return _elementwise("elementwise_add", _add_route, x, y, axis, act)
@@ -70,6 +75,8 @@ def elementwise_mul(
         tensor([[1., 1., 1.],
                 [2., 2., 2.]])
     """
+    if name is not None:
+        option.unused_name("elementwise_mul", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_mul, tensors, x, y, axis, act)
     return _elementwise("elementwise_mul", _mul_route, x, y, axis, act)
@@ -87,6 +94,8 @@ def elementwise_div(
         tensor([[1.0000, 1.0000, 1.0000],
                 [0.5000, 0.5000, 0.5000]])
     """
+    if name is not None:
+        option.unused_name("elementwise_div", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_div, tensors, x, y, axis, act)
     return _elementwise("elementwise_div", _div_route, x, y, axis, act)
@@ -94,10 +103,10 @@ def elementwise_div(
 
 def _elementwise(op: str, route: Route, x: Any, y: Any, axis: int, act: str | None) -> Tensor:
     if act is not None:
-        activate = _ACTIVATE[check.choice(op, "act", act, ACTIVATIONS)]
+        activate = _ACTIVATE[option.choice(op, "act", act, ACTIVATIONS)]
         return activate(_elementwise(op, route, x, y, axis, None))
     if type(axis) is not int:
-        axis = check.integer(op, "axis", axis)
+        axis = option.integer(op, "axis", axis)
     # The peer is a single ATen call, so the checks are left to whichever route is taken.
     if _suits_kernel(x) and _suits_kernel(y) and x.is_cpu == y.is_cpu and abs(axis) < 2**31:
         return route(x, y, axis)
@@ -186,8 +195,8 @@ def _add_or_sub_gradients(ctx: Any, grad: Tensor, grad_kernel: Kernel, y_sign: i
             y_sign * grad.sum_to_size(y_aligned).reshape(y_shape) if need_y else None,
             None,
         )
-    pass_x = need_x and check.has_shape(grad, x_shape)
-    pass_y = need_y and y_sign == 1 and check.has_shape(grad, y_shape)
+    pass_x = need_x and has_shape(grad, x_shape)
+    pass_y = need_y and y_sign == 1 and has_shape(grad, y_shape)
     sum_x, sum_y = need_x and not pass_x, need_y and not pass_y
     grad_x = grad_y = None
     if sum_x or sum_y:
@@ -248,7 +257,7 @@ def _set_up_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 def _empty_result(x: Tensor, y: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
     """Laid out like the first operand that has the result's shape."""
     for operand in (x, y):
-        if check.has_shape(operand, shape):
+        if has_shape(operand, shape):
             return torch.empty_like(operand, dtype=dtype)
     return x.new_empty(shape, dtype=dtype)
 
@@ -271,7 +280,7 @@ def _fake_mul_or_div_grad(
     grad: Tensor, x: Tensor, y: Tensor, axis: int, need_x: bool, need_y: bool
 ) -> Gradients:
     def grad_for(operand: Tensor) -> Tensor:
-        if check.has_shape(operand, grad.shape):
+        if has_shape(operand, grad.shape):
             return _empty_result(x, y, grad.shape, operand.dtype)
         return operand.new_empty(operand.shape)
 

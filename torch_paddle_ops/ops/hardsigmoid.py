@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
 from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
@@ -18,7 +19,7 @@ def hardsigmoid(
 
     Args:
         x: Any shape, which the result keeps.
-        slope: torch's own is fixed at 1/6, and PaddleOCR's models use 0.2.
+        slope: torch's own is fixed at 1/6. Paddle's models vary, so copy it at each call.
         offset: The value at 0.
         name: Ignored.
 
@@ -26,11 +27,13 @@ def hardsigmoid(
         >>> hardsigmoid(torch.tensor([-3.0, 1.0, 3.0]), slope=0.2)
         tensor([0.0000, 0.7000, 1.0000])
     """
+    op = "hardsigmoid"
+    if name is not None:
+        option.unused_name(op, name)
     if has_torch_function(tensors := (x,)):
         return handle_torch_function(hardsigmoid, tensors, x, slope, offset)
-    op = "hardsigmoid"
     check.floating(op, "x", x)
-    return _route(x, check.number(op, "slope", slope), check.number(op, "offset", offset))
+    return _route(x, option.number(op, "slope", slope), option.number(op, "offset", offset))
 
 
 class HardsigmoidFunction(torch.autograd.Function):

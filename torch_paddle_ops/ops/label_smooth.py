@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
 from .._classes import one_hot, smooth
 from .._dtypes import compute_dtype
 from .._gradients import Gradients
@@ -37,13 +38,15 @@ def label_smooth(
         >>> label_smooth(torch.tensor([2]), epsilon=0.2, num_classes=4)
         tensor([[0.0500, 0.0500, 0.8500, 0.0500]])
     """
+    op = "label_smooth"
+    if name is not None:
+        option.unused_name(op, name)
     if has_torch_function(tensors := (label, prior_dist)):
         return handle_torch_function(
             label_smooth, tensors, label, prior_dist, epsilon, num_classes=num_classes, dtype=dtype
         )
-    op = "label_smooth"
     label = check.real(op, "label", label)
-    epsilon = check.number(op, "epsilon", epsilon, 0, 1)
+    epsilon = option.number(op, "epsilon", epsilon, 0, 1)
     is_floating = label.dtype.is_floating_point
     if dtype is None:
         dtype = label.dtype if is_floating else torch.get_default_dtype()
@@ -51,7 +54,7 @@ def label_smooth(
         check.floating_dtype(op, "dtype", dtype)
 
     if num_classes is not None:
-        num_classes = check.positive_integer(op, "num_classes", num_classes)
+        num_classes = option.positive_integer(op, "num_classes", num_classes)
         if prior_dist is not None:
             prior_dist = check.per_class(op, "prior_dist", prior_dist, num_classes)
         if label.requires_grad:
@@ -60,8 +63,8 @@ def label_smooth(
 
     if not is_floating:
         raise TypeError(
-            f"{op}: label should be floating, but got {label.dtype}; pass num_classes= if it "
-            "holds class indices, or label.float() if it holds one-hot rows"
+            f"{op}: label should be floating, but got {label.dtype}; pass label.float() if it "
+            "holds one-hot rows, or num_classes= if it holds class indices"
         )
     if label.dim() == 0:
         raise ValueError(

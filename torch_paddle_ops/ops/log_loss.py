@@ -5,10 +5,11 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
 from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._loss import fake_loss, finish, reduction_code, widens
+from .._loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
 from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
 
 
@@ -36,10 +37,12 @@ def log_loss(
         tensor([9.2103, 0.6929])
     """
     op = "log_loss"
+    if name is not None:
+        option.unused_name(op, name, "reduction", REDUCTIONS)
     if has_torch_function(tensors := (input, label)):
         return handle_torch_function(log_loss, tensors, input, label, epsilon, reduction=reduction)
     label = check.score_and_label(op, "input", input, label)
-    epsilon = check.number(op, "epsilon", epsilon, 0)
+    epsilon = option.number(op, "epsilon", epsilon, 0)
     return _route(input, label, epsilon, reduction_code(op, reduction), widens(input))
 
 

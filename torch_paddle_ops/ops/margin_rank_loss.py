@@ -5,11 +5,13 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
 from .._dtypes import compute_dtype, result_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._loss import fake_loss, finish, reduction_code, widens
+from .._loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
 from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
+from .._sizes import has_shape
 
 
 def margin_rank_loss(
@@ -36,17 +38,19 @@ def margin_rank_loss(
         >>> margin_rank_loss(torch.tensor([1, -1]), left, right, margin=0.5)
         tensor([0.0000, 2.5000])
     """
+    op = "margin_rank_loss"
+    if name is not None:
+        option.unused_name(op, name, "reduction", REDUCTIONS)
     if has_torch_function(tensors := (label, left, right)):
         return handle_torch_function(
             margin_rank_loss, tensors, label, left, right, margin, reduction=reduction
         )
-    op = "margin_rank_loss"
     label = check.score_and_label(op, "left", left, label)
     check.floating(op, "right", right)
     check.same_shape(op, "right", right, "left", left)
     if not right.dim():
         right = check.scalar_on(left.device, right)
-    margin = check.number(op, "margin", margin)
+    margin = option.number(op, "margin", margin)
     return _route(left, right, label, margin, reduction_code(op, reduction), widens(left))
 
 
@@ -72,16 +76,18 @@ def margin_ranking_loss(
         >>> margin_ranking_loss(torch.tensor([1.0, 4.0]), torch.tensor([2.0]), torch.tensor(1))
         tensor(0.5000)
     """
+    op = "margin_ranking_loss"
+    if name is not None:
+        option.unused_name(op, name, "reduction", REDUCTIONS)
     if has_torch_function(tensors := (input, other, label)):
         return handle_torch_function(
             margin_ranking_loss, tensors, input, other, label, margin, reduction
         )
-    op = "margin_ranking_loss"
     check.floating(op, "input", input)
     check.floating(op, "other", other)
     label = check.real(op, "label", label)
-    margin, code = check.number(op, "margin", margin), reduction_code(op, reduction)
-    if input.dim() and check.has_shape(other, input.shape) and check.has_shape(label, input.shape):
+    margin, code = option.number(op, "margin", margin), reduction_code(op, reduction)
+    if input.dim() and has_shape(other, input.shape) and has_shape(label, input.shape):
         return _route(input, other, label, margin, code, widens(input))
 
     shapes = [tuple(input.shape), tuple(other.shape), tuple(label.shape)]
@@ -93,9 +99,7 @@ def margin_ranking_loss(
         ) from None
     # Widening first makes autograd sum the gradients of an expanded half tensor in float32.
     dtype = result_dtype(input, other)
-    scores = [
-        x if check.has_shape(x, shape) else x.to(compute_dtype(dtype)) for x in (input, other)
-    ]
+    scores = [x if has_shape(x, shape) else x.to(compute_dtype(dtype)) for x in (input, other)]
     operands = [*scores, label]
     device = sorted(operands, key=lambda x: (x.dim() == 0, x.is_cpu))[0].device
     operands = [x if x.dim() else check.scalar_on(device, x) for x in operands]

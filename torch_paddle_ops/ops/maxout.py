@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
 from .._dtensor import arange_for, is_dtensor
 from .._extension import native
 from .._gradients import Gradients
@@ -28,11 +29,13 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
         >>> maxout(torch.tensor([[1.0, 5.0, 2.0, 0.0, 3.0, 4.0]]), groups=2)
         tensor([[5., 2., 4.]])
     """
+    op = "maxout"
+    if name is not None:
+        option.unused_name(op, name)
     if has_torch_function(tensors := (x,)):
         return handle_torch_function(maxout, tensors, x, groups, axis)
-    op = "maxout"
     check.floating(op, "x", x)
-    groups = check.positive_integer(op, "groups", groups)
+    groups = option.positive_integer(op, "groups", groups)
     axis = check.axis_of(op, "x", x, axis)
     if x.shape[axis] % groups:
         raise ValueError(

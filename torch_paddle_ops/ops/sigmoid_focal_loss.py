@@ -6,10 +6,11 @@ from torch.nn.functional import softplus
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
 from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._loss import fake_loss, finish, reduction_code, widens
+from .._loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
 from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
 
 
@@ -41,6 +42,8 @@ def sigmoid_focal_loss(
         tensor([0.0433, 0.1300, 0.0000])
     """
     op = "sigmoid_focal_loss"
+    if name is not None:
+        option.unused_name(op, name, "reduction", REDUCTIONS)
     if has_torch_function(tensors := (logit, label, normalizer)):
         return handle_torch_function(sigmoid_focal_loss, tensors, *tensors, alpha, gamma, reduction)
     label = check.score_and_label(op, "logit", logit, label)
@@ -54,7 +57,7 @@ def sigmoid_focal_loss(
             normalizer = normalizer.reshape(())
         else:
             normalizer = check.scalar_on(logit.device, normalizer)
-    alpha, gamma = check.number(op, "alpha", alpha, 0, 1), check.number(op, "gamma", gamma, 0)
+    alpha, gamma = option.number(op, "alpha", alpha, 0, 1), option.number(op, "gamma", gamma, 0)
     return _route(
         logit, label, normalizer, alpha, gamma, reduction_code(op, reduction), widens(logit)
     )
@@ -109,7 +112,9 @@ def sigmoid_focal_loss_reference(
     # The sigmoid is flat past the clamp, whose mask keeps inf * 0 out of the gradient.
     bounded, tiny = x.clamp(-1000, 1000), torch.finfo(dtype).tiny
     miss = bounded.sigmoid() * (1 - y) + (-bounded).sigmoid() * y
-    focus = torch.where(miss.abs() < tiny, miss.detach() + tiny, miss) ** gamma
+    focus = torch.where(miss.abs() < tiny, tiny, miss.abs()) ** gamma
+    # A label just outside [0, 1] makes `miss` negative, and only an odd power keeps that sign.
+    focus = torch.where(miss < 0, (1 - 2 * (gamma % 2 == 1)) * focus, focus)
     loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * (side(y, -x) + side(1 - y, x))
     if normalizer is not None:
         loss = loss / normalizer.to(dtype)

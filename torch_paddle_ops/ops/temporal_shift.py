@@ -7,10 +7,16 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
+from .. import _options as option
+from .._dtensor import arange_for
 from .._dtypes import compute_dtype
 from .._gradients import Gradients
 from .._kernel import Kernel
+from .._options import Number
 from .._route import WHEN_LARGE, Route, backward_needs_reference
+from .._sizes import provably
+
+DATA_FORMATS = ("NCHW", "NHWC")
 
 
 def temporal_shift(
@@ -38,6 +44,8 @@ def temporal_shift(
                 [1., 0., 7., 8.]])
     """
     op = "temporal_shift"
+    if name is not None:
+        option.unused_name(op, name, "data_format", DATA_FORMATS)
     if has_torch_function(tensors := (x,)):
         return handle_torch_function(
             temporal_shift, tensors, x, seg_num, shift_ratio, data_format=data_format
@@ -45,23 +53,32 @@ def temporal_shift(
     check.floating(op, "x", x)
     seg_num, shift_ratio, axis = check_options(op, seg_num, shift_ratio, data_format)
     shape = x.shape
-    if len(shape) != 4 or shape[0] % seg_num:
+    if len(shape) != 4 or provably(shape[0] % seg_num != 0):
         raise ValueError(
             f"{op}: x should have 4 dimensions, the first a multiple of seg_num ({seg_num}), "
             f"but got shape {tuple(shape)}"
         )
     # Paddle computes this in float32, where 100 * 0.29 reaches 29. In float64 it does not.
+    if isinstance(shift_ratio, Tensor):
+        ends = shape[axis] * shift_ratio.float()
+        moved = temporal_shift_reference(x, seg_num, ends.long(), (2 * ends).long(), axis)
+        return torch.where(ends.isnan(), torch.nan, moved)
     shifted = _round_to_float32(operator.index(shape[axis]) * _round_to_float32(shift_ratio))
     return _route(x, seg_num, int(shifted), int(2 * shifted), axis)
 
 
-def check_options(op: str, seg_num: int, ratio: float, data_format: str) -> tuple[int, float, int]:
+def check_options(
+    op: str, seg_num: int, ratio: Number, data_format: str
+) -> tuple[int, Number, int]:
     """seg_num, shift_ratio and the axis of the channels."""
-    ratio = check.number(op, "shift_ratio", ratio)
-    if not 0 < ratio < 0.5:
-        raise ValueError(f"{op}: shift_ratio should be strictly between 0 and 0.5, but got {ratio}")
-    axis = 3 if check.choice(op, "data_format", data_format, ("NCHW", "NHWC")) else 1
-    return check.positive_integer(op, "seg_num", seg_num), ratio, axis
+    ratio = option.number(op, "shift_ratio", ratio)
+    rule = f"{op}: shift_ratio should be strictly between 0 and 0.5"
+    if isinstance(ratio, Tensor):
+        ratio = option.checked(ratio, (ratio > 0) & (ratio < 0.5), rule)
+    elif not 0 < ratio < 0.5:
+        raise ValueError(f"{rule}, but got {ratio}")
+    axis = 3 if option.choice(op, "data_format", data_format, DATA_FORMATS) else 1
+    return option.positive_integer(op, "seg_num", seg_num), ratio, axis
 
 
 def _round_to_float32(value: float) -> float:
@@ -86,18 +103,23 @@ class TemporalShiftFunction(torch.autograd.Function):
 
 
 def temporal_shift_reference(
-    x: Tensor, frames: int, first_end: int, second_end: int, axis: int, back: bool = False
+    x: Tensor,
+    frames: int,
+    first_end: int | Tensor,
+    second_end: int | Tensor,
+    axis: int,
+    back: bool = False,
 ) -> Tensor:
-    def from_neighbour(part: Tensor, earlier: bool) -> Tensor:
-        edge = torch.zeros_like(part[:, :1])
-        return torch.cat([edge, part[:, :-1]] if earlier else [part[:, 1:], edge], 1)
-
     # Widened because cat refuses one half type under autocast to the other.
     clips = x.to(compute_dtype(x.dtype)).reshape(x.shape[0] // frames, frames, *x.shape[1:])
-    sizes = [first_end, second_end - first_end, x.shape[axis] - second_end]
-    first, second, rest = clips.split(sizes, axis + 1)
-    parts = [from_neighbour(first, not back), from_neighbour(second, back), rest]
-    return torch.cat(parts, axis + 1).reshape(x.shape).to(x.dtype)
+    edge = torch.zeros_like(clips[:, :1])
+    earlier, later = torch.cat([edge, clips[:, :-1]], 1), torch.cat([clips[:, 1:], edge], 1)
+    first, second = (later, earlier) if back else (earlier, later)
+    channel = arange_for(x, x.shape[axis]).view(x.shape[axis], *[1] * (3 - axis))
+    shifted = torch.where(
+        channel < first_end, first, torch.where(channel < second_end, second, clips)
+    )
+    return shifted.reshape(x.shape).to(x.dtype)
 
 
 def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -1,0 +1,77 @@
+"""What the label of a cross entropy means, and whether it is a good one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _checks as check
+from ._classes import is_class_index
+from ._dtypes import compute_dtype
+from ._options import warn
+from ._sizes import has_shape, provably
+from ._torch_private import assert_on_device
+
+NEEDS_DISTRIBUTION = (
+    "soft_label=True needs a floating label of the logits' shape, but got class indices; "
+    "pass soft_label=False"
+)
+
+
+def read_label(
+    op: str, input: Tensor, label: Any, axis: int, soft_label: bool
+) -> tuple[Tensor, bool]:
+    """The label as the kernels take it, and whether it is a distribution."""
+    label = check.real(op, "label", label)
+    soft = _is_distribution(op, input, label, axis)
+    if provably(input.shape[axis] == 1):
+        warn(
+            f"{op}: there is only one class on axis {axis}, whose softmax is always 1; for a "
+            "binary head use two classes, or binary_cross_entropy_with_logits",
+            2,
+        )
+    if not soft:
+        if label.requires_grad:
+            label = label.detach()
+        if not label.dim():
+            label = check.scalar_on(input.device, label)
+    elif not (soft_label or label.is_floating_point() or label.dtype == torch.bool):
+        warn(
+            f"{op}: an integer label with the shape of the logits is read as a distribution, not "
+            "as class indices; pass soft_label=True if it is one-hot, or give the logits a "
+            "dimension of classes",
+            2,
+        )
+    return label, soft
+
+
+def _is_distribution(op: str, input: Tensor, label: Tensor, axis: int) -> bool:
+    before, after = input.shape[:axis], input.shape[axis + 1 :]
+    if has_shape(label, (*before, *after)):
+        return False
+    if has_shape(label, input.shape):
+        return bool(input.shape[axis] != 1) or label.is_floating_point()
+    if has_shape(label, (*before, 1, *after)):
+        return False
+    raise ValueError(
+        f"{op}: label should have shape {(*before, *after)} or {(*before, 1, *after)} for class "
+        f"indices, or {tuple(input.shape)} for a distribution, but got {tuple(label.shape)}; "
+        f"the classes are on axis {axis}, so pass axis= if they are elsewhere"
+    )
+
+
+def is_ignored(label: Tensor, ignore_index: int) -> Tensor:
+    wide = label.to(compute_dtype(label.dtype)) if label.is_floating_point() else label.long()
+    return wide == ignore_index
+
+
+def check_indices(op: str, label: Tensor, classes: int, ignore_index: int) -> None:
+    """What the kernel does on its way, for the call that has no kernel."""
+    good = is_class_index(label, classes) | is_ignored(label, ignore_index)
+    if not label.is_cpu:
+        assert_on_device(good.all(), f"{op}: label should hold class indices or ignore_index")
+    elif not good.all():
+        raise IndexError(
+            f"{op}: label should hold whole class indices from 0 to {classes - 1}, or "
+            f"ignore_index ({ignore_index}), but got {label[~good][0].item()}"
+        )

@@ -1,0 +1,121 @@
+"""Checks of options, which come as Python numbers, NumPy scalars or 0-d tensors."""
+
+import math
+import numbers
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ._route import can_read_values
+from ._torch_private import assert_on_device, runs_while_compiling
+
+# A float option stays a 0-d float64 tensor where its value cannot be read: never branch on one.
+Number = Any
+
+
+@runs_while_compiling
+def warn(message: str, depth: int = 1) -> None:
+    """`depth` counts the package's frames above this one."""
+    warnings.warn(message, stacklevel=2 + depth)
+
+
+def unused_name(op: str, name: Any, option: str = "", values: Sequence[str] = ()) -> None:
+    """Warns about a `name` that was probably meant for another parameter."""
+    if not isinstance(name, str):
+        kind = type(name).__name__
+        warn(
+            f"{op}: name is ignored, but got a {kind}; pass the option that you meant by keyword", 2
+        )
+    elif name in values:
+        warn(
+            f"{op}: name is ignored, but got {name!r}; pass {option}={name!r} if you meant that", 2
+        )
+
+
+def _as_scalar_tensor(op: str, name: str, value: Any) -> Tensor | None:
+    # Dynamo shows a NumPy scalar as a 0-d array.
+    if type(value).__module__ == "numpy" and hasattr(value, "ndim") and value.ndim == 0:
+        if not is_dynamo_compiling() and value.dtype.kind not in "iuf":
+            return None
+        value = torch.as_tensor(value, device="cpu")
+    if not isinstance(value, Tensor):
+        return None
+    if value.dim() or value.is_complex() or value.dtype == torch.bool:
+        raise TypeError(
+            f"{op}: {name} should be one real number, but got a {value.dtype} tensor of shape "
+            f"{tuple(value.shape)}"
+        )
+    if value.requires_grad:
+        raise TypeError(
+            f"{op}: {name} should not require a gradient, since it gets none; pass {name}.detach()"
+        )
+    return value
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, torch.SymInt | numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    tensor = _as_scalar_tensor(op, name, value)
+    if tensor is None or tensor.is_floating_point():
+        kind = type(value).__name__ if tensor is None else tensor.dtype
+        raise TypeError(f"{op}: {name} should be an int, but got {kind}")
+    return operator.index(int(tensor))  # which makes it a constant under compile
+
+
+def int64(op: str, name: str, value: Any) -> int:
+    value = integer(op, name, value)
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(f"{op}: {name} should fit 64 bits, but got {value}")
+    return value
+
+
+def positive_integer(op: str, name: str, value: Any) -> int:
+    value = integer(op, name, value)
+    if not 0 < value < 2**63:
+        raise ValueError(f"{op}: {name} should be a positive 64-bit integer, but got {value}")
+    return value
+
+
+def number(
+    op: str, name: str, value: Any, low: float = -math.inf, high: float = math.inf
+) -> Number:
+    if type(value) is not float:
+        if not isinstance(value, numbers.Real) or isinstance(value, bool):
+            tensor = _as_scalar_tensor(op, name, value)
+            if tensor is None:
+                raise TypeError(f"{op}: {name} should be a number, but got {type(value).__name__}")
+            if not can_read_values(tensor):
+                tensor = tensor.double()
+                in_range = (tensor >= low) & (tensor <= high)
+                return checked(tensor, in_range, f"{op}: {name} should be in [{low}, {high}]")
+        value = float(value)
+    if not low <= value <= high:
+        raise ValueError(f"{op}: {name} should be in [{low}, {high}], but got {value}")
+    return value
+
+
+def checked(value: Tensor, is_good: Tensor, message: str) -> Tensor:
+    """An option that cannot be read. A bad one fails in a compiled call, and is NaN elsewhere."""
+    if is_dynamo_compiling():
+        assert_on_device(is_good, message)
+    return torch.where(is_good, value, torch.nan)
+
+
+def flag(op: str, name: str, value: Any) -> None:
+    if isinstance(value, Tensor) or value not in (False, True):
+        raise TypeError(f"{op}: {name} should be True or False, but got {value!r}")
+
+
+def choice(op: str, name: str, value: Any, choices: Sequence[str]) -> int:
+    """The position of `value` among `choices`."""
+    if isinstance(value, str) and value in choices:
+        return choices.index(value)
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{op}: {name} should be one of {choices}, but got {value!r}")

@@ -1,0 +1,39 @@
+"""Questions about sizes that, under compile and export, may depend on the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from ._torch_private import assume
+
+
+def provably(condition: Any) -> bool:
+    """False where the answer depends on the data."""
+    if not is_compiling():
+        return bool(condition)
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
+
+    return guard_or_false(condition)
+
+
+def same_size(a: int, b: int) -> bool:
+    """A size that depends on the data is taken to match any but 1, and is checked at run time."""
+    if provably(a == b):
+        return True
+    if provably(a != b) or provably(a == 1) or provably(b == 1):
+        return False
+    assume(a == b)
+    return True
+
+
+def has_shape(tensor: Tensor, shape: Sequence[int]) -> bool:
+    """Ranks come first: comparing the sizes of unequal ranks would guard on a batch size."""
+    sizes = tensor.shape
+    if len(sizes) != len(shape):
+        return False
+    if not is_compiling():
+        return sizes == shape
+    pairs = list(zip(sizes, shape, strict=True))
+    return not any(provably(a != b) for a, b in pairs) and all(same_size(a, b) for a, b in pairs)
