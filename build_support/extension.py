@@ -23,6 +23,7 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["AVX512"] = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
     # GCC 12 warns about its own AVX-512 header.
     INSTRUCTION_SETS["AVX512"] += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
+    INSTRUCTION_SETS["AVX512"] += ["-Wno-unknown-warning-option"]  # clang lacks the second
 
 
 class Build(cpp_extension.BuildExtension):

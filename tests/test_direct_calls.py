@@ -17,8 +17,7 @@ OUT_OF_RANGE = {
     "groups": [*EXTREMES, 0, 2**62],
     "frames": [*EXTREMES, 0, 2**62],
     "classes": [*EXTREMES, 0],
-    "first_end": [*EXTREMES, 2**62],
-    "second_end": [*EXTREMES, 2**62],
+    "ratio": [0.0, 0.5, -1e30, float("nan")],
     "dtype": [torch.int64, torch.complex64],
 }
 SPARE = 1009  # a size that fits nothing else

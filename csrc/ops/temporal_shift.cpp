@@ -3,16 +3,19 @@
 namespace tpo::ops {
 namespace {
 
-Tensor shift_frames(const char* name, const Tensor& x, int64_t frames, int64_t first_end,
-                    int64_t second_end, int64_t axis, int direction) {
+Tensor shift_frames(const char* name, const Tensor& x, int64_t frames, double ratio, int64_t axis,
+                    int direction) {
   Call call(name, {&x});
   const DType dtype = call.floating(x.scalar_type(), "x");
   call.expect_axis(x, axis);
   const int64_t channels = x.size(axis), numel = x.numel();
   TORCH_CHECK_VALUE(axis > 0 && frames > 0 && x.size(0) % frames == 0, name,
                     ": dimension 0 should hold whole clips of ", frames, " frames");
-  TORCH_CHECK_VALUE(0 <= first_end && first_end <= second_end && second_end <= channels, name,
-                    ": the shifted channels should lie in order among the ", channels);
+  TORCH_CHECK_VALUE(ratio > 0 && ratio < 0.5, name,
+                    ": shift_ratio should be strictly between 0 and 0.5, but got ", ratio);
+  // Paddle computes this in float32, where 100 * 0.29 reaches 29. In float64 it does not.
+  const float shifted = double(channels) * float(ratio);
+  const int64_t first_end = shifted, second_end = lesser(int64_t(2 * shifted), channels);
   const Tensor dense = as_dense(call, x);
   Tensor out = call.empty_like(dense, x.scalar_type());
   if (numel == 0) return out;
@@ -27,23 +30,19 @@ Tensor shift_frames(const char* name, const Tensor& x, int64_t frames, int64_t f
 
 }  // namespace
 
-// Channels below first_end read the frame before, and those from there to second_end the one after.
-Tensor temporal_shift(const Tensor& x, int64_t frames, int64_t first_end, int64_t second_end,
-                      int64_t axis) {
-  return shift_frames("temporal_shift", x, frames, first_end, second_end, axis, -1);
+Tensor temporal_shift(const Tensor& x, int64_t frames, double ratio, int64_t axis) {
+  return shift_frames("temporal_shift", x, frames, ratio, axis, -1);
 }
 
-Tensor temporal_shift_backward(const Tensor& grad, int64_t frames, int64_t first_end,
-                               int64_t second_end, int64_t axis) {
-  return shift_frames("temporal_shift_backward", grad, frames, first_end, second_end, axis, 1);
+Tensor temporal_shift_backward(const Tensor& grad, int64_t frames, double ratio, int64_t axis) {
+  return shift_frames("temporal_shift_backward", grad, frames, ratio, axis, 1);
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
-  define<temporal_shift>(
-      m, "temporal_shift(Tensor x, int frames, int first_end, int second_end, int axis) -> Tensor");
-  define<temporal_shift_backward>(m,
-                                  "temporal_shift_backward(Tensor grad, int frames, int first_end,"
-                                  " int second_end, int axis) -> Tensor");
+  define<temporal_shift>(m,
+                         "temporal_shift(Tensor x, int frames, float ratio, int axis) -> Tensor");
+  define<temporal_shift_backward>(
+      m, "temporal_shift_backward(Tensor grad, int frames, float ratio, int axis) -> Tensor");
 }
 
 }  // namespace tpo::ops

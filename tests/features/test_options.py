@@ -80,8 +80,6 @@ def test_integer_option_that_changes(wrap):
 @SIZES
 @pytest.mark.parametrize("wrap", [float, np.float32, torch.tensor])
 def test_schedule_does_not_recompile(row, shape, wrap, device):
-    if row.function is ops.temporal_shift and wrap is float:
-        pytest.skip("its ratio decides the sizes of slices")
     counter, tensors = CompileCounterWithBackend("aot_eager"), inputs(row, shape, device=device)
     compiled = compile_row(row, counter)
     for step in range(5):
@@ -159,3 +157,12 @@ def test_numpy_operand_under_compile(number, dtype, shape):
     x = torch.full(shape, 7, dtype=dtype)
     compiled = torch.compile(both_sides, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(x, number), both_sides(x, number))
+
+
+def test_compiled_ratio_is_counted_in_float32(device):
+    compiled = torch.compile(ops.temporal_shift, fullgraph=True, backend="aot_eager")
+    x = torch.ones(2, 100, 1, 1, device=device)
+    for ratio in (0.1, 0.2, 0.29):
+        with kernels_run("temporal_shift"):
+            expected = ops.temporal_shift(x, 2, ratio)
+        assert torch.equal(compiled(x, 2, ratio), expected)

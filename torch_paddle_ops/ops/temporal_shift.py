@@ -58,13 +58,7 @@ def temporal_shift(
             f"{op}: x should have 4 dimensions, the first a multiple of seg_num ({seg_num}), "
             f"but got shape {tuple(shape)}"
         )
-    # Paddle computes this in float32, where 100 * 0.29 reaches 29. In float64 it does not.
-    if isinstance(shift_ratio, Tensor):
-        ends = shape[axis] * shift_ratio.float()
-        moved = temporal_shift_reference(x, seg_num, ends.long(), (2 * ends).long(), axis)
-        return torch.where(ends.isnan(), torch.nan, moved)
-    shifted = _round_to_float32(operator.index(shape[axis]) * _round_to_float32(shift_ratio))
-    return _route(x, seg_num, int(shifted), int(2 * shifted), axis)
+    return _route(x, seg_num, shift_ratio, axis)
 
 
 def check_options(
@@ -81,32 +75,24 @@ def check_options(
     return option.positive_integer(op, "seg_num", seg_num), ratio, axis
 
 
-def _round_to_float32(value: float) -> float:
-    mantissa, exponent = math.frexp(value)
-    return math.ldexp(round(mantissa * 2**24), exponent - 24)
-
-
 class TemporalShiftFunction(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, frames: int, first_end: int, second_end: int, axis: int
-    ) -> Tensor:
-        ctx.frames, ctx.first_end, ctx.second_end, ctx.axis = frames, first_end, second_end, axis
-        return _kernel(x, frames, first_end, second_end, axis)
+    def forward(ctx: Any, x: Tensor, frames: int, ratio: float, axis: int) -> Tensor:
+        ctx.frames, ctx.ratio, ctx.axis = frames, ratio, axis
+        return _kernel(x, frames, ratio, axis)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        args = (grad, ctx.frames, ctx.first_end, ctx.second_end, ctx.axis)
+        args = (grad, ctx.frames, ctx.ratio, ctx.axis)
         if backward_needs_reference(grad):
-            return temporal_shift_reference(*args, back=True), None, None, None, None
-        return _grad_kernel(*args), None, None, None, None
+            return temporal_shift_reference(*args, back=True), None, None, None
+        return _grad_kernel(*args), None, None, None
 
 
 def temporal_shift_reference(
     x: Tensor,
     frames: int,
-    first_end: int | Tensor,
-    second_end: int | Tensor,
+    ratio: Number,
     axis: int,
     back: bool = False,
 ) -> Tensor:
@@ -115,15 +101,28 @@ def temporal_shift_reference(
     edge = torch.zeros_like(clips[:, :1])
     earlier, later = torch.cat([edge, clips[:, :-1]], 1), torch.cat([clips[:, 1:], edge], 1)
     first, second = (later, earlier) if back else (earlier, later)
-    channel = arange_for(x, x.shape[axis]).view(x.shape[axis], *[1] * (3 - axis))
+    if isinstance(ratio, Tensor):
+        first_end: Number = x.shape[axis] * ratio.float()
+    else:
+        first_end = _round_to_float32(operator.index(x.shape[axis]) * _round_to_float32(ratio))
+    # Counting from 1 compares with the ends rounded down.
+    channel = (arange_for(x, x.shape[axis]) + 1).view(x.shape[axis], *[1] * (3 - axis))
     shifted = torch.where(
-        channel < first_end, first, torch.where(channel < second_end, second, clips)
+        channel <= first_end, first, torch.where(channel <= 2 * first_end, second, clips)
     )
+    if isinstance(ratio, Tensor):
+        shifted = torch.where(ratio.isnan(), torch.nan, shifted)
     return shifted.reshape(x.shape).to(x.dtype)
 
 
+def _round_to_float32(value: float) -> float:
+    """Paddle counts channels in float32, where 100 * 0.29 reaches 29. In float64 it does not."""
+    mantissa, exponent = math.frexp(value)
+    return math.ldexp(round(mantissa * 2**24), exponent - 24)
+
+
 def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    _x, ctx.frames, ctx.first_end, ctx.second_end, ctx.axis = inputs
+    _x, ctx.frames, ctx.ratio, ctx.axis = inputs
 
 
 _kernel = Kernel("temporal_shift", lambda x, *_: torch.empty_like(x))
