@@ -22,7 +22,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 $(V).SILENT:
 
 .PHONY: demo test bench build lint format recordings clean
-.PHONY: rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
+.PHONY: other-environment rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
 	echo "Training a Maxout network on handwritten digits."
@@ -44,10 +44,12 @@ test-huge: build
 
 # Installs the package beside another torch, in an environment of its own, and tests it there.
 OTHER := $(abspath .venv-torch-$(TORCH))
-test-torch:
-	echo "Building and testing beside torch $(TORCH), in $(OTHER)."
+other-environment:
 	$(PYTHON) -m venv $(OTHER)
 	$(OTHER)/bin/pip install -qq torch==$(TORCH) -r requirements-test.txt
+
+test-torch: other-environment
+	echo "Building and testing beside torch $(TORCH), in $(OTHER)."
 	$(OTHER)/bin/pip install -qq --force-reinstall --no-deps .
 	PATH=$(OTHER)/bin:$$PATH $(PYTEST) $(ARGS)
 

@@ -12,6 +12,11 @@ def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also test past 2^31 elements")
 
 
+def pytest_collection_modifyitems(items):
+    # These take minutes each. Left to the end, they would run beside an idle worker.
+    items.sort(key=lambda item: item.path.name != "test_sanitizers.py")
+
+
 @pytest.fixture
 def device(request):
     return torch.device(request.config.getoption("device"))
