@@ -90,11 +90,7 @@ def cross_entropy(
         prior_dist = check.per_class(_OP, "prior_dist", prior_dist, input.shape[axis])
     label, soft = read_label(_OP, input, label, axis, soft_label)
     if soft_label and not soft:
-        rule = f"{_OP}: {NEEDS_DISTRIBUTION}"
-        if isinstance(epsilon, Tensor):
-            epsilon = option.checked(epsilon, epsilon != 0, rule)
-        elif epsilon == 0:
-            raise TypeError(rule)
+        epsilon = _nonzero(epsilon, TypeError, f"{_OP}: {NEEDS_DISTRIBUTION}")
     widen = widens(input)
     args = (input, label, weight, prior_dist, soft, axis, epsilon, ignore_index, code, widen)
     if use_softmax:
@@ -119,12 +115,17 @@ def check_options(
     epsilon = option.number(op, "label_smoothing", label_smoothing, 0, 1)
     if prior_dist is not None:
         rule = f"{op}: prior_dist should come with a label_smoothing above 0, but got 0"
-        if isinstance(epsilon, Tensor):
-            epsilon = option.checked(epsilon, epsilon != 0, rule)
-        elif epsilon == 0:
-            raise ValueError(rule)
+        epsilon = _nonzero(epsilon, ValueError, rule)
     ignore_index = option.int64(op, "ignore_index", ignore_index)
     return ignore_index, reduction_code(op, reduction), epsilon
+
+
+def _nonzero(epsilon: option.Number, error: type[Exception], message: str) -> option.Number:
+    if isinstance(epsilon, Tensor):
+        return option.checked(epsilon, epsilon != 0, message)
+    if epsilon == 0:
+        raise error(message)
+    return epsilon
 
 
 class CrossEntropyFunction(torch.autograd.Function):

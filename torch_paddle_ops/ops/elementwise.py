@@ -1,5 +1,6 @@
 """Arithmetic that lines its operands up at an axis, as Paddle's elementwise operators do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -153,12 +154,7 @@ class ElementwiseMulFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        x, y = ctx.saved_tensors
-        if backward_needs_reference(grad, x, y):
-            return reference_gradients(ctx, grad, mul_reference, x, y, ctx.axis)
-        need_x, need_y, _ = ctx.needs_input_grad
-        grad_x, grad_y = _mul_grad_kernel(grad, x, y, ctx.axis, need_x, need_y)
-        return grad_x, grad_y, None
+        return _mul_or_div_gradients(ctx, grad, _mul_grad_kernel, mul_reference)
 
 
 class ElementwiseDivFunction(torch.autograd.Function):
@@ -170,12 +166,7 @@ class ElementwiseDivFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        x, y = ctx.saved_tensors
-        if backward_needs_reference(grad, x, y):
-            return reference_gradients(ctx, grad, div_reference, x, y, ctx.axis)
-        need_x, need_y, _ = ctx.needs_input_grad
-        grad_x, grad_y = _div_grad_kernel(grad, x, y, ctx.axis, need_x, need_y)
-        return grad_x, grad_y, None
+        return _mul_or_div_gradients(ctx, grad, _div_grad_kernel, div_reference)
 
 
 def _keep_shapes(ctx: Any, x: Tensor, y: Tensor, axis: int) -> None:
@@ -202,6 +193,17 @@ def _add_or_sub_gradients(ctx: Any, grad: Tensor, grad_kernel: Kernel, y_sign: i
     if sum_x or sum_y:
         grad_x, grad_y = grad_kernel(grad, x_shape, y_shape, ctx.axis, sum_x, sum_y)
     return grad if pass_x else grad_x, grad if pass_y else grad_y, None
+
+
+def _mul_or_div_gradients(
+    ctx: Any, grad: Tensor, grad_kernel: Kernel, reference: Callable[..., Tensor]
+) -> Gradients:
+    x, y = ctx.saved_tensors
+    if backward_needs_reference(grad, x, y):
+        return reference_gradients(ctx, grad, reference, x, y, ctx.axis)
+    need_x, need_y, _ = ctx.needs_input_grad
+    grad_x, grad_y = grad_kernel(grad, x, y, ctx.axis, need_x, need_y)
+    return grad_x, grad_y, None
 
 
 def add_reference(x: Any, y: Any, axis: int) -> Tensor:
