@@ -21,7 +21,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo test bench build lint format recordings clean
+.PHONY: demo test bench sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
@@ -32,9 +32,15 @@ test: build $(PADDLE)
 	echo "Running the tests."
 	$(PYTEST) $(ARGS)
 
-# `make bench OP=maxout` runs one operator.
+# The kernels ask for huge pages, so their peers get them too: torch, and Paddle through malloc.
+HUGE_PAGES := THP_MEM_ALLOC_ENABLE=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+
+# `make bench OP=maxout` runs one operator, and so does `make sweep OP=maxout`.
 bench: build $(PADDLE)
-	$(VENV)/bin/python -m benchmarks $(OP) $(ARGS)
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks $(OP) $(ARGS)
+
+sweep: build
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep $(OP) $(ARGS)
 
 fuzz: build
 	$(PYTEST) --fuzz --cases 100000 tests/test_sanitizers.py -k cpu_library

@@ -2,9 +2,7 @@
 
 import argparse
 import importlib
-import json
 import os
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +10,18 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-import torch_paddle_ops as ops
-
 from . import measure, report
 from .cases import Case, cpu_cases, cuda_cases
-from .runners import Runner, check_equal, copy_runners, runners_for
+from .measure import least
+from .runners import Runner, check_equal, copy_runner, runners_for
+
+
+def import_paddle() -> Any:
+    # Paddle has its own OpenMP runtime, whose idle threads would spin through the next runner.
+    os.environ["KMP_BLOCKTIME"] = "1"
+    paddle = importlib.import_module("paddle")
+    paddle.base.core.set_num_threads(torch.get_num_threads())  # its default is one
+    return paddle
 
 
 def extra_peak(runner: Runner, paddle: Any, device: str) -> int:
@@ -30,27 +35,16 @@ def extra_peak(runner: Runner, paddle: Any, device: str) -> int:
     return max(0, core.host_memory_stat_peak_value("Allocated", 0) - before - int(results))
 
 
-def least(sizes: Sequence[tuple[str, float]]) -> dict[str, float]:
-    """Each peer's best figure among its spellings."""
-    return {peer: min(size for p, size in sizes if p == peer) for peer, _ in sizes}
-
-
 def run_case(
     case: Case, dtype: str, backward: bool, paddle: Any, args: argparse.Namespace
 ) -> report.Row:
-    torch.manual_seed(0)
     element = getattr(torch, dtype)
-    with torch.device(args.device):
-        tensors = [t.to(element) if t.is_floating_point() else t for t in case.make()]
-    tensors = list(case.arrange(*tensors))
+    tensors = case.tensors(element, args.device)
     clock = measure.cuda_clock() if args.device == "cuda" else measure.cpu_clock
     runners = runners_for(case, tensors, case.grads * backward, paddle, not args.no_compile)
     check_equal(case, runners)
     size = int(sum(case.traffic[: 1 + backward]) * case.numel * element.itemsize)
-    timed = [*runners, *copy_runners(size, args.device)]
-    times = list(
-        zip([r.peer for r in timed], measure.interleave(timed, clock, args.seconds), strict=True)
-    )
+    timed = [*runners, copy_runner(size, args.device)]
     row = {
         "operator": case.operator,
         "variant": case.variant,
@@ -59,10 +53,9 @@ def run_case(
         "dtype": dtype,
         "pass": "forward + backward" if backward else "forward",
         "bytes": size,
-        "seconds": least(times),
-        "every_spelling": times,
+        "seconds": measure.best_times(timed, clock, args.seconds),
     }
-    if backward:
+    if backward and not args.no_memory:
         in_torch = [runner for runner in runners if runner.peer != "paddle"]
         row["kept"] = least([(r.peer, measure.kept_bytes(r, tensors)) for r in in_torch])
         row["peak"] = least([(r.peer, extra_peak(r, paddle, args.device)) for r in runners])
@@ -77,6 +70,7 @@ def main() -> None:
     parser.add_argument("--training-only", action="store_true", help="skip forward alone")
     parser.add_argument("--no-paddle", action="store_true", help="leave Paddle out")
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--no-memory", action="store_true", help="measure time alone")
     parser.add_argument("--rehearse", action="store_true", help="the GPU's cases, but small")
     parser.add_argument("--seconds", type=float, default=0.6, help="least time for each row")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark"), help="file stem")
@@ -97,14 +91,16 @@ def main() -> None:
         if case.operator == name
         for backward in ([True] * (case.grads > 0) + [False])[: 1 if args.training_only else 2]
     ]
-    paddle = None if args.no_paddle or gpu_cases else importlib.import_module("paddle")
+    paddle = None if args.no_paddle or gpu_cases else import_paddle()
 
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    setting = {**ops.build_info(), "threads": torch.get_num_threads()}
+    setting = measure.setting()
+    if paddle:
+        setting |= {"paddle": paddle.__version__, "paddle_threads": setting["threads"]}
     setting["device"] = torch.cuda.get_device_name() if on_gpu else "cpu"
     rows, failures = [], []
     for case, dtype, backward in (progress := tqdm(jobs, unit="row")):
-        label = f"{case.operator}, {case.variant} {case.shape} {dtype}"
+        label = f"{case.title} {dtype}"
         progress.set_description(label)
         try:
             rows.append(run_case(case, dtype, backward, paddle, args))
@@ -113,7 +109,7 @@ def main() -> None:
             progress.write(failures[-1])
             continue
         # After every row, so that a run that is cut short leaves what it has.
-        args.out.with_suffix(".json").write_text(json.dumps({**setting, "rows": rows}, indent=1))
+        args.out.with_suffix(".json").write_text(report.as_json(setting, rows))
         args.out.with_suffix(".md").write_text(report.summary(rows))
 
     if rows:

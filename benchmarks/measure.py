@@ -1,18 +1,28 @@
 """Time and memory of a runner."""
 
 import itertools
+import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
+import torch_paddle_ops as ops
+
 from .runners import Runner
 
 Clock = Callable[[Runner, int], float]
+
+
+def setting() -> dict[str, Any]:
+    """What a figure depends on, besides the case."""
+    huge_pages = os.environ.get("THP_MEM_ALLOC_ENABLE") == "1"
+    return {**ops.build_info(), "threads": torch.get_num_threads(), "huge_pages": huge_pages}
 
 
 def cpu_clock(runner: Runner, repeats: int) -> float:
@@ -43,15 +53,37 @@ def cuda_clock() -> Clock:
 
 
 def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> list[float]:
-    """The median seconds of each runner, over shuffled rounds."""
+    """The median seconds of each runner, over shuffled rounds.
+
+    After two rounds, a spelling that takes twice as long as another of its peer's is left out.
+    """
     repeats = [max(1, int(1e-3 / clock(runner, 1))) for runner in runners]
     samples: list[list[float]] = [[] for _ in runners]
     order, deadline = list(range(len(runners))), time.perf_counter() + seconds
-    while len(samples[0]) < 5 or time.perf_counter() < deadline:
+
+    def is_outrun(i: int) -> bool:
+        rivals = [j for j in order if runners[j].peer == runners[i].peer]
+        return any(min(samples[i]) > 2 * max(samples[j]) for j in rivals)
+
+    for rounds in itertools.count(1):
         random.shuffle(order)
         for i in order:
             samples[i].append(clock(runners[i], repeats[i]))
+        if rounds == 2:
+            order = [i for i in order if not is_outrun(i)]
+        if rounds >= 7 and time.perf_counter() > deadline:
+            break
     return [statistics.median(times) for times in samples]
+
+
+def least(figures: Sequence[tuple[str, float]]) -> dict[str, float]:
+    """Each peer's best figure among its spellings."""
+    return {peer: min(figure for p, figure in figures if p == peer) for peer, _ in figures}
+
+
+def best_times(runners: Sequence[Runner], clock: Clock, seconds: float) -> dict[str, float]:
+    times = interleave(runners, clock, seconds)
+    return least([(runner.peer, time) for runner, time in zip(runners, times, strict=True)])
 
 
 def kept_bytes(runner: Runner, inputs: Sequence[Tensor]) -> int:

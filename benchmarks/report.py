@@ -1,5 +1,6 @@
 """Tables and a chart from the benchmark's rows. Every ratio is a peer's time over ours."""
 
+import json
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,14 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 Row = dict[str, Any]
-YARDSTICKS = ("ours", "copy", "clone")
+YARDSTICKS = ("ours", "copy")
 LARGE = 10**6
+
+
+def as_json(setting: dict[str, Any], rows: Sequence[Row]) -> str:
+    """With a line for each row."""
+    lines = ",\n".join(map(json.dumps, rows))
+    return f'{{"setting": {json.dumps(setting)}, "rows": [\n{lines}\n]}}\n'
 
 
 def ratio(row: Row, peer: str) -> float:

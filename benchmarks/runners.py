@@ -1,6 +1,5 @@
 """Turns a case into callables that do the same work, one for each spelling of each peer."""
 
-import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,19 +55,14 @@ def paddle_runner(
     return Runner("paddle", step)
 
 
-def copy_runners(size: int, device: str) -> list[Runner]:
-    """Copies that move `size` bytes, read and written: to warm memory, and to a new tensor."""
+def copy_runner(size: int, device: str) -> Runner:
+    """Moves `size` bytes, read and written, into memory that is already mapped."""
     source = torch.rand(max(size // 8, 1), device=device)
     target = torch.empty_like(source)
-    return [
-        Runner("copy", lambda: (target.copy_(source),)),
-        Runner("clone", lambda: (source.clone(),)),
-    ]
+    return Runner("copy", lambda: (target.copy_(source),))
 
 
 def compiled(function: Spelling) -> Spelling:
-    if not isinstance(function, types.FunctionType):
-        return torch.compile(lambda *args: function(*args), fullgraph=True, dynamic=False)
     return torch.compile(function, fullgraph=True, dynamic=False)
 
 
@@ -80,8 +74,11 @@ def runners_for(
     spellings = [
         ("ours", compiled(case.ours) if case.compile_ours else case.ours),
         *(("eager", function) for function in case.eager),
-        *(("compile", compiled(function)) for function in case.eager[: case.compiled * compiles]),
     ]
+    if compiles:
+        # Without a backward, there is nothing for the others to do differently.
+        functions = [*case.eager, *(case.compile_only if grads else ())]
+        spellings += [("compile", compiled(function)) for function in functions]
     runners = [torch_runner(peer, f, tensors, grads, upstream) for peer, f in spellings]
     for peer, function in case.extra_peers.items():  # Liger overwrites its input
         runners.append(torch_runner(peer, function, [t.clone() for t in tensors], grads, upstream))
@@ -105,5 +102,5 @@ def check_equal(case: Case, runners: Sequence[Runner]) -> None:
             strays = 1 - torch.isclose(got, want, tolerance, floor).sum().item() / want.numel()
             if got.shape != want.shape or strays > stray_share:
                 raise AssertionError(
-                    f"{case.operator} {case.shape}: {runner.peer} differs in {strays:.2%} of values"
+                    f"{case.title}: {runner.peer} differs in {strays:.2%} of values"
                 )

@@ -15,7 +15,7 @@ def cost(case: cases.Case) -> tuple[float, int]:
 
 def main() -> None:
     os.environ["KINETO_LOG_LEVEL"] = "6"
-    for case, larger in zip(cases.scaled_cases(64), cases.scaled_cases(640), strict=True):
+    for case, larger in zip(cases.scaled_cases(4096), cases.scaled_cases(40960), strict=True):
         (seconds, size), (more_seconds, more_size) = cost(case), cost(larger)
         name = case.operator
         print(f"{name:20} time x{more_seconds / seconds:.1f}  memory x{more_size / size:.1f}")

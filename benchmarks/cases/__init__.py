@@ -8,15 +8,15 @@ from . import classes, elementwise, layers, losses
 from .case import Case, Spelling
 from .model import compiled_model
 
-__all__ = ["Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases"]
+__all__ = ["Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases", "sweep_cases"]
 
 FAMILIES = (losses, layers, elementwise, classes)
 
 
 def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
-    """About 256, 2^20 and 2^24 elements."""
+    """About 2^20 and 2^24 elements, and in float32 also 256."""
     for family in FAMILIES:
-        yield from family.cpu_cases(dtype)
+        yield from (c for c in family.cpu_cases(dtype) if c.numel > 256 or dtype == torch.float32)
     if dtype == torch.float32:  # in bfloat16 the matrix products would be all that is timed
         yield compiled_model(128)
         yield compiled_model(4096)
@@ -29,6 +29,12 @@ def cuda_cases(dtype: torch.dtype, small: bool = False) -> Iterator[Case]:
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
-    """About 2^18 elements for each unit of `batch`."""
+    """A case for each operator, with about 2^12 elements for each unit of `batch`."""
     for family in FAMILIES:
         yield from family.scaled_cases(batch)
+
+
+def sweep_cases(dtype: torch.dtype) -> Iterator[Case]:
+    """Ordinary shapes, layouts and options, most of them of 10^3 to 10^6 elements."""
+    for family in FAMILIES:
+        yield from family.sweep_cases(dtype)

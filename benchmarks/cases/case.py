@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 Shape = tuple[int, ...]
 Spelling = Callable[..., Any]
@@ -23,11 +25,11 @@ class Case:
     make: Callable[[], Sequence[Tensor]]
     grads: int
     ours: Spelling
-    eager: Sequence[Spelling]  # all are timed, and the fastest counts
+    eager: Sequence[Spelling]  # all are timed and compiled, and the fastest counts
     paddle: Spelling | None  # takes the paddle module first
     # The fewest bytes that forward and backward can move, in sizes of a tensor of `shape`.
     traffic: tuple[float, float]
-    compiled: int = 1  # how many of the eager spellings are compiled as well
+    compile_only: Sequence[Spelling] = ()
     compile_ours: bool = False
     # Applied after the cast, for inputs that keep another dtype or are views.
     arrange: Callable[..., Sequence[Tensor]] = lambda *tensors: tensors
@@ -36,3 +38,35 @@ class Case:
     @property
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def title(self) -> str:
+        return f"{self.operator}, {self.variant} {self.shape}"
+
+    def tensors(self, dtype: torch.dtype, device: str = "cpu") -> list[Tensor]:
+        torch.manual_seed(0)
+        with torch.device(device):
+            tensors = [t.to(dtype) if t.is_floating_point() else t for t in self.make()]
+        return list(self.arrange(*tensors))
+
+    def with_each(self, variant: str, change: Callable[[Tensor], Tensor]) -> "Case":
+        """The same case, with a change to each input of the main shape."""
+
+        def arrange(*tensors: Tensor) -> list[Tensor]:
+            return [change(t) if t.shape == self.shape else t for t in self.arrange(*tensors)]
+
+        return replace(self, variant=f"{self.variant}, {variant}", arrange=arrange)
+
+    def channels_last(self) -> "Case":
+        return self.with_each("channels_last", lambda t: t.to(memory_format=torch.channels_last))
+
+    def transposed(self) -> "Case":
+        return self.with_each("transposed", lambda t: t.mT.contiguous().mT)
+
+    def sliced(self) -> "Case":
+        return self.with_each("sliced", lambda t: torch.cat([t, t], -1)[..., : t.shape[-1]])
+
+
+def recomputed(function: Spelling) -> Spelling:
+    """Compiles without saving a mask for backward, which Inductor writes slowly on the CPU."""
+    return lambda *tensors: checkpoint(function, *tensors, use_reentrant=False)

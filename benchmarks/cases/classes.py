@@ -34,6 +34,16 @@ def smooth(shape: Shape) -> Case:
 
 def smooth_indices(shape: Shape, dtype: torch.dtype) -> Case:
     rows, classes = shape
+    share = 0.1 / classes
+
+    def scattered(label: Tensor) -> Tensor:
+        rest = torch.full(shape, share, dtype=dtype, device=label.device)
+        return rest.scatter_(1, label[:, None], 0.9 + share)
+
+    def compared(label: Tensor) -> Tensor:
+        hot = label[:, None] == torch.arange(classes, device=label.device)
+        return torch.where(hot, 0.9 + share, share).to(dtype)
+
     return Case(
         "label_smooth",
         "indices",
@@ -41,7 +51,7 @@ def smooth_indices(shape: Shape, dtype: torch.dtype) -> Case:
         lambda: [torch.randint(classes, (rows,))],
         0,
         lambda label: ops.label_smooth(label, num_classes=classes, dtype=dtype),
-        [lambda label: F.one_hot(label, classes).to(dtype).mul_(0.9).add_(0.1 / classes)],
+        [scattered, compared],
         lambda paddle, label: paddle.nn.functional.label_smooth(
             paddle.nn.functional.one_hot(label, classes).astype(str(dtype).removeprefix("torch."))
         ),
@@ -64,14 +74,24 @@ def cross_entropy(shape: Shape, variant: str) -> Case:
     def built_in(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
         return F.cross_entropy(x, label, label_smoothing=0.1)
 
+    def along_classes(prior: Tensor) -> Tensor:
+        return prior.view(-1, *[1] * len(rows[1:]))
+
     def toward_prior(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
         log_p = x.log_softmax(1)
-        smoothing = (log_p * prior.view(-1, *[1] * len(rows[1:]))).sum(1).mean()
+        smoothing = (log_p * along_classes(prior)).sum(1).mean()
         return 0.9 * F.nll_loss(log_p, label) - 0.1 * smoothing
 
     def toward_prior_by_product(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
         log_p = x.log_softmax(1)
         return 0.9 * F.nll_loss(log_p, label) - 0.1 * (log_p.movedim(1, -1) @ prior).mean()
+
+    def by_logsumexp(x: Tensor, label: Tensor, prior: Tensor) -> Tensor:
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        own = (x * label).sum(1) if variant == "soft" else x.gather(1, label[:, None])[:, 0]
+        under = (x * along_classes(prior)).sum(1) if variant == "prior" else x.mean(1)
+        # A soft label sums to 1.
+        return (x.logsumexp(1) - 0.9 * own - 0.1 * under).mean().to(prior.dtype)
 
     def in_paddle(paddle: Any, x: Any, label: Any, prior: Any) -> Any:
         functional = paddle.nn.functional
@@ -84,8 +104,47 @@ def cross_entropy(shape: Shape, variant: str) -> Case:
         return functional.cross_entropy(x, label, soft_label=True)
 
     eager = [toward_prior, toward_prior_by_product] if variant == "prior" else [built_in]
+    eager.append(by_logsumexp)
     traffic = (2, 3) if variant == "soft" else (1, 2)
     return Case("cross_entropy", variant, shape, make, 1, ours, eager, in_paddle, traffic)
+
+
+def unsmoothed(shape: Shape, variant: str, reduction: str = "mean") -> Case:
+    """Beside torch's own function. The variant is indices, weights, soft or teacher."""
+    case = cross_entropy(shape, "soft" if variant in ("soft", "teacher") else "indices")
+
+    def ours(x: Tensor, label: Tensor, weight: Tensor) -> Tensor:
+        weights = weight if variant == "weights" else None
+        return ops.cross_entropy(x, label, weights, reduction=reduction, axis=1)
+
+    def built_in(x: Tensor, label: Tensor, weight: Tensor) -> Tensor:
+        weights = weight if variant == "weights" else None
+        return F.cross_entropy(x, label, weights, reduction=reduction)
+
+    name, grads = f"{variant}, unsmoothed, {reduction}", 2 if variant == "teacher" else 1
+    return replace(case, variant=name, grads=grads, ours=ours, eager=[built_in], paddle=None)
+
+
+def from_probabilities(shape: Shape, variant: str) -> Case:
+    """The variant is indices, smoothed or soft."""
+    case = cross_entropy(shape, variant)
+    epsilon = 0.1 * (variant == "smoothed")
+
+    def ours(p: Tensor, label: Tensor) -> Tensor:
+        return ops.cross_entropy(p, label, axis=1, use_softmax=False, label_smoothing=epsilon)
+
+    def plain(p: Tensor, label: Tensor) -> Tensor:
+        log_p = p.log()
+        if variant == "soft":
+            return -(log_p * label).sum(1).mean()
+        loss = F.nll_loss(log_p, label)
+        return (1 - epsilon) * loss - epsilon * log_p.mean() if epsilon else loss
+
+    def make() -> list[Tensor]:
+        return [torch.rand(shape).softmax(1), case.make()[1]]
+
+    name = f"probabilities, {variant}"
+    return replace(case, variant=name, make=make, ours=ours, eager=[plain], paddle=None)
 
 
 def with_liger(case: Case) -> Case:
@@ -122,5 +181,31 @@ def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
-    yield smooth((batch * 64, 4096))
-    yield cross_entropy((batch * 64, 4096), "indices")
+    yield smooth((batch * 16, 256))
+    yield cross_entropy((batch * 16, 256), "indices")
+
+
+def sweep_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for matrix in [(32, 10), (50_000, 10), (1000, 1000), (8, 50_000)]:
+        yield smooth(matrix)
+        yield smooth_indices(matrix, dtype)
+    for classes in (2, 3, 10, 16, 24, 33, 47, 48, 64, 100, 1000, 500_000):
+        for variant in ("indices", "soft"):
+            yield unsmoothed((500_000 // classes, classes), variant)
+    for shape in [(32, 10), (64, 1000), (5000, 30), (4, 21, 64, 64), (200, 1000)]:
+        yield cross_entropy(shape, "indices")
+        yield cross_entropy(shape, "prior")
+        yield unsmoothed(shape, "weights")
+        yield unsmoothed(shape, "indices", "none")
+        yield unsmoothed(shape, "teacher")
+    maps = [(256, 1000, 2), (64, 1000, 7), (16, 1000, 7, 7), (2000, 10, 20), (8, 2, 128, 128)]
+    for shape in [*maps, (4, 150, 32, 32)]:
+        yield unsmoothed(shape, "indices")
+    yield unsmoothed(maps[0], "soft")
+    for classes in (2, 19, 40, 150):
+        yield unsmoothed((2, classes, 128, 128 * 10 // (classes + 8)), "indices").channels_last()
+    yield unsmoothed((500, 1000), "indices").transposed()
+    yield unsmoothed((20_000, 20), "indices").sliced()
+    for shape in [(32, 10), (50_000, 10), (1000, 1000), (4, 21, 64, 64)]:
+        for variant in ("indices", "smoothed", "soft"):
+            yield from_probabilities(shape, variant)
