@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 KERNEL_TESTS = [
     "test_kernels.py",
+    "test_loop_paths.py",
     "test_paddle.py",
     "test_properties.py",
     "test_direct_calls.py",

@@ -10,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from harness import KernelLog, each, evaluate, every_row, inputs
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer"}
+FLOATING_LABELS = {("label_smooth", "label"), ("cross_entropy_label_backward", "label")}
 EXTREMES = [-(2**63), -2]
 OUT_OF_RANGE = {
     "reduction": [*EXTREMES, -1, 3, 2**62],
@@ -36,7 +37,9 @@ def wrong_values(kernel, name, arguments):
         )
         return [] if name == "axis" and x == y else OUT_OF_RANGE.get(name, [])
     wrong = [value.to(torch.complex64)]
-    if name not in ANY_REAL_DTYPE or (kernel, name) == ("label_smooth", "label"):
+    is_operand = name in ("x", "y") and kernel.startswith("elementwise")
+    takes_integers = name in ANY_REAL_DTYPE or (is_operand and not arguments.get(f"need_{name}"))
+    if not takes_integers or (kernel, name) in FLOATING_LABELS:
         wrong.append(value.to(torch.int32))
     others = [v for n, v in arguments.items() if n != name and isinstance(v, torch.Tensor | list)]
     has_free_shape = (kernel, name) == ("label_smooth_indices", "label") or not others
@@ -78,7 +81,7 @@ def odd_values(value):
 
 def recorded_calls(row):
     with KernelLog() as log:
-        evaluate(row, inputs(row, (4, 3, 20)), row.grads)
+        evaluate(row, inputs(row, (4, 3, 20)), row.grads + row.rare_grads[:1])
     assert log.calls
     for op, args in log.calls:
         names = [argument.name for argument in op._schema.arguments]

@@ -158,7 +158,8 @@ def test_empty(row, shape, device):
 def test_nan_in_gives_nan_out(row, dtype, device):
     for name in row.grads:
         tensors = inputs(row, (2, 3, 20), dtype, device)
-        tensors[name].view(-1)[-1] = torch.nan
+        # A probability is read only where its label is not 0.
+        tensors[name].view(-1)[-1 if row.options.get("use_softmax", True) else -20 :] = torch.nan
         assert check_against_reference(row, tensors)[0].isnan().any()
 
 
@@ -231,6 +232,6 @@ def test_reference_rounds_like_the_kernel(row, dtype, device):
 def test_every_bfloat16_value_rounds_as_in_torch(device):
     x = torch.arange(-(2**15), 2**15, dtype=torch.int16, device=device).view(torch.bfloat16)
     with kernels_run("elementwise_mul", "elementwise_sub"):
-        actual = [ops.elementwise_mul(x, x.roll(12345)), ops.elementwise_sub(x, x.roll(200))]
+        actual = [ops.elementwise_mul(x, x.roll(12345), 0), ops.elementwise_sub(x, x.roll(200), 0)]
     expected = [(x.float() * x.roll(12345)).bfloat16(), (x.float() - x.roll(200)).bfloat16()]
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)

@@ -21,21 +21,8 @@ def test_every_operator_was_recorded():
     assert recorded == set(ops.__all__) - {"build_info", "nn", "run_check"}
 
 
-def has_kernel(param):
-    return param.values[0]["options"].get("use_softmax", True)
-
-
-@pytest.mark.parametrize("case", [param for param in CASES if has_kernel(param)])
+@pytest.mark.parametrize("case", CASES)
 def test_matches_paddle(case, route, device):
-    check(case, device)
-
-
-@pytest.mark.parametrize("case", [param for param in CASES if not has_kernel(param)])
-def test_call_without_a_kernel_matches_paddle(case, device):
-    check(case, device)
-
-
-def check(case, device):
     dtype, function = getattr(torch, case["dtype"]), getattr(ops, case["function"])
 
     def tensor(values):

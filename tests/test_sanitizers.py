@@ -39,4 +39,5 @@ def test_cpu_library_under_sanitizers(request, tmp_path):
         arguments = ["-n2", f"--cases={request.config.getoption('cases')}", *KERNEL_TESTS]
     else:
         arguments = ["--cases=600", "test_properties.py", "test_direct_calls.py", "ops"]
+        arguments.append("test_loop_paths.py")
     run_pytest(arguments, environment)

@@ -5,14 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._dtypes import FLOATING_DTYPES
+from ._dtypes import FLOATING_DTYPES, REAL_DTYPES
 from ._options import integer
 from ._sizes import has_shape
 
 _FLOATING_NAMES = "float32, float64, float16 or bfloat16"
-_SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
-_UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
-_LABEL_DTYPES = frozenset(FLOATING_DTYPES + _SIGNED + _UNSIGNED)
 
 
 def dense_tensor(op: str, name: str, value: Any) -> None:
@@ -42,7 +39,7 @@ def floating_dtype(op: str, name: str, dtype: Any) -> None:
 def real(op: str, name: str, value: Tensor) -> Tensor:
     """A label or a weight, in a dtype that the kernels read."""
     dense_tensor(op, name, value)
-    if value.dtype in _LABEL_DTYPES:
+    if value.dtype in REAL_DTYPES:
         return value
     if value.is_floating_point():
         return value.float()

@@ -5,6 +5,9 @@ from torch import Tensor
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 FLOATING_DTYPES = (torch.float32, torch.float64, *HALF_DTYPES)
+_SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
+_UNSIGNED = (torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+REAL_DTYPES = frozenset(FLOATING_DTYPES + _SIGNED + _UNSIGNED)  # what the kernels read
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from . import _checks as check
-from ._classes import is_class_index
 from ._dtypes import compute_dtype
 from ._options import warn
 from ._sizes import has_shape, provably
-from ._torch_private import assert_on_device
 
 NEEDS_DISTRIBUTION = (
     "soft_label=True needs a floating label of the logits' shape, but got class indices; "
@@ -46,16 +44,17 @@ def read_label(
 
 
 def _is_distribution(op: str, input: Tensor, label: Tensor, axis: int) -> bool:
-    before, after = input.shape[:axis], input.shape[axis + 1 :]
+    shape = tuple(input.shape)
+    before, after = shape[:axis], shape[axis + 1 :]
     if has_shape(label, (*before, *after)):
         return False
-    if has_shape(label, input.shape):
-        return bool(input.shape[axis] != 1) or label.is_floating_point()
+    if has_shape(label, shape):
+        return bool(shape[axis] != 1) or label.is_floating_point()
     if has_shape(label, (*before, 1, *after)):
         return False
     raise ValueError(
         f"{op}: label should have shape {(*before, *after)} or {(*before, 1, *after)} for class "
-        f"indices, or {tuple(input.shape)} for a distribution, but got {tuple(label.shape)}; "
+        f"indices, or {shape} for a distribution, but got {tuple(label.shape)}; "
         f"the classes are on axis {axis}, so pass axis= if they are elsewhere"
     )
 
@@ -63,15 +62,3 @@ def _is_distribution(op: str, input: Tensor, label: Tensor, axis: int) -> bool:
 def is_ignored(label: Tensor, ignore_index: int) -> Tensor:
     wide = label.to(compute_dtype(label.dtype)) if label.is_floating_point() else label.long()
     return wide == ignore_index
-
-
-def check_indices(op: str, label: Tensor, classes: int, ignore_index: int) -> None:
-    """What the kernel does on its way, for the call that has no kernel."""
-    good = is_class_index(label, classes) | is_ignored(label, ignore_index)
-    if not label.is_cpu:
-        assert_on_device(good.all(), f"{op}: label should hold class indices or ignore_index")
-    elif not good.all():
-        raise IndexError(
-            f"{op}: label should hold whole class indices from 0 to {classes - 1}, or "
-            f"ignore_index ({ignore_index}), but got {label[~good][0].item()}"
-        )

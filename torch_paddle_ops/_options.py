@@ -109,7 +109,7 @@ def checked(value: Tensor, is_good: Tensor, message: str) -> Tensor:
 
 
 def flag(op: str, name: str, value: Any) -> None:
-    if isinstance(value, Tensor) or value not in (False, True):
+    if type(value) is not bool and (isinstance(value, Tensor) or value not in (False, True)):
         raise TypeError(f"{op}: {name} should be True or False, but got {value!r}")
 
 

@@ -95,6 +95,15 @@ def _calls(dtype: torch.dtype) -> Iterator[Call]:
         yield ops.cross_entropy, options, logits, {"label": indices}
         yield ops.cross_entropy, options, logits, {"label": indices, "prior_dist": prior}
         yield ops.cross_entropy, options, logits, {"label": uniform(shape).softmax(1)}
+        yield ops.cross_entropy, options, {**logits, "label": uniform(shape).softmax(1)}, {}
+        probabilities = {"input": uniform(shape, 0.1, 0.9)}
+        for label in (indices, uniform(shape).softmax(1)):
+            yield (
+                ops.cross_entropy,
+                {**options, "use_softmax": False},
+                probabilities,
+                {"label": label},
+            )
         yield (
             ops.softmax_with_cross_entropy,
             {"axis": 1},

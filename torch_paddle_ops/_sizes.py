@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from ._torch_private import assume
+from ._torch_private import assume, is_compiling
 
 
 def provably(condition: Any) -> bool:

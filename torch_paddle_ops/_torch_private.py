@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,6 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def is_transforming() -> bool:
     """Whether torch.func or forward mode is active, in a form that Dynamo can trace."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_compiling() -> bool:
+    """torch.compiler.is_compiling, which takes longer than some kernels."""
+    return is_dynamo_compiling() or torch.compiler._is_compiling_flag
 
 
 def _exporting_flag() -> bool:

@@ -5,13 +5,25 @@
 
 namespace tpo::CPU_CAPABILITY {
 
+// Not memcpy, which is a call for a short run, and for a long one bypasses the cache that a fresh
+// page has just been cleared into.
+template <class T>
+TPO_INLINE void copy_run(T* to, const T* from, int64_t n) {
+  constexpr int64_t width = Vec<T>::size();
+  if (n < width) return void(std::copy_n(from, n, to));
+  for (int64_t i = 0; i + width < n; i += width) Vec<T>::loadu(from + i).store(to + i);
+  Vec<T>::loadu(from + n - width).store(to + n - width);
+}
+
 template <class To, class From>
 TPO_INLINE void convert(To* __restrict to, const From* __restrict from, int64_t n) {
   constexpr bool widens = std::is_same_v<To, float> && c10::is_reduced_floating_point_v<From>;
   constexpr bool narrows = std::is_same_v<From, float> && c10::is_reduced_floating_point_v<To>;
-  int64_t i = 0;
-  if constexpr (widens || narrows) {
-    for (; i + kStep<float> <= n; i += kStep<float>) store_step(to + i, load_step(from + i));
+  if constexpr (std::is_same_v<To, From>) {
+    return copy_run(to, from, n);
+  } else if constexpr (widens || narrows) {
+    const auto step = [&](int64_t i, Whole) TPO_LAMBDA { store_step(to + i, load_step(from + i)); };
+    if (n >= kStep<float>) return for_each_whole_step<float>(n, step);
   } else if constexpr (std::is_same_v<From, int64_t>) {
     // Only AVX-512 converts vectors of int64, but labels nearly always fit int32.
     uint64_t too_wide = 0;
@@ -21,7 +33,7 @@ TPO_INLINE void convert(To* __restrict to, const From* __restrict from, int64_t 
     }
     if (too_wide >> 32 == 0) return;
   }
-  for (; i < n; ++i) to[i] = static_cast<To>(from[i]);
+  for (int64_t i = 0; i < n; ++i) to[i] = static_cast<To>(from[i]);
 }
 
 // Stores whole vectors, so it may write up to one vector past the end.
@@ -29,16 +41,6 @@ template <class T>
 TPO_INLINE void fill_padded(T* to, T value, int64_t n) {
   const Vec<T> values(value);
   for (int64_t i = 0; i < n; i += Vec<T>::size()) values.store(to + i);
-}
-
-// Not memcpy, which is a call for a short run, and for a long one bypasses the cache that a fresh
-// page has just been cleared into.
-template <class T>
-TPO_INLINE void copy_run(T* to, const T* from, int64_t n) {
-  constexpr int64_t width = Vec<T>::size();
-  if (n < width) return void(std::copy_n(from, n, to));
-  for (int64_t i = 0; i + width < n; i += width) Vec<T>::loadu(from + i).store(to + i);
-  Vec<T>::loadu(from + n - width).store(to + n - width);
 }
 
 template <class T>

@@ -4,64 +4,37 @@
 #include <atomic>
 #include <utility>
 
-#include "cpu/tiles.h"
-#include "math/primitives.h"
+#include "cpu/any_order.h"
+#include "cpu/tile_operands.h"
 
 namespace tpo::CPU_CAPABILITY {
 
-// A pointwise formula does not care which lane holds which element. So whole steps of bfloat16 are
-// split into even and odd elements, which takes shifts and masks but no shuffle.
-template <class T, class Count>
-constexpr bool kSplitsLanes = std::is_same_v<T, c10::BFloat16> && std::is_same_v<Count, Whole>;
-
-template <class T, class Count>
-TPO_INLINE Step<Acc<T>> load_any_order(const T* from, Count count) {
-  if constexpr (kSplitsLanes<T, Count>) {
-    using Bits = Vec<int32_t>;
-    const Bits pairs = Bits::loadu(from);
-    return {at::vec::cast<float>(pairs << Bits(16)), at::vec::cast<float>(pairs & Bits(~0xffff))};
-  } else {
-    return load_step(from, count);
-  }
-}
-
-// Rounds to nearest even. A NaN needs no care: it came from bfloat16 inputs or is the processor's
-// own, so its low half is 0 and nothing carries.
-template <class T, class Count>
-TPO_INLINE void store_any_order(T* to, const Step<Acc<T>>& step, Count count) {
-  if constexpr (kSplitsLanes<T, Count>) {
-    using Bits = Vec<int32_t>;
-    const auto rounded = [](const Vec<float>& values) TPO_LAMBDA {
-      const Bits bits = at::vec::cast<int32_t>(values);
-      return bits + Bits(0x7fff) + ((bits >> Bits(16)) & Bits(1));
-    };
-    (((rounded(step.lo) >> Bits(16)) & Bits(0xffff)) | (rounded(step.hi) & Bits(~0xffff)))
-        .store(to);
-  } else {
-    store_step(to, step, count);
-  }
-}
-
-template <class T, class Count>
-TPO_INLINE Step<Acc<T>> in_element_order(const Step<Acc<T>>& step, Count count) {
-  if constexpr (kSplitsLanes<T, Count>) {
-    const auto [lo, hi] = at::vec::interleave2(step.lo, step.hi);
-    return {lo, hi};
-  } else {
-    return fill_spare_lanes(step, count);
-  }
-}
-
 // A formula on one step of dense operands. It is a local of the row loop, so that the formula's
 // constants and the pointers stay in registers.
-template <class F, class T>
+// Bit k of `Uniform` says that input k does not change along a row; -1 leaves that to run time.
+template <class F, class T, int Uniform = -1>
 class RowStepper {
   using S = Acc<T>;
 
  public:
-  RowStepper(const void* formula, const Row<T>& row) : formula_(*static_cast<const F*>(formula)) {
-    for (int k = 0; k < F::kInputs; ++k) in_[k] = row.in[k], mask_[k] = row.mask[k];
-    for (int k = 0; k < F::kOutputs; ++k) out_[k] = row.out[k];
+  RowStepper(const void* formula, const Rows<T>& rows) : formula_(*static_cast<const F*>(formula)) {
+    for (int k = 0; k < F::kInputs; ++k) {
+      uniform_[k] = Uniform >= 0 ? Uniform >> k & 1 : k == F::kScalar || !rows.in[k];
+      in_[k] = rows.in[k], in_stride_[k] = uniform_[k] ? 0 : rows.stride[k];
+      values_[k] = rows.values[k], value_stride_[k] = uniform_[k] ? rows.stride[k] : 0;
+      value_[k] = Vec<S>(uniform_[k] ? *values_[k] : 0);
+    }
+    for (int k = 0; k < F::kOutputs; ++k) {
+      out_[k] = rows.out[k], out_stride_[k] = rows.out[k] ? rows.length : 0;
+    }
+  }
+
+  TPO_INLINE void next_row() {
+    for (int k = 0; k < F::kInputs; ++k) {
+      in_[k] += in_stride_[k], values_[k] += value_stride_[k];
+      if (uniform_[k] && k != F::kScalar) value_[k] = Vec<S>(*values_[k]);
+    }
+    for (int k = 0; k < F::kOutputs; ++k) out_[k] += out_stride_[k];
   }
 
   // Stores the outputs that have a pointer, and returns the other one for summing.
@@ -75,58 +48,90 @@ class RowStepper {
   bool sums_first = false;
 
  private:
+  template <int K, class Count>
+  TPO_INLINE Step<S> input(int64_t i, Count count) const {
+    if (K == F::kScalar || uniform_[K]) return {value_[K], value_[K]};
+    return load_any_order(in_[K] + i, count);
+  }
+
   template <class Count, size_t... K>
   TPO_INLINE Step<S> step(int64_t i, Count count, std::index_sequence<K...>) {
-    const Step<S> in[] = {load_any_order(in_[K] + (i & mask_[K]), count)...};
-    if constexpr (F::kChecksLabels) {
-      rejected_ = rejected_ | formula_.rejects(in[K].lo...) | formula_.rejects(in[K].hi...);
-    }
-    const auto lo = formula_(in[K].lo...), hi = formula_(in[K].hi...);
+    const Step<S> in[] = {input<K>(i, count)...};
+    if constexpr (F::kChecksLabels) rejected_ = rejected_ | formula_.rejects(in[K]...);
+    const auto result = formula_(in[K]...);
     if constexpr (F::kOutputs == 1) {
-      if (out_[0]) store_any_order(out_[0] + i, {lo, hi}, count);
-      return {lo, hi};
+      if (Uniform >= 0 || out_[0]) store_any_order(out_[0] + i, result, count);
+      return result;
     } else {
-      const Step<S> first{lo.first, hi.first}, second{lo.second, hi.second};
-      if (out_[0]) store_any_order(out_[0] + i, first, count);
-      if (out_[1]) store_any_order(out_[1] + i, second, count);
-      if (sums_first) return first;
-      return second;
+      if (out_[0]) store_any_order(out_[0] + i, result.first, count);
+      if (out_[1]) store_any_order(out_[1] + i, result.second, count);
+      if (sums_first) return result.first;
+      return result.second;
     }
   }
 
   const F formula_;
   const T* in_[F::kInputs];
-  int64_t mask_[F::kInputs];
+  bool uniform_[F::kInputs];
+  const S* values_[F::kInputs];
+  int64_t in_stride_[F::kInputs], value_stride_[F::kInputs], out_stride_[F::kOutputs];
+  Vec<S> value_[F::kInputs];
   T* out_[F::kOutputs];
-  Vec<S> rejected_{0};
+  Step<S> rejected_{0};
 };
 
 // Returns whether it saw a bad label.
 template <class T>
-using MapRow = bool (*)(const void* formula, const Row<T>& row, int64_t n);
+using MapRows = bool (*)(const void* formula, const Rows<T>& rows);
+
+// For a formula of an instruction or two, beside which the loop's own tests would count.
+template <class F, class T, int Uniform>
+__attribute__((noinline, flatten)) bool map_lean_rows(const void* formula, const Rows<T>& rows) {
+  const int64_t last = rows.length - kStep<T>;
+  RowStepper<F, T, Uniform> stepper(formula, rows);
+  for (int64_t left = rows.count;; stepper.next_row()) {
+    for (int64_t i = 0; i < last; i += kStep<T>) stepper(i, Whole{});
+    stepper(last, Whole{});
+    if (--left == 0) return stepper.saw_bad_label();
+  }
+}
 
 template <class F, class T>
-__attribute__((flatten)) bool map_row(const void* formula, const Row<T>& row, int64_t n) {
-  RowStepper<F, T> stepper(formula, row);
-  for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA { stepper(i, count); });
+__attribute__((flatten)) bool map_rows(const void* formula, const Rows<T>& rows) {
+  const int64_t n = rows.length;
+  if constexpr (F::kBroadcasts && F::kInputs == 2) {
+    if (n >= kStep<T> && rows.in[0]) {
+      return (rows.in[1] ? map_lean_rows<F, T, 0> : map_lean_rows<F, T, 2>)(formula, rows);
+    }
+    if (n >= kStep<T> && rows.in[1]) return map_lean_rows<F, T, 1>(formula, rows);
+  }
+  RowStepper<F, T> stepper(formula, rows);
+  if (n < kStep<T>) {
+    stepper(0, n);
+  } else {
+    for (int64_t left = rows.count;; stepper.next_row()) {
+      for_each_whole_step<T>(n, stepper);
+      if (--left == 0) break;
+    }
+  }
   return stepper.saw_bad_label();
 }
 
-// Only the row is compiled for each formula; this driver is shared.
+// Only the rows are compiled for each formula; this driver is shared.
 template <class T>
 __attribute__((noinline)) bool map_tiles(const Map& map, int inputs, const void* formula,
-                                         MapRow<T> row) {
-  const bool plain = has_plain_rows<T>(map, inputs);
-  const Tiling tiling(map, plain, plain ? kGrain : kTile);
+                                         MapRows<T> rows) {
+  const bool in_place = runs_in_place<T>(map, inputs);
+  const Tiling tiling = in_place ? in_place_tiling(map) : Tiling(map, kMaxRank, kTile);
   std::atomic<bool> bad_label{false};
   parallel(tiling.tiles, tiling.tile_size(), [&](int64_t begin, int64_t end) {
-    TileOperands<T> operands(map, tiling, inputs);
+    TileOperands<T> operands(map, tiling, inputs, in_place);
     Tile tile;
-    for (int64_t number = begin; number < end; ++number) {
-      tile.seek(map, tiling, number, ~0u);
-      const int64_t n = operands.open(tile);
-      if (row(formula, operands, n)) bad_label = true;
-      operands.close(n);
+    tile.seek(map, tiling, begin, ~0u);
+    for (int64_t number = begin; number < end; ++number, tile.advance(map, tiling)) {
+      operands.open(tile);
+      if (rows(formula, operands)) bad_label = true;
+      operands.close();
     }
   });
   return bad_label;
@@ -136,7 +141,7 @@ template <class F>
 void run(const MapJob<F>& job, Context& context) {
   Types::visit_floating(row_dtype(job.map, F::kInputs), [&](auto type) {
     using T = typename decltype(type)::type;
-    context.bad_label = map_tiles<T>(job.map, F::kInputs, &job.formula, map_row<F, T>);
+    context.bad_label = map_tiles<T>(job.map, F::kInputs, &job.formula, map_rows<F, T>);
   });
 }
 

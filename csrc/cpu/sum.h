@@ -8,53 +8,50 @@ namespace tpo::CPU_CAPABILITY {
 
 constexpr int64_t kTermsPerFold = 16;
 
-template <class S>
-struct RowSum {
-  S total;
-  bool bad_label;
-};
-
-// Adds the summed output to `columns` element by element, or without them returns its total.
+// Adds the summed output to `sums`: element by element, or with `by_rows` each row's total.
+// Returns whether it saw a bad label.
 template <class T>
-using SumRow = RowSum<Acc<T>> (*)(const void* formula, const Row<T>& row, int64_t n, int summed,
-                                  Acc<T>* columns);
+using SumRows = bool (*)(const void* formula, const Rows<T>& rows, int summed, bool by_rows,
+                         Acc<T>* sums);
 
 template <class T, class Terms>
 TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
-  using V = Vec<Acc<T>>;
-  const int64_t whole = n - n % kStep<T>;
-  V total(0);
-  for (int64_t i = 0; i < whole;) {
-    V lo(0), hi(0);
-    for (const int64_t end = lesser(i + kTermsPerFold * kStep<T>, whole); i < end; i += kStep<T>) {
-      const auto step = terms(i, Whole{});
-      lo = lo + step.lo;
-      hi = hi + step.hi;
+  using V = Step<Acc<T>>;
+  if (n < kStep<T>) return sum_lanes(clear_spare_lanes(terms(0, n), n));
+  Vec<Acc<T>> total(0);
+  for (int64_t i = 0; i < n;) {
+    V fold(0);
+    for (const int64_t end = lesser(i + kTermsPerFold * kStep<T>, n); i < end; i += kStep<T>) {
+      // The last step overlaps the one before.
+      const int64_t at = lesser(i, n - kStep<T>);
+      auto step = terms(at, Whole{});
+      if (C10_UNLIKELY(at < i))
+        step = clear_first_lanes(in_element_order<T>(step, Whole{}), i - at);
+      fold = fold + step;
     }
-    total = total + (lo + hi);
-  }
-  if (whole < n) {
-    const auto step = fill_spare_lanes(terms(whole, n - whole), n - whole);
-    total = total + (step.lo + step.hi);
+    total = total + (fold.lo + fold.hi);
   }
   return sum_lanes(total);
 }
 
 template <class F, class T>
-__attribute__((flatten)) RowSum<Acc<T>> sum_row(const void* formula, const Row<T>& row, int64_t n,
-                                                int summed, Acc<T>* columns) {
-  RowStepper<F, T> stepper(formula, row);
+__attribute__((flatten)) bool sum_rows(const void* formula, const Rows<T>& rows, int summed,
+                                       bool by_rows, Acc<T>* sums) {
+  const int64_t n = rows.length;
+  RowStepper<F, T> stepper(formula, rows);
   stepper.sums_first = summed == 0;
-  if (!F::kSumsToShape || !columns) {
-    const Acc<T> total = sum_steps<T>(n, stepper);
-    return {total, stepper.saw_bad_label()};
+  if (!F::kSumsToShape || by_rows) {
+    for (const Acc<T>* end = sums + rows.count;; stepper.next_row()) {
+      *sums += sum_steps<T>(n, stepper);
+      if (++sums == end) break;
+    }
+  } else {
+    for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA {
+      const auto step = in_element_order<T>(stepper(i, count), count);
+      store_step(sums + i, load_step(sums + i) + step);
+    });
   }
-  for_each_step<T>(0, n, [&](int64_t i, auto count) TPO_LAMBDA {
-    const auto step = in_element_order<T>(stepper(i, count), count);
-    const auto sums = load_step(columns + i);
-    store_step(columns + i, {sums.lo + step.lo, sums.hi + step.hi});
-  });
-  return {0, stepper.saw_bad_label()};
+  return stepper.saw_bad_label();
 }
 
 // Sums dense (outer, n, inner) over n, leaving dense (outer, inner) at the front.
@@ -67,7 +64,6 @@ void fold_dimension(S* data, int64_t outer, int64_t n, int64_t inner) {
       for (int64_t i = 1; i < n; ++i) total += rows[i];
       data[o] = total;
     } else if (inner == 1) {
-      // The tail is read whole: the buffer is padded, and sum_steps clears the spare lanes.
       data[o] = sum_steps<S>(n, [&](int64_t i, auto) TPO_LAMBDA { return load_step(rows + i); });
     } else {
       for (int64_t left = n; left > 1; left -= left / 2) {
@@ -81,35 +77,54 @@ void fold_dimension(S* data, int64_t outer, int64_t n, int64_t inner) {
 
 // Tiles that feed the same sums form a line. A long line is cut into parts, by shape alone.
 struct SumPlan {
-  static constexpr int64_t kWantedTasks = 256, kMinPartElements = 65536;
+  static constexpr int64_t kWantedTasks = 256, kMinPartElements = 32768;
 
   const Map& map;
   const Operand& target;
-  Tiling tiling;
+  // If dimension 0 is summed and the operands allow, each row of a tile is summed where it lies.
+  const bool in_place;
+  const Tiling tiling;
   uint32_t kept_dims = 0;
   int64_t lines = 1, line_length = 1, part_length, parts;
   int64_t sums_per_tile = 1;
 
-  explicit SumPlan(const Map& map)
+  SumPlan(const Map& map, bool may_run_in_place)
       : map(map),
         target(map.out[map.summed]),
-        tiling(map, target.stride[0] == 0 && map.size[0] >= kLongRow, kTile) {
+        in_place(may_run_in_place && target.stride[0] == 0),
+        tiling(map, in_place ? 1 : highest_buffered_split(), in_place ? 2 * kTile : kTile) {
     for (int d = 0; d < map.rank; ++d) {
       const bool kept = target.stride[d] != 0;
       kept_dims |= uint32_t(kept) << d;
       if (d >= tiling.split) (kept ? lines : line_length) *= tiling.count[d];
       if (d <= tiling.split && kept) sums_per_tile *= tile_size(d);
     }
-    part_length = greater(ceil_div(line_length, ceil_div(kWantedTasks, lines)),
-                          ceil_div(kMinPartElements, tiling.tile_size()));
-    part_length = lesser(part_length, line_length);
+    const int64_t least = ceil_div(kMinPartElements, tiling.tile_size());
+    parts = lesser(ceil_div(kWantedTasks, lines), greater(line_length / least, int64_t{1}));
+    if (parts > 2) parts -= parts % 2;
+    part_length = ceil_div(line_length, parts);
     parts = ceil_div(line_length, part_length);
   }
 
+  int highest_buffered_split() const {
+    return target.stride[0] == 0 && map.size[0] >= kLongRow ? 0 : kMaxRank;
+  }
+
+  // Whether the loop gives a total for each row, which is then all that is left of dimension 0.
+  bool by_rows() const { return in_place || sums_per_tile == 1; }
+
   int64_t tile_size(int d) const { return d == tiling.split ? tiling.chunk : map.size[d]; }
+
+  int64_t columns() const {
+    return !by_rows() ? tiling.tile_size() : in_place && tiling.split == 1 ? tiling.chunk : 1;
+  }
 
   template <class S>
   void fold_tile(S* columns) const {
+    if (by_rows()) {
+      if (sums_per_tile == 1) fold_dimension(columns, 1, this->columns(), 1);
+      return;
+    }
     int64_t outer = 1, inner = tiling.tile_size();
     for (int d = tiling.split; d >= 0; --d) {
       inner /= tile_size(d);
@@ -139,9 +154,9 @@ struct SumPlan {
 
 template <class T>
 __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void* formula,
-                                         SumRow<T> row, Context& context) {
+                                         SumRows<T> rows, Context& context) {
   using S = Acc<T>;
-  const SumPlan plan(map);
+  const SumPlan plan(map, runs_in_place<T>(map, inputs));
   const int64_t width = plan.sums_per_tile, tasks = plan.lines * plan.parts;
   double* const partial =
       plan.parts > 1 ? static_cast<double*>(context.scratch(tasks * width * sizeof(double)))
@@ -149,9 +164,8 @@ __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void*
   std::atomic<bool> bad_label{false};
 
   parallel(tasks, plan.part_length * plan.tiling.tile_size(), [&](int64_t begin, int64_t end) {
-    TileOperands<T> operands(map, plan.tiling, inputs);
-    alignas(64) S column_buffer[kTile + kStep<S>];
-    S* const columns = width > 1 ? column_buffer : nullptr;
+    TileOperands<T> operands(map, plan.tiling, inputs, plan.in_place);
+    alignas(64) S columns[kTile + kStep<S>];
     double sums[kTile];
     Tile tile;
     for (int64_t task = begin; task < end; ++task) {
@@ -160,17 +174,13 @@ __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void*
       tile.seek(map, plan.tiling, line, plan.kept_dims);
       std::fill_n(sums, width, 0.0);
       for (int64_t t = 0; t < length; ++t) {
-        if (columns && t % kTermsPerFold == 0) {
-          std::fill_n(columns, plan.tiling.tile_size() + kStep<S>, S(0));
-        }
+        if (plan.by_rows() || t % kTermsPerFold == 0)
+          std::fill_n(columns, plan.columns() + kStep<S>, S(0));
         tile.seek(map, plan.tiling, first + t, ~plan.kept_dims);
-        const int64_t n = operands.open(tile);
-        const RowSum<S> result = row(formula, operands, n, map.summed, columns);
-        operands.close(n);
-        if (result.bad_label) bad_label = true;
-        if (!columns) {
-          sums[0] += result.total;
-        } else if ((t + 1) % kTermsPerFold == 0 || t + 1 == length) {
+        operands.open(tile);
+        if (rows(formula, operands, map.summed, plan.by_rows(), columns)) bad_label = true;
+        operands.close();
+        if (plan.by_rows() || (t + 1) % kTermsPerFold == 0 || t + 1 == length) {
           plan.fold_tile(columns);
           for (int64_t i = 0; i < width; ++i) sums[i] += columns[i];
         }
@@ -201,7 +211,7 @@ template <class F>
 void run(const SumJob<F>& job, Context& context) {
   Types::visit_floating(row_dtype(job.map, F::kInputs), [&](auto type) {
     using T = typename decltype(type)::type;
-    context.bad_label = sum_tiles<T>(job.map, F::kInputs, &job.formula, sum_row<F, T>, context);
+    context.bad_label = sum_tiles<T>(job.map, F::kInputs, &job.formula, sum_rows<F, T>, context);
   });
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ATen/cpu/vec/functional.h>
-#include <ATen/cpu/vec/vec.h>
 #include <torch/csrc/stable/c/shim.h>
 
 #include <algorithm>
@@ -10,26 +9,17 @@
 
 #include "core/dtype.h"
 #include "cpu/run.h"
-
-#define TPO_LAMBDA __attribute__((always_inline))
+#include "cpu/step.h"
+#include "math/primitives.h"
 
 namespace tpo::CPU_CAPABILITY {
 
 using Types = TypeTable<c10::Half, c10::BFloat16>;
 
-template <class S>
-using Vec = at::vec::Vectorized<S>;
-
 // Elements that are worth waking another thread for.
 constexpr int64_t kGrain = 32768;
 // Elements in a buffer that should stay in the first-level cache.
 constexpr int64_t kTile = 2048;
-
-// Loops advance by two vectors, which is what one vector of a half type widens to.
-template <class S>
-struct Step {
-  Vec<S> lo, hi;
-};
 
 template <class T>
 constexpr int64_t kLanes = Vec<Acc<T>>::size();
@@ -97,15 +87,23 @@ TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step, int64_t count) {
 }
 
 template <class S>
-TPO_INLINE Step<S> fill_spare_lanes(const Step<S>& step, Whole, S = 0) {
+TPO_INLINE Step<S> clear_spare_lanes(const Step<S>& step, Whole) {
   return step;
 }
 
 template <class S>
-TPO_INLINE Step<S> fill_spare_lanes(const Step<S>& step, int64_t count, S value = 0) {
-  const Vec<S> lane = Vec<S>::arange(S(0), S(1)), spare(value);
-  return {Vec<S>::blendv(spare, step.lo, lane < Vec<S>(S(count))),
-          Vec<S>::blendv(spare, step.hi, lane < Vec<S>(S(count - kLanes<S>)))};
+TPO_INLINE Step<S> lane_numbers() {
+  return {Vec<S>::arange(S(0), S(1)), Vec<S>::arange(S(kLanes<S>), S(1))};
+}
+
+template <class S>
+TPO_INLINE Step<S> clear_spare_lanes(const Step<S>& step, int64_t count) {
+  return step & (lane_numbers<S>() < Step<S>(count));
+}
+
+template <class S>
+TPO_INLINE Step<S> clear_first_lanes(const Step<S>& step, int64_t count, S value = 0) {
+  return math::where(lane_numbers<S>() < Step<S>(count), Step<S>(value), step);
 }
 
 // Calls body(i, Whole) for each whole step of [begin, end), then body(i, count) for the tail.
@@ -116,14 +114,61 @@ TPO_INLINE void for_each_step(int64_t begin, int64_t end, const Body& body) {
   if (i < end) body(i, end - i);
 }
 
-template <class S>
-TPO_INLINE S sum_lanes(const Vec<S>& v) {
-  return at::vec::vec_reduce_all<S>([](const Vec<S>& a, const Vec<S>& b) { return a + b; }, v);
+// For n of at least a step, and a body that may see an element twice: the last step overlaps.
+template <class T, class Body>
+TPO_INLINE void for_each_whole_step(int64_t n, Body&& body) {
+  const int64_t last = n - kStep<T>;
+  for (int64_t i = 0;; i = lesser(i + kStep<T>, last)) {
+    body(i, Whole{});
+    if (i == last) return;
+  }
+}
+
+// The same for any n.
+template <class T, class Body>
+TPO_INLINE void cover_with_steps(int64_t n, Body&& body) {
+  n < kStep<T> ? void(body(0, n)) : for_each_whole_step<T>(n, body);
+}
+
+// `combine` takes two vectors, or two scalars.
+template <class S, class Combine>
+TPO_INLINE S reduce_lanes(const Vec<S>& v, const Combine& combine) {
+  if constexpr (std::is_same_v<S, float>) {
+    return at::vec::vec_reduce_all<S>(combine, v);
+  } else {
+    S lanes[kLanes<S>];  // torch's reduction of doubles goes through memory for each lane
+    v.store(lanes);
+    for (int half = kLanes<S> / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+    }
+    return lanes[0];
+  }
 }
 
 template <class S>
-TPO_INLINE bool any_lane(const Vec<S>& mask) {
-  return sum_lanes(mask & Vec<S>(1)) != 0;
+TPO_INLINE S sum_lanes(const Vec<S>& v) {
+  return reduce_lanes(v, [](const auto& a, const auto& b) { return a + b; });
+}
+
+template <class S>
+TPO_INLINE S sum_lanes(const Step<S>& step) {
+  return sum_lanes(step.lo + step.hi);
+}
+
+// For lanes without NaN.
+template <class S>
+TPO_INLINE S max_lane(const Step<S>& step) {
+  return reduce_lanes(clamp_min(step.lo, step.hi),
+                      [](const auto& a, const auto& b) { return math::at_least(a, b); });
+}
+
+template <class S>
+TPO_INLINE bool any_lane(const Step<S>& mask) {
+  return ((mask.lo | mask.hi) & Vec<S>(1)).zero_mask() != Vec<S>(0).zero_mask();
+}
+
+constexpr int64_t round_up(int64_t n, int64_t unit) {
+  return ceil_div(n, unit) * unit;
 }
 
 // Runs body(begin, end) over [0, count) on torch's threads. Each item has `cost` elements.

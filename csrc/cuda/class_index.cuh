@@ -10,11 +10,10 @@ namespace tpo::cuda {
 __device__ __forceinline__ int64_t load_class(const void* labels, DType dtype, int64_t offset,
                                               int64_t classes, int64_t ignore_index) {
   if (dtype != DType::I64) {
-    return math::class_of(load_scalar<double>(labels, dtype, offset), classes, ignore_index);
+    return math::class_of(load_scalar<double>(labels, dtype, offset), classes,
+                          double(ignore_index));
   }
-  const int64_t label = load(static_cast<const int64_t*>(labels) + offset);
-  if (label == ignore_index) return math::kIgnored;
-  return uint64_t(label) < uint64_t(classes) ? label : math::kBadClass;
+  return math::class_of(load(static_cast<const int64_t*>(labels) + offset), classes, ignore_index);
 }
 
 }  // namespace tpo::cuda

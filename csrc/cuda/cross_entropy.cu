@@ -1,4 +1,5 @@
 #include "cuda/long_rows.cuh"
+#include "cuda/probability_rows.cuh"
 #include "cuda/short_rows.cuh"
 
 namespace tpo::cuda {
@@ -56,10 +57,7 @@ template <class S>
 __device__ __forceinline__ LossAndWeight<S> finish_long_row(const Rows<S>& rows,
                                                             const RowOffsets& at, int64_t own,
                                                             const math::RowSums<S>& sums) {
-  return finish_row(rows, at, own, sums, [&](int64_t c) {
-    const Operand& logits = rows.map.in[In::kLogits];
-    return load_floating<S>(logits.data, logits.dtype, at.logits + c * rows.logit_stride);
-  });
+  return finish_row(rows, at, own, sums, [&](int64_t c) { return rows.logit(at, c); });
 }
 
 // Every thread of the block calls it. Without `totals`, the loss is not reduced.
@@ -176,9 +174,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<S>)
   math::RowSums<S> sums{math::kNoMaximum<S>};
 #pragma unroll 1
   for (int64_t part = warp.member(); exists && part < part_count; part += kWarp) {
-    math::RowSums<S> next = parts[part * rows.map.numel + row];
-    next.max > sums.max ? sums.raise_max(next.max) : next.raise_max(sums.max);
-    sums.add_sums(next);
+    sums.merge(parts[part * rows.map.numel + row]);
   }
   sums.raise_max(warp.max(sums.max));
   add_over_team<false>(warp, sums);
@@ -188,6 +184,34 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<S>)
     own = finish_long_row(rows, at, rows.class_of(at), sums);
   }
   finish_block(rows, own, totals);
+}
+
+template <class S>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<S>)
+    probability_rows_kernel(const __grid_constant__ Rows<S> rows, const ProbabilityRows plan,
+                            LossAndWeight<double>* totals) {
+  const bool exists = plan.row() < rows.map.numel;
+  const RowOffsets at = rows.locate(plan.row());
+  const int64_t own = exists ? rows.class_of(at) : math::kIgnored;
+  // A thread may have very many terms.
+  math::RowSums<double> wide{0};
+  if (own >= 0 && !plan.picks_only) {
+    plan.for_each(rows, at, [&](int64_t c, S p, S q) {
+      math::RowSums<S> term{0};
+      term.add_probability(p, q);
+      if (rows.target.weight) wide.weight += math::times_or_zero(q, rows.target.weight[c]);
+      wide.gaps += term.gaps, wide.mass += q;
+    });
+  }
+  math::RowSums<S> sums{0, 0, S(wide.gaps), S(wide.mass), S(wide.weight)};
+  add_over_team<false>(plan.team, sums);
+  sums.exps = 1;
+  LossAndWeight<S> total = {};
+  if (exists && plan.team.member() == 0) {
+    total =
+        finish_row(rows, at, own, sums, [&](int64_t c) { return math::log(rows.logit(at, c)); });
+  }
+  finish_block(rows, total, totals);
 }
 
 constexpr int kTotalsPerThread = 16;
@@ -229,7 +253,11 @@ void cross_entropy(const CrossEntropyJob& job, Context& context) {
     if (job.total) totals = scratch<LossAndWeight<double>>(context, count = blocks);
   };
 
-  if (const auto plan = ShortRows::plan(job, sizeof(T), false)) {
+  if (!job.softmax) {
+    const ProbabilityRows cut(job);
+    make_totals(cut.blocks);
+    launch(probability_rows_kernel<S>, cut.blocks, context, rows, cut, totals);
+  } else if (const auto plan = ShortRows::plan(job, sizeof(T), false)) {
     make_totals(plan->blocks);
     launch(uniform ? short_rows_kernel<T, true> : short_rows_kernel<T, false>, plan->blocks,
            context, rows, *plan, totals);

@@ -1,4 +1,5 @@
 #include "cuda/long_rows.cuh"
+#include "cuda/probability_rows.cuh"
 #include "cuda/short_rows.cuh"
 
 namespace tpo::cuda {
@@ -85,6 +86,22 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
   });
 }
 
+template <class S>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<S>)
+    probability_rows_grad_kernel(const __grid_constant__ Rows<S> rows, const ProbabilityRows plan) {
+  if (plan.row() >= rows.map.numel) return;
+  const RowOffsets at = rows.locate(plan.row());
+  const RowGrad<S> grad(rows, at);
+  const auto write = [&](int64_t c, S p, S q) {
+    if (!rows.soft && c == grad.own) q += rows.target.keep;
+    const Operand& out = rows.map.out[0];
+    store_scalar(out.data, out.dtype, at.out + c * rows.out_stride,
+                 grad.own < 0 ? S(0) : math::probability_grad(p, q, grad.weight));
+  };
+  if (!plan.picks_only) return plan.for_each(rows, at, write);
+  if (grad.own >= 0) write(grad.own, rows.logit(at, grad.own), 0);
+}
+
 }  // namespace
 
 template <>
@@ -93,6 +110,10 @@ void run(const CrossEntropyGradJob& job, Context& context) {
     using T = typename decltype(type)::type;
     const Rows<Acc<T>> rows(job);
     const bool uniform = rows.target.uniform;
+    if (!job.softmax) {
+      const ProbabilityRows cut(job);
+      return launch(probability_rows_grad_kernel<Acc<T>>, cut.blocks, context, rows, cut);
+    }
     if (const auto plan = ShortRows::plan(job, sizeof(T), true)) {
       return launch(uniform ? short_rows_grad_kernel<T, true> : short_rows_grad_kernel<T, false>,
                     plan->blocks, context, rows, *plan);

@@ -65,6 +65,11 @@ struct Rows {
     return soft ? 0 : load_class(label.data, label.dtype, at.label, classes, ignore_index);
   }
 
+  __device__ __forceinline__ S logit(const RowOffsets& at, int64_t c) const {
+    const Operand& logits = map.in[In::kLogits];
+    return load_floating<S>(logits.data, logits.dtype, at.logits + c * logit_stride);
+  }
+
   __device__ __forceinline__ S* statistic(Statistic which, const RowOffsets& at) const {
     return statistics + which * map.numel + at.number;
   }

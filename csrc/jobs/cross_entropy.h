@@ -18,10 +18,13 @@ struct CrossEntropyRows {
   bool soft;
   double epsilon;
   int64_t ignore_index;
-  const void* prior;   // dense and in the type to compute in, or null
-  const void* weight;  // the same
-  void* statistics;    // in the type to compute in; may be null in forward
+  const void* prior;    // dense and in the type to compute in, or null
+  const void* weight;   // the same
+  void* statistics;     // in the type to compute in; may be null in forward
+  bool softmax = true;  // or else the logits are probabilities
 
+  // Whether only the probability of each row's own class matters. Its gradient then comes zeroed.
+  bool picks_only() const { return !softmax && !soft && epsilon == 0; }
   int64_t mean_factor_at() const { return statistics_per_row(weight) * map.numel; }
 };
 

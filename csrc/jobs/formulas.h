@@ -10,6 +10,7 @@
 #include "math/margin_rank_loss.h"
 #include "math/modified_huber_loss.h"
 #include "math/sigmoid_focal_loss.h"
+#include "math/soft_label_grad.h"
 
 namespace tpo {
 
@@ -27,7 +28,7 @@ using LossJobs =
 
 using ElementwiseJobs =
     Joined<Stored<math::Hardsigmoid, math::HardsigmoidGrad, math::SmoothUniform, math::SmoothPrior,
-                  math::Add, math::Sub, math::Mul, math::Div>,
+                  math::SoftLabelGrad, math::Add, math::Sub, math::Mul, math::Div>,
            StoredOrSummed<math::Scale, math::MulGrad, math::DivGrad>>;
 
 }  // namespace tpo

@@ -5,6 +5,8 @@
 //
 // Every term is taken relative to the maximum, so large logits cancel nothing, and the sums are
 // kept up to date as that maximum rises, so one pass over the row is enough.
+//
+// With probabilities in place of logits, x is their logarithm, max is 0 and the sum is 1.
 #pragma once
 
 #include <cfloat>
@@ -44,12 +46,23 @@ struct RowSums {
     mass = mass + q;
   }
 
+  TPO_INLINE void add_probability(V p, V q) {
+    gaps = gaps - q * log(where(q == V(0), V(1), p));
+    mass = mass + q;
+  }
+
   // Both must have the same maximum.
   TPO_INLINE void add_sums(const RowSums& other) {
     exps = exps + other.exps;
     gaps = gaps + other.gaps;
     mass = mass + other.mass;
     weight = weight + other.weight;
+  }
+
+  // For scalars, with any two maxima.
+  TPO_INLINE void merge(RowSums other) {
+    other.max > max ? raise_max(other.max) : other.raise_max(max);
+    add_sums(other);
   }
 
   // The share of q that a class index holds; the loops see only the smoothing under it.
@@ -67,6 +80,11 @@ struct RowSums {
 template <class V>
 TPO_INLINE V logit_grad(V x, V q, V max, V softmax_factor, V weight) {
   return softmax_factor * exp_nonpositive(x - max) - weight * q;
+}
+
+template <class V>
+TPO_INLINE V probability_grad(V p, V q, V weight) {
+  return unless(q == V(0), V(0) - weight * q / p);
 }
 
 TPO_INLINE double mean_factor(double total_weight) {
@@ -87,7 +105,7 @@ struct SoftTarget {
         smoothing(job.prior ? job.epsilon : job.epsilon / job.classes),
         prior(static_cast<const S*>(job.prior)),
         weight(static_cast<const S*>(job.weight)),
-        uniform(!job.soft && (job.epsilon == 0 || (!prior && !weight))) {}
+        uniform(job.softmax && !job.soft && (job.epsilon == 0 || (!prior && !weight))) {}
 
   TPO_INLINE S under(int64_t c) const { return prior ? smoothing * prior[c] : smoothing; }
 };
@@ -98,6 +116,10 @@ TPO_INLINE int64_t class_of(double label, int64_t classes, double ignore_index) 
   return label == ignore_index            ? kIgnored
          : is_class_index(label, classes) ? int64_t(label)
                                           : kBadClass;
+}
+
+TPO_INLINE int64_t class_of(int64_t label, int64_t classes, int64_t ignore_index) {
+  return label == ignore_index ? kIgnored : uint64_t(label) < uint64_t(classes) ? label : kBadClass;
 }
 
 }  // namespace tpo::math

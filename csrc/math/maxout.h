@@ -10,4 +10,10 @@ TPO_INLINE auto beats(V challenger, V best) {
   return (challenger > best) | ((challenger != challenger) & (best == best));
 }
 
+// The opposite, in fewer instructions.
+template <class V>
+TPO_INLINE auto holds(V best, V challenger) {
+  return (challenger <= best) | (best != best);
+}
+
 }  // namespace tpo::math

@@ -1,4 +1,4 @@
-// What formulas are written in. V is a scalar or an at::vec vector, whose comparisons give masks.
+// What formulas are written in. V is a scalar or a vector type, whose comparisons give masks.
 #pragma once
 
 #include <cfloat>
@@ -37,7 +37,11 @@ TPO_INLINE V where(Mask mask, V yes, V no) {
 // 0 where the mask is set.
 template <class Mask, class V>
 TPO_INLINE V unless(Mask mask, V x) {
-  return where(mask, V(0), x);
+  if constexpr (is_scalar<V>) {
+    return mask ? V(0) : x;
+  } else {
+    return x ^ (x & mask);
+  }
 }
 
 // A product that is 0 whenever the factor is, even if x is infinite.
@@ -84,8 +88,8 @@ TPO_INLINE V multiply_add(V a, V b, V c) {
   }
 }
 
-template <class V, class... Rest>
-TPO_INLINE V polynomial(V x, float first, Rest... rest) {
+template <class V, class First, class... Rest>
+TPO_INLINE V polynomial(V x, First first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return V(first);
   } else {

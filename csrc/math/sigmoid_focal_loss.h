@@ -44,12 +44,18 @@ struct SigmoidFocal : Formula<3> {
     }
   };
 
+  template <class V>
+  TPO_INLINE V alpha_t(V label) const {
+    return multiply_add(V(2 * alpha - 1), label, V(1 - alpha));
+  }
+
   // alpha_t * miss^gamma
   template <class V>
   TPO_INLINE V focus(V miss, V label) const {
-    const V balance = multiply_add(V(2 * alpha - 1), label, V(1 - alpha));
+    const V balance = alpha_t(label);
     if (gamma == 2) return balance * (miss * miss);
     if (gamma == 0) return balance;
+    if (gamma == 1) return balance * miss;
     // A label outside [0, 1], even by a rounding error, can make `miss` negative or above 1.
     const V exponent = V(gamma) * log(absolute(miss));
     const V small = exp_nonpositive(V(0) - absolute(exponent));
@@ -64,15 +70,23 @@ struct SigmoidFocal : Formula<3> {
     return unless(label == V(kIgnoredLabel), focus(t.miss, label) * t.bce * (V(1) / normalizer));
   }
 
-  // d miss / miss is at most 1, where miss^(gamma - 1) alone would overflow.
+  // The gradient without its sign.
+  template <class V>
+  TPO_INLINE V slope(const Terms<V>& t, V label) const {
+    const V d_miss = t.likely * t.unlikely * (t.wrong - t.right);
+    const V d_bce = t.likely * t.wrong - t.unlikely * t.right;
+    if (gamma == 2) {
+      return alpha_t(label) * t.miss *
+             multiply_add(V(2), times_or_zero(d_miss, t.bce), t.miss * d_bce);
+    }
+    // d miss / miss is at most 1, where miss^(gamma - 1) alone would overflow.
+    const V relative = unless(absolute(t.miss) < least_normal<V>(), quick_divide(d_miss, t.miss));
+    return focus(t.miss, label) * multiply_add(V(gamma), times_or_zero(relative, t.bce), d_bce);
+  }
+
   template <class V>
   TPO_INLINE V grad(V grad, V x, V label, V normalizer) const {
-    const Terms<V> t(x, label);
-    const V relative = unless(absolute(t.miss) < least_normal<V>(),
-                              quick_divide(t.likely * t.unlikely * (t.wrong - t.right), t.miss));
-    const V slope = multiply_add(V(gamma), times_or_zero(relative, t.bce),
-                                 t.likely * t.wrong - t.unlikely * t.right);
-    const V size = focus(t.miss, label) * slope * (grad * (V(1) / normalizer));
+    const V size = slope(Terms<V>(x, label), label) * (grad * (V(1) / normalizer));
     return unless(label == V(kIgnoredLabel), where(x > V(0), size, V(0) - size));
   }
 };

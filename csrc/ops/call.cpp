@@ -16,7 +16,7 @@ namespace {
 Tensor with_huge_pages(Tensor tensor) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
-  if (tensor.is_cpu() && tensor.nbytes() >= 2 * kHugePage) {
+  if (tensor.is_cpu() && tensor.nbytes() >= kHugePagesFrom) {
     const auto data = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
     const uintptr_t begin = (data + kHugePage - 1) & -kHugePage;
     const uintptr_t end = (data + tensor.nbytes()) & -kHugePage;
@@ -71,10 +71,9 @@ DType Call::real(const Tensor& tensor, const char* argument) const {
 }
 
 DType Call::floating(at::ScalarType dtype, const char* argument) const {
-  const auto found = find_dtype(dtype);
-  TORCH_CHECK_TYPE(found && *found <= DType::BF16, name, ": ", argument,
+  TORCH_CHECK_TYPE(is_floating(dtype), name, ": ", argument,
                    " should be float32, float64, float16 or bfloat16, but got ", dtype);
-  return *found;
+  return *find_dtype(dtype);
 }
 
 void Call::expect_axis(const Tensor& tensor, int64_t axis) const {

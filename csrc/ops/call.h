@@ -26,6 +26,14 @@ template <class Job>
 constexpr bool kHasKernels =
     LossJobs::has<Job> || ElementwiseJobs::has<Job> || OwnLoopJobs::has<Job>;
 
+constexpr size_t kHugePagesFrom = 4 << 20;  // bytes of an output
+
+// Whether kernels compute on this dtype.
+inline bool is_floating(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
+         dtype == at::kBFloat16;
+}
+
 class Call final : public Context {
  public:
   // The first tensor decides the device. Null and undefined ones are skipped.

@@ -1,3 +1,4 @@
+#include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
 #include "ops/loss.h"
@@ -35,6 +36,12 @@ struct ClassRows {
     prior = per_class(call, class_prior, classes, input.scalar_type(), "prior");
   }
 
+  void expect_grad(const Tensor& grad, int64_t reduction) const {
+    call.floating(grad.scalar_type(), "grad");
+    call.expect_shape(grad, reduction == at::Reduction::None ? loss_shape : at::IntArrayRef{},
+                      "grad");
+  }
+
   int64_t statistics_size() const {
     return CrossEntropyRows::statistics_per_row(weight.defined()) * count + 1;
   }
@@ -53,7 +60,7 @@ struct ClassRows {
   }
 
   CrossEntropyRows job(const Map& map, int64_t out_stride, double epsilon, int64_t ignore_index,
-                       const Tensor& statistics) const {
+                       bool softmax, const Tensor& statistics) const {
     return {map,
             classes,
             input.stride(axis),
@@ -64,7 +71,8 @@ struct ClassRows {
             ignore_index,
             data_or_null(prior),
             data_or_null(weight),
-            const_cast<void*>(data_or_null(statistics))};
+            const_cast<void*>(data_or_null(statistics)),
+            softmax};
   }
 };
 
@@ -74,7 +82,7 @@ std::tuple<Tensor, Tensor> cross_entropy(const Tensor& input, const Tensor& labe
                                          const OptionalTensor& weight, const OptionalTensor& prior,
                                          bool soft, int64_t axis, double epsilon,
                                          int64_t ignore_index, int64_t reduction, bool widen,
-                                         bool keep_statistics) {
+                                         bool softmax, bool keep_statistics) {
   Call call("cross_entropy", {&input, &label, pointer(weight), pointer(prior)});
   const ClassRows rows(call, input, label, weight, prior, soft, axis, reduction);
   const bool reduced = reduction != at::Reduction::None, mean = reduction == at::Reduction::Mean;
@@ -90,7 +98,7 @@ std::tuple<Tensor, Tensor> cross_entropy(const Tensor& input, const Tensor& labe
   } else {
     const Tensor kept = keep_statistics ? statistics : Tensor();
     const Map map = rows.plan(kept, {}, reduced ? Tensor() : loss);
-    call.launch(CrossEntropyJob{rows.job(map, 1, epsilon, ignore_index, kept), mean,
+    call.launch(CrossEntropyJob{rows.job(map, 1, epsilon, ignore_index, softmax, kept), mean,
                                 reduced ? loss.mutable_data_ptr() : nullptr,
                                 call.floating(dtype, "the loss")});
   }
@@ -101,22 +109,53 @@ std::tuple<Tensor, Tensor> cross_entropy(const Tensor& input, const Tensor& labe
 Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
                               const OptionalTensor& weight, const OptionalTensor& prior,
                               const Tensor& statistics, bool soft, int64_t axis, double epsilon,
-                              int64_t ignore_index, int64_t reduction) {
+                              int64_t ignore_index, int64_t reduction, bool softmax) {
   Call call("cross_entropy_backward",
             {&input, &label, &grad, &statistics, pointer(weight), pointer(prior)});
   const ClassRows rows(call, input, label, weight, prior, soft, axis, reduction);
-  call.floating(grad.scalar_type(), "grad");
-  call.expect_shape(grad, reduction == at::Reduction::None ? rows.loss_shape : at::IntArrayRef{},
-                    "grad");
+  rows.expect_grad(grad, reduction);
   call.floating(statistics.scalar_type(), "statistics");
   call.expect_shape(statistics, {rows.statistics_size()}, "statistics");
   Tensor grad_input = call.empty_like(input, input.scalar_type());
   if (input.numel() == 0) return grad_input;
   const Tensor kept = statistics.to(at::toOpMathType(input.scalar_type())).contiguous();
   const Map map = rows.plan(kept, grad, grad_input);
-  call.launch(
-      CrossEntropyGradJob{rows.job(map, grad_input.stride(axis), epsilon, ignore_index, kept)});
+  const CrossEntropyGradJob job{
+      rows.job(map, grad_input.stride(axis), epsilon, ignore_index, softmax, kept)};
+  if (job.picks_only()) grad_input.zero_();
+  call.launch(job);
   return grad_input;
+}
+
+// For a soft label, without class weights.
+Tensor cross_entropy_label_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                                    int64_t axis, double epsilon, int64_t reduction, bool softmax) {
+  Call call("cross_entropy_label_backward", {&input, &label, &grad});
+  const ClassRows rows(call, input, label, {}, {}, true, axis, reduction);
+  rows.expect_grad(grad, reduction);
+  call.floating(label.scalar_type(), "label");
+  Tensor out = call.empty_like(label, label.scalar_type());
+  if (input.numel() == 0) return out;
+  const at::ScalarType dtype = input.scalar_type();
+  const Tensor zero = at::zeros({}, input.options().dtype(at::kLong));
+  Tensor x = input, max = zero, log_factor = zero;
+  if (softmax) {
+    // Against a class index, the softmax factor is free of the label's mass, which may be 0.
+    const Tensor statistics =
+        std::get<1>(cross_entropy(input, zero.expand(rows.shape), {}, {}, false, axis, 0, -1,
+                                  at::Reduction::Sum, false, true, true));
+    const auto part = [&](int64_t which) {
+      return statistics.narrow(0, which * rows.count, rows.count).view(rows.loss_shape);
+    };
+    max = part(CrossEntropyRows::kMax);
+    log_factor = part(CrossEntropyRows::kSoftmaxFactor).log_();
+  } else {
+    x = input.to(at::toOpMathType(dtype)).log();
+  }
+  const double scale = (1 - epsilon) / (reduction == at::Reduction::Mean ? rows.count : 1);
+  apply_formula(call, math::SoftLabelGrad{{}, scale}, out, dtype, {grad, x, max, log_factor},
+                {out});
+  return out;
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
@@ -126,12 +165,16 @@ TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
       m,
       "cross_entropy(Tensor input, Tensor label, Tensor? weight, Tensor? prior, bool soft,"
       " int axis, float epsilon, int ignore_index, int reduction, bool widen,"
-      " bool keep_statistics) -> (Tensor, Tensor)");
+      " bool softmax, bool keep_statistics) -> (Tensor, Tensor)");
   define<cross_entropy_backward>(
       m,
       "cross_entropy_backward(Tensor grad, Tensor input, Tensor label, Tensor? weight,"
       " Tensor? prior, Tensor statistics, bool soft, int axis, float epsilon, int ignore_index,"
-      " int reduction) -> Tensor");
+      " int reduction, bool softmax) -> Tensor");
+  define<cross_entropy_label_backward>(
+      m,
+      "cross_entropy_label_backward(Tensor grad, Tensor input, Tensor label, int axis,"
+      " float epsilon, int reduction, bool softmax) -> Tensor");
 }
 
 }  // namespace tpo::ops

@@ -44,9 +44,11 @@ struct Alignment {
 };
 
 at::ScalarType result_dtype(const Call& call, const Tensor& x, const Tensor& y) {
-  call.floating(x.scalar_type(), "x");
-  call.floating(y.scalar_type(), "y");
-  return x.scalar_type() == y.scalar_type() ? x.scalar_type() : at::result_type(x, y);
+  call.real(x, "x");
+  call.real(y, "y");
+  const auto dtype = x.scalar_type() == y.scalar_type() ? x.scalar_type() : at::result_type(x, y);
+  call.floating(dtype, "x or y");
+  return dtype;
 }
 
 // A tensor of the result's shape, laid out like the first operand that has that shape.
@@ -57,13 +59,22 @@ Tensor empty_result(const Call& call, const Tensor& x, const Tensor& y, at::IntA
   return call.empty(shape, dtype);
 }
 
+// A mask that is expanded is cheaper to convert once than wherever it is read.
+Tensor converted_mask(const Tensor& operand, const Tensor& result, at::ScalarType dtype) {
+  const bool converts = operand.scalar_type() == at::kBool && operand.numel() * 4 <= result.numel();
+  return converts ? operand.to(dtype) : operand;
+}
+
 template <class F>
 Tensor elementwise(const char* name, const Tensor& x, const Tensor& y, int64_t axis) {
   Call call(name, {&x, &y});
   const at::ScalarType dtype = result_dtype(call, x, y);
   const Alignment at(call, x.sizes(), y.sizes(), axis);
   Tensor out = empty_result(call, x, y, at.shape, dtype);
-  apply_formula(call, F{}, out, dtype, {{x, at.x_first}, {y, at.y_first}}, {out});
+  apply_formula(
+      call, F{}, out, dtype,
+      {{converted_mask(x, out, dtype), at.x_first}, {converted_mask(y, out, dtype), at.y_first}},
+      {out});
   return out;
 }
 
@@ -90,7 +101,7 @@ GradPair add_or_sub_backward(const char* name, const Tensor& grad, c10::SymIntAr
 }
 
 // Both gradients come from one pass, unless both operands were expanded.
-template <class Grad>
+template <class Forward, class Grad>
 GradPair mul_or_div_backward(const char* name, const Tensor& grad, const Tensor& x, const Tensor& y,
                              int64_t axis, bool need_x, bool need_y) {
   Call call(name, {&grad, &x, &y});
@@ -101,6 +112,7 @@ GradPair mul_or_div_backward(const char* name, const Tensor& grad, const Tensor&
   const auto is_full = [&](const Tensor& t) { return t.defined() && t.sizes() == grad.sizes(); };
   const auto is_summed = [&](const Tensor& t) { return t.numel() != grad.numel(); };
   const auto grad_for = [&](const Tensor& operand) {
+    call.floating(operand.scalar_type(), "an operand with a gradient");
     return is_full(operand) ? empty_result(call, x, y, at.shape, operand.scalar_type())
                             : call.empty(operand.sizes(), operand.scalar_type());
   };
@@ -119,7 +131,10 @@ GradPair mul_or_div_backward(const char* name, const Tensor& grad, const Tensor&
   };
 
   const Tensor grad_x = need_x ? grad_for(x) : Tensor(), grad_y = need_y ? grad_for(y) : Tensor();
-  if (is_full(grad_x) && (!need_y || is_full(y) || is_summed(y))) {
+  if (is_full(grad_x) && !need_y) {
+    apply_formula(call, Forward{}, grad_x, dtype,
+                  {grad, {converted_mask(y, grad, dtype), at.y_first}}, {grad_x});
+  } else if (is_full(grad_x) && (is_full(y) || is_summed(y))) {
     pass(grad_x, grad_x, grad_y);
   } else if (is_full(grad_y) && (!need_x || is_summed(x))) {
     pass(grad_y, grad_x, grad_y);
@@ -165,14 +180,14 @@ GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shap
 
 GradPair elementwise_mul_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
                                   int64_t axis, bool need_x, bool need_y) {
-  return mul_or_div_backward<math::MulGrad>("elementwise_mul_backward", grad, x, y, axis, need_x,
-                                            need_y);
+  return mul_or_div_backward<math::Mul, math::MulGrad>("elementwise_mul_backward", grad, x, y, axis,
+                                                       need_x, need_y);
 }
 
 GradPair elementwise_div_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
                                   int64_t axis, bool need_x, bool need_y) {
-  return mul_or_div_backward<math::DivGrad>("elementwise_div_backward", grad, x, y, axis, need_x,
-                                            need_y);
+  return mul_or_div_backward<math::Div, math::DivGrad>("elementwise_div_backward", grad, x, y, axis,
+                                                       need_x, need_y);
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {

@@ -32,6 +32,7 @@ Map plan_map(const Call& call, const Tensor& lead, at::ScalarType dtype, Places 
   map.dtype = call.floating(dtype, "the result");
   map.summed = -1;
   map.scale = scale;
+  for (Operand& input : map.in) input.data = nullptr;
   for (Operand& output : map.out) output.data = nullptr;
 
   c10::SmallVector<std::pair<const Placed*, Operand*>, kMaxInputs + kMaxOutputs> operands;

@@ -40,6 +40,17 @@ def test_export_is_noticed():
     assert torch.export.export(Probe(), (x,), strict=True).module()(x) == 1, MOVED
 
 
+def test_compiling_is_noticed():
+    class Probe(torch.nn.Module):
+        def forward(self, x):
+            return x + private.is_compiling()
+
+    x = torch.zeros(())
+    assert Probe()(x) == 0, MOVED
+    assert torch.compile(Probe(), backend="eager", fullgraph=True)(x) == 1, MOVED
+    assert torch.export.export(Probe(), (x,), strict=False).module()(x) == 1, MOVED
+
+
 def test_bare_apply_builds_a_graph():
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * 2)

@@ -238,6 +238,16 @@ def test_gradient_for_a_label_that_does_not_sum_to_one(route, tensor, device):
     assert_values(label.grad, [[LOG2, LOG2]])
 
 
+@pytest.mark.parametrize("use_softmax", [True, False])
+def test_gradient_of_a_soft_label(use_softmax, route, device):
+    p = torch.tensor([[0.25, 0.75, 0.0]] * 3, device=device)
+    label = leaf([[0.5, 0.5, 0], [0, 0, 0], [0, 0, 1]], device)
+    input = p.log() if use_softmax else p
+    with kernels_run(*["cross_entropy_label_backward"] * (route == "kernel")):
+        ops.cross_entropy(input, label, reduction="sum", use_softmax=use_softmax).backward()
+    assert_values(label.grad, [[LOG4, -math.log(0.75), 0]] * 3)
+
+
 def test_probabilities(tensor, device):
     p = leaf([[0.25, 0.75, 0.0]] * 3, device)
     loss = ops.cross_entropy(p, tensor([0, 2, -100]), reduction="none", use_softmax=False)
@@ -256,7 +266,7 @@ def test_index_out_of_range_is_named(bad, shape, tensor, device):
     message = rf"0 to {shape[1] - 1}, or ignore_index \(-100\), but got {bad}"
     with rejects_label(device, IndexError, message):
         ops.cross_entropy(logits, label)
-    with pytest.raises(IndexError, match=message):
+    with rejects_label(device, IndexError, message):
         ops.cross_entropy(logits, label, use_softmax=False)
 
 

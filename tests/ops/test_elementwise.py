@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +8,13 @@ from torch import ones
 import layouts
 import torch_paddle_ops as ops
 from harness import (
+    KernelLog,
+    assert_rounded,
     assert_values,
     bad_arguments,
     check_against_reference,
+    evaluate,
+    every_dtype,
     kernels_run,
     leaf,
     over,
@@ -40,7 +46,7 @@ ALIGNMENTS = [
     ((3, 1, 1), (3, 1), 0, (3, 1, 1), (3, 1, 1)),
     ((2, 3), (), -1, (2, 3), ()),
     ((), (2, 3), 1, (), (2, 3)),
-    ((), (), -1, (), ()),
+    ((), (), 0, (), ()),
     ((2, 3, 2, 3, 2), (2, 1, 2, 1, 2), -1, (2, 3, 2, 3, 2), (2, 1, 2, 1, 2)),
 ]
 
@@ -62,6 +68,7 @@ def test_alignment(function, plain, x_shape, y_shape, axis, x_view, y_view, rout
 @pytest.mark.parametrize("x_shape", [(3, 16, 4, 8), (3, 3, 7, 7), (2, 5, 1, 3)], ids=str)
 def test_gates_masks_and_biases(row, x_shape, y_dtype, device):
     n, c, h, w = x_shape
+    row = dataclasses.replace(row, options={})
     for layout in (torch.clone, layouts.channels_last):
         for y_shape in [(n, c, 1, 1), (n, 1, h, w), (c, 1, 1), (n, 1, h, 1)]:
             x, y = torch.randn(x_shape).to(device, torch.bfloat16), torch.randn(y_shape)
@@ -75,6 +82,47 @@ def test_numbers_on_either_side(function, plain, number, device):
     x, value = torch.tensor([1.0, 4.0], device=device), torch.tensor(number, device=device)
     torch.testing.assert_close(function(x, number), plain(x, value))
     torch.testing.assert_close(function(number, x), plain(value, x))
+
+
+@every_operator
+@every_dtype
+def test_numbers_and_alike_tensors_round_once_whoever_computes(function, plain, dtype, device):
+    tensors = {name: (torch.rand(3, 70) + 0.5).to(device, dtype) for name in "xy"}
+    for call, wrt in [
+        (lambda t: function(t["x"], 0.1234567), "x"),
+        (lambda t: function(0.1234567, t["y"]), "y"),
+        (lambda t: function(t["x"][0, 0], 1001), "x"),
+        (lambda t: function(**t), "xy"),
+    ]:
+        exact = evaluate(call, {name: t.double() for name, t in tensors.items()}, wrt)
+        for actual, expected in zip(evaluate(call, tensors, wrt), exact, strict=True):
+            assert actual.dtype == dtype
+            assert_rounded(actual, expected, terms=1.0)
+
+
+def test_torch_takes_only_what_no_kernel_does_faster(device):
+    small, large = ones(8, 8, device=device), ones(1024, 1024, device=device)
+    with KernelLog() as log:
+        ops.elementwise_add(small, small)
+        ops.elementwise_div(2, large)
+        ops.elementwise_mul(large.half(), 0.3)
+    assert not log.names
+    with kernels_run("elementwise_add", "elementwise_sub", "elementwise_mul"):
+        ops.elementwise_add(large, large)
+        ops.elementwise_sub(small.half(), 0.3)
+        ops.elementwise_mul(small, small[0])
+
+
+@over([row for row in TABLE if row.name in ("elementwise_mul-same", "elementwise_sub-same")])
+@every_dtype
+@pytest.mark.parametrize("other", [torch.bool, torch.int64], ids=str)
+def test_masks_and_counts(row, dtype, other, device):
+    row = dataclasses.replace(row, options={}, terms=None)
+    x = torch.randn(40, 70).to(device, dtype)
+    for shape in [(40, 70), (40, 1), (70,), ()]:
+        y = (torch.randint(2, shape) * 257).to(device, other)
+        assert check_against_reference(row, {"x": x, "y": y}, ["x"])[0].dtype == dtype
+        check_against_reference(row, {"x": y, "y": x}, ["y"])
 
 
 def test_number_is_not_rounded_to_half(device):
@@ -103,7 +151,7 @@ def test_integer_and_complex_tensors(dtype, device):
 @pytest.mark.parametrize("act", ["relu", "sigmoid", "tanh"])
 def test_activation(function, plain, act, route, device):
     x, y = torch.randn(2, 4, 3, device=device)
-    torch.testing.assert_close(function(x, y, act=act), getattr(torch, act)(plain(x, y)))
+    torch.testing.assert_close(function(x, y[0], act=act), getattr(torch, act)(plain(x, y[0])))
 
 
 def test_integer_division_truncates_toward_zero(device):
@@ -115,7 +163,7 @@ def test_integer_division_truncates_toward_zero(device):
 
 def test_gradient_of_a_large_divisor_does_not_overflow(route, device):
     x, y = leaf([1e30], device), leaf([1e30], device)
-    ops.elementwise_div(x, y).backward()
+    ops.elementwise_div(x, y, 0).backward()
     assert_values(y.grad * 1e30, [-1])
 
 

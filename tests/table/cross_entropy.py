@@ -7,7 +7,9 @@ import torch_paddle_ops as ops
 from .row import EVERY_FEATURE, Row, distribution, normal, uniform
 
 
-def terms(tensors, upstream, reduction, axis, label_smoothing=0.0, ignore_index=-100):
+def terms(
+    tensors, upstream, reduction, axis, label_smoothing=0.0, ignore_index=-100, use_softmax=True
+):
     x, label = tensors["input"].movedim(axis, -1), tensors["label"]
     classes, soft = x.shape[-1], label.dim() == x.dim()
     if soft:
@@ -20,7 +22,7 @@ def terms(tensors, upstream, reduction, axis, label_smoothing=0.0, ignore_index=
     q = counts * ((1 - label_smoothing) * y + label_smoothing * prior)
     mass = q.sum(-1, keepdim=True)
     row_weight = counts if weight is None else (q * weight).sum(-1, keepdim=True)
-    surprise = (-x.log_softmax(-1)).nan_to_num(0, 0)
+    surprise = (x.log_softmax(-1) if use_softmax else x.log()).abs().nan_to_num(0, 0)
     loss = (q * surprise).sum(-1, keepdim=True) + mass  # the logarithm is of a sum near 1 or more
 
     share = 1 / row_weight.sum() if reduction == "mean" else 1
@@ -36,7 +38,7 @@ def terms(tensors, upstream, reduction, axis, label_smoothing=0.0, ignore_index=
     sizes = sizes.movedim(-1, axis) if soft else sizes[..., 0]
     return {
         "output": sizes if reduction == "none" else share * sizes.sum(),
-        "input": (upstream * row_weight * (mass * softmax + q)).movedim(-1, axis),
+        "input": (upstream * row_weight * (mass * softmax + q)).movedim(-1, axis) * use_softmax,
         "label": by_q.movedim(-1, axis),
         "weight": (by_weight * q).sum_to_size(classes),
         "prior_dist": (label_smoothing * by_q).sum_to_size(classes),
@@ -48,7 +50,8 @@ def cross_entropy_rows():
         def make(shape):
             shape = list(shape)
             classes = shape[axis] = max(shape[axis], 2)
-            tensors = {"input": normal(shape, 3)}
+            softmax = options.get("use_softmax", True)
+            tensors = {"input": normal(shape, 3) if softmax else uniform(shape) * 0.9 + 0.05}
             if soft:
                 tensors["label"] = distribution(shape, axis)
             else:
@@ -84,6 +87,9 @@ def cross_entropy_rows():
         row("weighted-axis1", "sum", axis=1, extras=("weight",)),
         row("everything", "mean", extras=both, label_smoothing=0.2),
         row("soft-axis1", "mean", soft=True, axis=1),
+        row("probabilities", "mean", extras=("weight",), use_softmax=False),
+        row("probabilities-axis1", "none", axis=1, use_softmax=False, label_smoothing=0.1),
+        row("soft-probabilities", "sum", soft=True, use_softmax=False),
         row("soft-everything", "none", soft=True, extras=both, label_smoothing=0.2),
     ]
 

@@ -29,7 +29,7 @@ def elementwise_rows(function, layer, draw_y=normal):
         )
 
     return [
-        row("same", lambda s: s, -1, shared=()),
+        row("same", lambda s: s, 0, shared=()),  # at -1, small ones would go to torch
         row("first", lambda s: s[:1], 0, 2, shared=()),
         row("middle", lambda s: s[1:2], 1, 3),
         row("last", lambda s: s[1:], -1),

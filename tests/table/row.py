@@ -30,7 +30,7 @@ class Row:
     fuses_on_cuda: bool = False  # whether CUDA compiles the reference all the same
     kernel: str = ""  # if it is not the function's name
     grads: tuple = ()  # arguments that the grad kernel serves
-    rare_grads: tuple = ()  # arguments that the reference serves
+    rare_grads: tuple = ()  # arguments that the reference or another kernel serves
     labels: tuple = ()  # arguments whose dtype does not decide the result's
     shared: tuple = ()  # arguments with no batch dimension
     layer: Callable | None = None  # from the options to a layer that takes the tensors by name

@@ -13,9 +13,9 @@ from .._dtypes import compute_dtype
 from .._extension import native
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._labels import NEEDS_DISTRIBUTION, check_indices, is_ignored, read_label
+from .._labels import NEEDS_DISTRIBUTION, is_ignored, read_label
 from .._loss import MEAN, NONE, REDUCTIONS, loss_dtype, reduction_code, widens
-from .._route import Route, backward_needs_reference, can_read_values, needs_gradient
+from .._route import Route, backward_needs_reference, needs_gradient
 
 _OP = "cross_entropy"
 
@@ -91,13 +91,8 @@ def cross_entropy(
     label, soft = read_label(_OP, input, label, axis, soft_label)
     if soft_label and not soft:
         epsilon = _nonzero(epsilon, TypeError, f"{_OP}: {NEEDS_DISTRIBUTION}")
-    widen = widens(input)
-    args = (input, label, weight, prior_dist, soft, axis, epsilon, ignore_index, code, widen)
-    if use_softmax:
-        return route(*args)
-    if not soft and can_read_values(label):
-        check_indices(_OP, label, input.shape[axis], ignore_index)
-    return cross_entropy_reference(*args, use_softmax=False)
+    options = (soft, axis, epsilon, ignore_index, code, widens(input), bool(use_softmax))
+    return route(input, label, weight, prior_dist, *options)
 
 
 def check_options(
@@ -142,26 +137,31 @@ class CrossEntropyFunction(torch.autograd.Function):
         ignore_index: int,
         reduction: int,
         widen: bool,
+        softmax: bool,
     ) -> Tensor:
-        loss, statistics = _kernel(
-            input, label, weight, prior, soft, axis, epsilon, ignore_index, reduction, widen, True
-        )
+        options = (soft, axis, epsilon, ignore_index, reduction, widen, softmax)
+        loss, statistics = _kernel(input, label, weight, prior, *options, True)
         ctx.save_for_backward(input, label, weight, prior, statistics)
-        ctx.soft, ctx.axis, ctx.epsilon, ctx.ignore_index = soft, axis, epsilon, ignore_index
-        ctx.reduction, ctx.widen = reduction, widen
+        ctx.options = options
         return loss
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         input, label, weight, prior, statistics = ctx.saved_tensors
-        _, need_label, need_weight, need_prior, *_ = ctx.needs_input_grad
+        need_input, need_label, need_weight, need_prior, *_ = ctx.needs_input_grad
         tensors = (input, label, weight, prior)
-        options = (ctx.soft, ctx.axis, ctx.epsilon, ctx.ignore_index, ctx.reduction)
-        if need_label or need_weight or need_prior or backward_needs_reference(grad, *tensors):
-            return reference_gradients(
-                ctx, grad, cross_entropy_reference, *tensors, *options, ctx.widen
+        is_rare = need_weight or need_prior or (need_label and weight is not None)
+        if is_rare or backward_needs_reference(grad, *tensors):
+            return reference_gradients(ctx, grad, cross_entropy_reference, *tensors, *ctx.options)
+        soft, axis, epsilon, ignore_index, reduction, _, softmax = ctx.options
+        grad_input = grad_label = None
+        if need_input:
+            grad_input = _grad_kernel(
+                grad, *tensors, statistics, soft, axis, epsilon, ignore_index, reduction, softmax
             )
-        return (_grad_kernel(grad, *tensors, statistics, *options),) + (None,) * 9
+        if need_label:
+            grad_label = _label_grad_kernel(grad, input, label, axis, epsilon, reduction, softmax)
+        return (grad_input, grad_label) + (None,) * 9
 
 
 def cross_entropy_reference(
@@ -175,7 +175,7 @@ def cross_entropy_reference(
     ignore_index: int,
     reduction: int,
     widen: bool,
-    use_softmax: bool = True,
+    softmax: bool,
 ) -> Tensor:
     dtype, keeps_axis = compute_dtype(input.dtype), label.dim() == input.dim()
     label = replicated_like(input, label)
@@ -189,13 +189,13 @@ def cross_entropy_reference(
         q = torch.where(ignored, 0.0, smooth(one_hot(indices, x.shape[-1], dtype), prior, epsilon))
         x = torch.where(ignored, 1.0, x)
 
-    # A term with q = 0 is 0, even where the logarithm is -inf.
-    if use_softmax:
+    # A term with q = 0 is 0, even where the logarithm is -inf, which gives q no gradient.
+    if softmax:
         log_p = _log_softmax(x)
         log_p = torch.where((q == 0) & (log_p == -torch.inf), 0.0, log_p)
     else:
-        log_p = torch.where((q == 0) & (x == 0), 1.0, x).log()
-    loss = 0 - (q * log_p).sum(-1)
+        log_p = torch.where((q == 0) & ~((x > 0) & x.isfinite()), 1.0, x).log()
+    loss = 0 - (torch.where(log_p == -torch.inf, q.detach(), q) * log_p).sum(-1)
 
     if weight is not None:
         # Inverse frequencies give a class that never occurs an infinite weight.
@@ -230,7 +230,7 @@ def _call_kernel(input: Tensor, *rest: Any) -> Tensor:
 
 def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     input, label, weight, prior, *options, _keep_statistics = inputs
-    ctx.soft, ctx.axis, ctx.epsilon, ctx.ignore_index, ctx.reduction, ctx.widen = options
+    ctx.options = tuple(options)
     _loss, statistics = output
     ctx.save_for_backward(input, label, weight, prior, statistics)
     ctx.mark_non_differentiable(statistics)
@@ -247,6 +247,7 @@ def _fake(
     ignore_index: int,
     reduction: int,
     widen: bool,
+    softmax: bool,
     keep_statistics: bool,
 ) -> tuple[Tensor, Tensor]:
     shape = [1 if soft and d == axis else size for d, size in enumerate(label.shape)]
@@ -258,6 +259,9 @@ def _fake(
 
 _kernel = Kernel("cross_entropy", _fake)
 _grad_kernel = Kernel("cross_entropy_backward", lambda grad, input, *_: torch.empty_like(input))
+_label_grad_kernel = Kernel(
+    "cross_entropy_label_backward", lambda grad, input, label, *_: torch.empty_like(label)
+)
 # The kernel has one more input and one more output than the Function.
 _kernel.register_backward(
     lambda ctx, grad, _: (*CrossEntropyFunction.backward(ctx, grad), None), _set_up

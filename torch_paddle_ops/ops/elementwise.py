@@ -8,17 +8,16 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _options as option
+from .._arithmetic import ACTIVATIONS, Arithmetic
 from .._broadcast import Shape, align, apply_aligned
-from .._dtypes import FLOATING_DTYPES, compute_dtype, result_dtype
+from .._dtypes import compute_dtype, result_dtype
+from .._extension import native
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
 from .._route import Route, backward_needs_reference
 from .._sizes import has_shape
 
 Operand = Tensor | int | float | complex
-
-ACTIVATIONS = ("relu", "sigmoid", "tanh")
-_ACTIVATE = (torch.relu, torch.sigmoid, torch.tanh)
 
 
 def elementwise_sub(
@@ -42,7 +41,7 @@ def elementwise_sub(
         option.unused_name("elementwise_sub", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_sub, tensors, x, y, axis, act)
-    return _elementwise("elementwise_sub", _sub_route, x, y, axis, act)
+    return _sub.call(x, y, axis, act)
 
 
 def elementwise_add(
@@ -61,7 +60,7 @@ def elementwise_add(
         option.unused_name("elementwise_add", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_add, tensors, x, y, axis, act)
-    return _elementwise("elementwise_add", _add_route, x, y, axis, act)
+    return _add.call(x, y, axis, act)
 
 
 def elementwise_mul(
@@ -80,7 +79,7 @@ def elementwise_mul(
         option.unused_name("elementwise_mul", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_mul, tensors, x, y, axis, act)
-    return _elementwise("elementwise_mul", _mul_route, x, y, axis, act)
+    return _mul.call(x, y, axis, act)
 
 
 def elementwise_div(
@@ -99,28 +98,7 @@ def elementwise_div(
         option.unused_name("elementwise_div", name, "act", ACTIVATIONS)
     if has_torch_function(tensors := (x, y)):
         return handle_torch_function(elementwise_div, tensors, x, y, axis, act)
-    return _elementwise("elementwise_div", _div_route, x, y, axis, act)
-
-
-def _elementwise(op: str, route: Route, x: Any, y: Any, axis: int, act: str | None) -> Tensor:
-    if act is not None:
-        activate = _ACTIVATE[option.choice(op, "act", act, ACTIVATIONS)]
-        return activate(_elementwise(op, route, x, y, axis, None))
-    if type(axis) is not int:
-        axis = option.integer(op, "axis", axis)
-    # The peer is a single ATen call, so the checks are left to whichever route is taken.
-    if _suits_kernel(x) and _suits_kernel(y) and x.is_cpu == y.is_cpu and abs(axis) < 2**31:
-        return route(x, y, axis)
-    return route.reference(x, y, axis)
-
-
-def _suits_kernel(x: Any) -> bool:
-    return (
-        isinstance(x, Tensor)
-        and x.dtype in FLOATING_DTYPES
-        and x.layout == torch.strided
-        and not x.is_nested
-    )
+    return _div.call(x, y, axis, act)
 
 
 class ElementwiseAddFunction(torch.autograd.Function):
@@ -172,7 +150,7 @@ class ElementwiseDivFunction(torch.autograd.Function):
 def _keep_shapes(ctx: Any, x: Tensor, y: Tensor, axis: int) -> None:
     ctx.x_shape, ctx.y_shape, ctx.axis = x.shape, y.shape, axis
     # The kernel sums in the gradient's dtype, which would round a wider operand's sum.
-    ctx.sums_wider = x.dtype != y.dtype and x.dim() * y.dim() == 0
+    ctx.sums_wider = x.dtype != y.dtype and any(t.requires_grad and not t.dim() for t in (x, y))
 
 
 def _add_or_sub_gradients(ctx: Any, grad: Tensor, grad_kernel: Kernel, y_sign: int) -> Gradients:
@@ -293,18 +271,22 @@ _add_kernel = Kernel("elementwise_add", _fake)
 _add_grad_kernel = Kernel("elementwise_add_backward", _fake_add_or_sub_grad)
 _add_kernel.register_backward(ElementwiseAddFunction.backward, _set_up_shapes)
 _add_route = Route(_add_kernel, ElementwiseAddFunction, add_reference)
+_add = Arithmetic("elementwise_add", _add_route, torch.add, native.ALIKE)
 
 _sub_kernel = Kernel("elementwise_sub", _fake)
 _sub_grad_kernel = Kernel("elementwise_sub_backward", _fake_add_or_sub_grad)
 _sub_kernel.register_backward(ElementwiseSubFunction.backward, _set_up_shapes)
 _sub_route = Route(_sub_kernel, ElementwiseSubFunction, sub_reference)
+_sub = Arithmetic("elementwise_sub", _sub_route, torch.sub, native.ALIKE)
 
 _mul_kernel = Kernel("elementwise_mul", _fake)
 _mul_grad_kernel = Kernel("elementwise_mul_backward", _fake_mul_or_div_grad)
 _mul_kernel.register_backward(ElementwiseMulFunction.backward, _set_up_operands)
 _mul_route = Route(_mul_kernel, ElementwiseMulFunction, mul_reference)
+_mul = Arithmetic("elementwise_mul", _mul_route, torch.mul, native.ALIKE | native.NUMBER_SECOND)
 
 _div_kernel = Kernel("elementwise_div", _fake)
 _div_grad_kernel = Kernel("elementwise_div_backward", _fake_mul_or_div_grad)
 _div_kernel.register_backward(ElementwiseDivFunction.backward, _set_up_operands)
 _div_route = Route(_div_kernel, ElementwiseDivFunction, div_reference)
+_div = Arithmetic("elementwise_div", _div_route, torch.div, native.NUMBER_SECOND)

@@ -59,7 +59,7 @@ def softmax_with_cross_entropy(
         label = label.unsqueeze(axis)
 
     widen = widens(logits)
-    rest = (label, None, None, soft, axis, 0.0, ignore_index, NONE, widen)
+    rest = (label, None, None, soft, axis, 0.0, ignore_index, NONE, widen, True)
     if not return_softmax:
         return route(logits, *rest)
     # Widened once, so that the two gradients are added before they are rounded.

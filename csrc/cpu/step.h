@@ -1,0 +1,72 @@
+// Two vectors that compute as one. That is what a vector of a half type widens to, and with their
+// instructions interleaved, the processor has two chains to work on through a long formula.
+#pragma once
+
+#include <ATen/cpu/vec/vec.h>
+
+#include "core/dtype.h"
+
+#define TPO_LAMBDA __attribute__((always_inline))
+
+namespace tpo::CPU_CAPABILITY {
+
+template <class S>
+using Vec = at::vec::Vectorized<S>;
+
+template <class S>
+struct Step {
+  using value_type = S;
+
+  Vec<S> lo, hi;
+
+  Step() = default;
+  TPO_INLINE Step(const Vec<S>& lo, const Vec<S>& hi) : lo(lo), hi(hi) {}
+  TPO_INLINE explicit Step(S value) : lo(value), hi(lo) {}
+
+#define TPO_STEP_OPERATOR(op)                            \
+  TPO_INLINE Step operator op(const Step& other) const { \
+    return {lo op other.lo, hi op other.hi};             \
+  }
+  TPO_STEP_OPERATOR(+)
+  TPO_STEP_OPERATOR(-)
+  TPO_STEP_OPERATOR(*)
+  TPO_STEP_OPERATOR(/)
+  TPO_STEP_OPERATOR(&)
+  TPO_STEP_OPERATOR(|)
+  TPO_STEP_OPERATOR(^)
+  TPO_STEP_OPERATOR(<<)
+  TPO_STEP_OPERATOR(>>)
+  TPO_STEP_OPERATOR(==)
+  TPO_STEP_OPERATOR(!=)
+  TPO_STEP_OPERATOR(<)
+  TPO_STEP_OPERATOR(<=)
+  TPO_STEP_OPERATOR(>)
+  TPO_STEP_OPERATOR(>=)
+#undef TPO_STEP_OPERATOR
+
+  TPO_INLINE Step abs() const { return {lo.abs(), hi.abs()}; }
+
+  static TPO_INLINE Step blendv(const Step& no, const Step& yes, const Step& mask) {
+    return {Vec<S>::blendv(no.lo, yes.lo, mask.lo), Vec<S>::blendv(no.hi, yes.hi, mask.hi)};
+  }
+
+  friend TPO_INLINE Step clamp_min(const Step& x, const Step& low) {
+    return {at::vec::clamp_min(x.lo, low.lo), at::vec::clamp_min(x.hi, low.hi)};
+  }
+
+  friend TPO_INLINE Step clamp_max(const Step& x, const Step& high) {
+    return {at::vec::clamp_max(x.lo, high.lo), at::vec::clamp_max(x.hi, high.hi)};
+  }
+
+  friend TPO_INLINE Step fmadd(const Step& a, const Step& b, const Step& c) {
+    return {at::vec::fmadd(a.lo, b.lo, c.lo), at::vec::fmadd(a.hi, b.hi, c.hi)};
+  }
+
+  // The same bits as another type of the same size.
+  template <class To>
+  TPO_INLINE Step<To> as() const {
+    return {at::vec::cast<To>(lo), at::vec::cast<To>(hi)};
+  }
+};
+
+}  // namespace tpo::CPU_CAPABILITY
