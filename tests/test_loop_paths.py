@@ -32,6 +32,12 @@ def test_classes_along_across_and_turned(row, dtype, device):
         check_against_reference(row, inputs(row, shape, dtype, device))
 
 
+@over([row for row in TABLE if row.kernel_name == "cross_entropy" and "label" in row.rare_grads])
+@every_dtype
+def test_gradient_of_a_soft_label(row, dtype, device):
+    check_against_reference(row, inputs(row, (3, 67), dtype, device), ("label",))
+
+
 @over(named("cross_entropy-everything-mean", "cross_entropy-soft-axis1-mean"))
 @pytest.mark.parametrize("shape", [(1, 65537), (2, 2050), (140, 40)], ids=str)
 def test_classes_in_parts_blocks_and_panels(row, shape, device):
