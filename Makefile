@@ -42,6 +42,16 @@ bench: build $(PADDLE)
 sweep: build
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep $(OP) $(ARGS)
 
+# Every figure in the manual. It takes about an hour, on a machine that is otherwise idle.
+FIGURES := benchmarks/figures
+figures: build $(PADDLE)
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --out results/huge-pages
+	$(VENV)/bin/python -m benchmarks --dtype float32 --training-only --no-memory --out results/defaults
+	cp results/huge-pages.json results/defaults.json $(FIGURES)
+	$(VENV)/bin/python -m benchmarks.publish
+
 fuzz: build
 	$(PYTEST) --fuzz --cases 100000 tests/test_sanitizers.py -k cpu_library
 

@@ -51,7 +51,7 @@ def run_case(
         "shape": case.shape,
         "numel": case.numel,
         "dtype": dtype,
-        "pass": "forward + backward" if backward else "forward",
+        "pass": report.TRAINING if backward else report.FORWARD,
         "bytes": size,
         "seconds": measure.best_times(timed, clock, args.seconds),
     }

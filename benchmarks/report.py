@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 Row = dict[str, Any]
 YARDSTICKS = ("ours", "copy")
 LARGE = 10**6
+TRAINING, FORWARD = "forward + backward", "forward"
 
 
 def as_json(setting: dict[str, Any], rows: Sequence[Row]) -> str:
@@ -29,6 +30,13 @@ def peers_of(rows: Sequence[Row]) -> list[str]:
 
 def lead(row: Row) -> float:
     return min(ratio(row, peer) for peer in peers_of([row]))
+
+
+def by_operator(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row["operator"], []).append(row)
+    return groups
 
 
 def title(row: Row) -> str:
@@ -53,8 +61,13 @@ def table(rows: Sequence[Row]) -> str:
         cells = [title(row), duration(ours), f"{row['bytes'] / ours / 1e9:.0f}"]
         cells += [f"{ratio(row, p):.2f}" if p in row["seconds"] else "" for p in [*peers, "copy"]]
         lines.append(cells + [megabytes(row.get(key, {})) for key in memory])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    return markdown(lines, padded=True)
+
+
+def markdown(lines: Sequence[Sequence[str]], padded: bool = False) -> str:
+    """The first line is the header."""
+    widths = [max(map(len, column)) * padded for column in zip(*lines, strict=True)]
+    lines = [lines[0], ["-" * max(width, 3) for width in widths], *lines[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 

@@ -1,0 +1,174 @@
+"""Writes the tables and the chart of the manual from the runs in benchmarks/figures."""
+
+import json
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from . import report, sweep, thresholds
+from .report import FORWARD, TRAINING, Row, lead, markdown
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "docs/performance.md"]
+PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
+
+
+def load(name: str) -> dict:
+    return json.loads((ROOT / f"benchmarks/figures/{name}.json").read_text())
+
+
+def large(run: str, which: str = "", dtype: str = "") -> list[Row]:
+    """The rows of a run that time one operator on 10^6 elements or more."""
+    return [
+        row
+        for row in load(run)["rows"]
+        if row["numel"] >= report.LARGE
+        and row["operator"] != "model"
+        and which in ("", row["pass"])
+        and dtype in ("", row["dtype"])
+    ]
+
+
+def mean_lead(rows: Sequence[Row]) -> float:
+    return statistics.geometric_mean(map(lead, rows))
+
+
+def name_of(row: Row) -> str:
+    return f"`{row['operator']}`, {row['variant']}"
+
+
+def ratios(row: Row, peers: Sequence[str]) -> list[str]:
+    return [f"{report.ratio(row, p):.2f}" if p in row["seconds"] else "" for p in peers]
+
+
+def headline() -> str:
+    columns = [
+        large("huge-pages", TRAINING, "float32"),
+        large("huge-pages", FORWARD, "float32"),
+        large("huge-pages", TRAINING, "bfloat16"),
+        large("defaults", TRAINING, "float32"),
+    ]
+    header = ["Forward + backward", "Forward alone", "In bfloat16", "With torch's defaults"]
+    lines = [["Operator", *header]]
+    groups = [report.by_operator(rows) for rows in columns]
+    for name in groups[1]:
+        lines.append([f"`{name}`", *(f"{mean_lead(g[name]):.1f}x" for g in groups)])
+    lines.append(["**All cases**", *(f"**{mean_lead(rows):.2f}x**" for rows in columns)])
+    lines.append(["The slowest case", *(f"{min(map(lead, rows)):.2f}x" for rows in columns)])
+    return markdown(lines)
+
+
+def every_case() -> str:
+    """A line for each case: its training step in float32 in full, and the lead in the rest."""
+    others = [
+        large("huge-pages", FORWARD, "float32"),
+        large("huge-pages", TRAINING, "bfloat16"),
+        large("huge-pages", FORWARD, "bfloat16"),
+        large("defaults", TRAINING, "float32"),
+    ]
+    leads = [{report.title(row): f"{lead(row):.2f}" for row in rows} for rows in others]
+    header = ["forward", "bfloat16", "bfloat16 forward", "defaults"]
+    lines = [["Case", "Shape", "Ours", *PEERS.values(), "copy", *header]]
+    steps = large("huge-pages", TRAINING, "float32")
+    training = {report.title(row): row for row in steps}
+    for row in others[0]:
+        cells = [""] * 5
+        if step := training.get(report.title(row)):
+            cells = [report.duration(step["seconds"]["ours"]), *ratios(step, [*PEERS, "copy"])]
+        cells += [column.get(report.title(row), "") for column in leads]
+        lines.append([name_of(row), str(tuple(row["shape"])), *cells])
+    return markdown(lines)
+
+
+def small() -> str:
+    rows = [row for row in load("huge-pages")["rows"] if row["numel"] == 256]
+    lines = [["Case", "Pass", "Ours", *PEERS.values()]]
+    shown = {report.title(row): row for row in sorted(rows, key=lambda r: r["pass"] == TRAINING)}
+    for row in shown.values():
+        time = report.duration(row["seconds"]["ours"])
+        lines.append([name_of(row), row["pass"], time, *ratios(row, list(PEERS))])
+    return markdown(lines)
+
+
+def model() -> str:
+    lines = [["Batch", "Pass", "Ours, compiled", "Plain torch, eager", "Plain torch, compiled"]]
+    for row in report.by_operator(load("huge-pages")["rows"])["model"]:
+        time = report.duration(row["seconds"]["ours"])
+        lines.append([str(row["shape"][0]), row["pass"], time, *ratios(row, ["eager", "compile"])])
+    return markdown(lines)
+
+
+def memory() -> str:
+    lines = [["Case", "Shape", "Kept: ours / eager / compile", "Peak: the same / Paddle"]]
+    steps = large("huge-pages", TRAINING, "float32")
+    for rows in report.by_operator(steps).values():
+        row = max(rows, key=lambda row: row["numel"])
+        sizes = [report.megabytes(row[key]) for key in ("kept", "peak")]
+        lines.append([name_of(row), str(tuple(row["shape"])), *sizes])
+    return markdown(lines)
+
+
+def compile_thresholds() -> str:
+    groups = report.by_operator(load("thresholds")["rows"])
+    sizes = [f"2^{row['numel'].bit_length() - 1}" for row in next(iter(groups.values()))]
+    lines = [["Operator", *sizes, "The kernel from"]]
+    for name, rows in groups.items():
+        least = thresholds.threshold(rows)
+        choice = "never" if least is None else f"{least:,}"
+        lines.append([f"`{name}`", *(f"{lead(row):.2f}" for row in rows), choice])
+    return markdown(lines)
+
+
+def cliffs() -> str:
+    rows = load("sweep")["rows"]
+    lines = [["Call", "Ours", "eager"]]
+    lines += [
+        [row["title"], report.duration(row["seconds"]["ours"]), f"{lead(row):.2f}"]
+        for row in sorted(rows, key=sweep.headroom)
+        if sweep.headroom(row) < 1
+    ]
+    return (
+        f"Over {len(rows)} calls, the geometric mean is {mean_lead(rows):.2f}. "
+        f"These {len(lines) - 1} are cliffs:\n\n{markdown(lines)}"
+    )
+
+
+def setting() -> str:
+    return (
+        "torch {torch} with {threads} threads and {instruction_set}, "
+        "and Paddle {paddle} with {paddle_threads} threads."
+    ).format(**load("huge-pages")["setting"])
+
+
+BLOCKS: list[Callable[[], str]] = [
+    headline,
+    setting,
+    every_case,
+    small,
+    model,
+    memory,
+    compile_thresholds,
+    cliffs,
+]
+
+
+def filled(text: str) -> str:
+    """A page with what stands between `<!-- name -->` and `<!-- end -->` written afresh."""
+    blocks = {block.__name__: block for block in BLOCKS}
+    return re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda match: f"<!-- {match[1]} -->\n{blocks[match[1]]()}\n<!-- end -->",
+        text,
+        flags=re.DOTALL,
+    )
+
+
+def main() -> None:
+    for page in PAGES:
+        page.write_text(filled(page.read_text()))
+    report.chart(large("huge-pages"), ROOT / "docs/benchmark.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Times each kernel beside its compiled reference, to find the size from which compile calls it."""
+
+import argparse
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+from tqdm import tqdm
+
+from torch_paddle_ops._route import Route
+
+from . import measure, report
+from .cases import Case, scaled_cases
+from .runners import Runner, check_equal, compiled, torch_runner
+
+BATCHES = (1, 4, 16, 64, 256, 1024)
+# Alone, the reference has no neighbour to fuse with. In a model it does, and saves a pass.
+MARGIN = 1.2
+
+choice = SimpleNamespace(peer="ours")
+
+
+def time_both(case: Case, seconds: float) -> report.Row:
+    torch.compiler.reset()
+    tensors = case.tensors(torch.float32)
+    upstream, function = torch.rand_like(case.ours(*tensors)), compiled(case.ours)
+
+    def runner(peer: str) -> Runner:
+        def call(*inputs: torch.Tensor) -> torch.Tensor:
+            choice.peer = peer  # Dynamo guards on it, and so keeps a graph for each
+            return function(*inputs)
+
+        return torch_runner(peer, call, tensors, case.grads, upstream)
+
+    runners = [runner("ours"), runner("reference")]
+    with mock.patch.object(Route, "_suits_compiled", lambda *_: choice.peer == "ours"):
+        check_equal(case, runners)
+        times = measure.best_times(runners, measure.cpu_clock, seconds)
+    return {"operator": case.operator, "numel": case.numel, "seconds": times}
+
+
+def threshold(rows: list[report.Row]) -> int | None:
+    """Of one operator: the size from which its kernel stays ahead, or 0 if it always is."""
+    behind = [row["numel"] for row in rows if report.lead(row) < MARGIN]
+    if not behind:
+        return 0
+    return min((row["numel"] for row in rows if row["numel"] > max(behind)), default=None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.thresholds", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=1.0, help="least time for each row")
+    parser.add_argument("--out", type=Path, default=Path("results/thresholds.json"))
+    args = parser.parse_args()
+    cases = [case for batch in BATCHES for case in scaled_cases(batch)]
+    rows = [time_both(case, args.seconds) for case in tqdm(cases, unit="row", disable=None)]
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    args.out.write_text(report.as_json(measure.setting(), rows))
+    for operator, group in report.by_operator(rows).items():
+        ratios = " ".join(f"{report.lead(row):5.2f}" for row in group)
+        print(f"{operator:20} {ratios}  from {threshold(group)}")
+
+
+if __name__ == "__main__":
+    main()
