@@ -173,9 +173,10 @@ def test_opcheck(row, device):
     tensors = inputs(row, device=device)
     for layout in (torch.clone, layouts.channels_last, layouts.every_other):
         with KernelLog() as log:
-            evaluate(row, {name: layout(t) for name, t in tensors.items()}, row.grads)
+            for wrt in (row.grads, row.rare_grads):
+                evaluate(row, {name: layout(t) for name, t in tensors.items()}, wrt)
         assert log.calls
-        for op, args in log.calls:
+        for op, args in dict(reversed(log.calls)).items():
             if "backward" in op.name():
                 args = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
             slow = ["test_aot_dispatch_dynamic"] * (layout is torch.clone)
@@ -186,7 +187,7 @@ def test_opcheck(row, device):
 def test_table_reaches_every_registered_operator(device):
     with KernelLog() as log:
         for row in TABLE:
-            evaluate(row, inputs(row, device=device), row.grads)
+            evaluate(row, inputs(row, device=device), row.grads + row.rare_grads)
     names = torch._C._dispatch_get_all_op_names()
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
         name.partition(".")[0] for name in names if name.startswith("torch_paddle_ops::")
