@@ -47,9 +47,10 @@ FIGURES := benchmarks/figures
 figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
-	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --out results/huge-pages
-	$(VENV)/bin/python -m benchmarks --dtype float32 --training-only --no-memory --out results/defaults
-	cp results/huge-pages.json results/defaults.json $(FIGURES)
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
+	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group detection --dtype float32 --training-only --out results/detection
+	cp $(patsubst %,results/%.json,huge-pages defaults detection) $(FIGURES)
 	$(VENV)/bin/python -m benchmarks.publish
 
 fuzz: build

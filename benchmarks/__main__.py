@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from . import measure, report
-from .cases import Case, cpu_cases, cuda_cases
+from .cases import GROUPS, Case, cpu_cases, cuda_cases
 from .measure import least
 from .runners import Runner, check_equal, copy_runner, runners_for
 
@@ -65,6 +65,7 @@ def run_case(
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("operator", nargs="*", help="the operators to run; by default all")
+    parser.add_argument("--group", choices=GROUPS, help="one group of the CPU's cases")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--training-only", action="store_true", help="skip forward alone")
@@ -79,7 +80,11 @@ def main() -> None:
 
     on_gpu = args.device == "cuda"
     gpu_cases = on_gpu or args.rehearse
-    cases_of = partial(cuda_cases, small=args.rehearse) if gpu_cases else cpu_cases
+    cases_of = (
+        partial(cuda_cases, small=args.rehearse)
+        if gpu_cases
+        else partial(cpu_cases, group=args.group)
+    )
     cases = [(case, dtype) for dtype in args.dtype for case in cases_of(getattr(torch, dtype))]
     known = list(dict.fromkeys(case.operator for case, _ in cases))
     if unknown := set(args.operator) - set(known):

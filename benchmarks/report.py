@@ -79,7 +79,7 @@ def summary(rows: Sequence[Row]) -> str:
     for key in dict.fromkeys((row["dtype"], row["pass"]) for row in rows):
         group = [row for row in rows if (row["dtype"], row["pass"]) == key]
         sections += [f"## {key[0]}, {key[1]}", table(group)]
-        if leads := [lead(row) for row in group if row["numel"] >= LARGE]:
+        if leads := [lead(row) for row in group if row["numel"] >= LARGE and peers_of([row])]:
             sections.append(
                 f"Over the fastest peer, from 10^6 elements up: geometric mean "
                 f"{statistics.geometric_mean(leads):.2f}, lowest {min(leads):.2f}."

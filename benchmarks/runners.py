@@ -16,6 +16,14 @@ class Runner:
     call: Callable[[], Sequence[Any]]  # gives the output, then any gradients
 
 
+def each(output: Any) -> Sequence[Any]:
+    return output if isinstance(output, tuple | list) else (output,)
+
+
+def upstream_for(case: Case, tensors: Sequence[Tensor]) -> Tensor:
+    return torch.rand_like(each(case.ours(*tensors))[0]) + 0.5
+
+
 def torch_runner(
     peer: str, function: Spelling, tensors: Sequence[Tensor], grads: int, upstream: Tensor
 ) -> Runner:
@@ -26,7 +34,7 @@ def torch_runner(
         output = function(*inputs)
         return output, *torch.autograd.grad(output, wanted, upstream)
 
-    return Runner(peer, step if grads else lambda: (function(*inputs),))
+    return Runner(peer, step if grads else lambda: each(function(*inputs)))
 
 
 def paddle_runner(
@@ -44,7 +52,7 @@ def paddle_runner(
 
     def step() -> Sequence[Any]:
         output = function(paddle, *inputs)
-        return (output, *paddle.grad(output, wanted, grad)) if grads else (output,)
+        return (output, *paddle.grad(output, wanted, grad)) if grads else each(output)
 
     try:
         step()
@@ -70,7 +78,7 @@ def runners_for(
     case: Case, tensors: Sequence[Tensor], grads: int, paddle: Any, compiles: bool
 ) -> list[Runner]:
     torch.compiler.reset()
-    upstream = torch.rand_like(case.ours(*tensors)) + 0.5
+    upstream = upstream_for(case, tensors)
     spellings = [
         ("ours", compiled(case.ours) if case.compile_ours else case.ours),
         *(("eager", function) for function in case.eager),

@@ -3,12 +3,12 @@
 import os
 
 from . import cases, measure
-from .runners import torch_runner
+from .runners import torch_runner, upstream_for
 
 
 def cost(case: cases.Case) -> tuple[float, int]:
     tensors = case.make()
-    runner = torch_runner("ours", case.ours, tensors, case.grads, case.ours(*tensors))
+    runner = torch_runner("ours", case.ours, tensors, case.grads, upstream_for(case, tensors))
     (seconds,) = measure.interleave([runner], measure.cpu_clock, 0.3)
     return seconds, measure.peak_bytes(runner.call, "cpu")
 

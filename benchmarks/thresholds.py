@@ -12,7 +12,7 @@ from torch_paddle_ops._route import Route
 
 from . import measure, report
 from .cases import Case, scaled_cases
-from .runners import Runner, check_equal, compiled, torch_runner
+from .runners import Runner, check_equal, compiled, torch_runner, upstream_for
 
 BATCHES = (1, 4, 16, 64, 256, 1024)
 # Alone, the reference has no neighbour to fuse with. In a model it does, and saves a pass.
@@ -24,7 +24,7 @@ choice = SimpleNamespace(peer="ours")
 def time_both(case: Case, seconds: float) -> report.Row:
     torch.compiler.reset()
     tensors = case.tensors(torch.float32)
-    upstream, function = torch.rand_like(case.ours(*tensors)), compiled(case.ours)
+    upstream, function = upstream_for(case, tensors), compiled(case.ours)
 
     def runner(peer: str) -> Runner:
         def call(*inputs: torch.Tensor) -> torch.Tensor:

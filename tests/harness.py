@@ -207,7 +207,7 @@ def rejects_label(device, error, match):
     if device.type == "cuda":
         pytest.skip("a device-side assert ends the process; see test_gpu.py")
     if emulation:
-        error, match = RuntimeError, "device-side assert triggered: .* label should hold"
+        error, match = RuntimeError, "device-side assert triggered: .* should hold"
     with pytest.raises(error, match=match):
         yield
 

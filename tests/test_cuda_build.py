@@ -28,6 +28,8 @@ WIDE_ACCESSES = {
     "10pool_tiles": ("cp",),
     "unpool_tiles": ("st",),
     "shift_kernel.*Li[248]EEEv": ("ld", "st"),
+    "find_candidates": ("ld",),
+    "yolo_box_kernel": ("st",),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),
     r"9pool_rows.*Li[248]E": ("ld", "st"),

@@ -3,13 +3,17 @@
 The runs under AddressSanitizer are what show that the odd calls stay in bounds.
 """
 
+from unittest.mock import ANY
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from harness import KernelLog, each, evaluate, every_row, inputs
 
-ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer"}
+ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
+INTEGERS = {"rois_num"}
 FLOATING_LABELS = {("label_smooth", "label"), ("cross_entropy_label_backward", "label")}
 EXTREMES = [-(2**63), -2]
 OUT_OF_RANGE = {
@@ -18,6 +22,8 @@ OUT_OF_RANGE = {
     "groups": [*EXTREMES, 0, 2**62],
     "frames": [*EXTREMES, 0, 2**62],
     "classes": [*EXTREMES, 0],
+    "nms_top_k": EXTREMES,
+    "keep_top_k": EXTREMES,
     "ratio": [0.0, 0.5, -1e30, float("nan")],
     "dtype": [torch.int64, torch.complex64],
 }
@@ -27,6 +33,8 @@ SPARE = 1009  # a size that fits nothing else
 def wrong_values(kernel, name, arguments):
     """Values that the kernel must refuse."""
     value = arguments[name]
+    if name == "anchors":
+        return [[], value[:-1], value * 2, value * 100]
     if isinstance(value, list):
         return [[*value[:-1], SPARE], [SPARE] * 5]
     if value is None:
@@ -39,7 +47,9 @@ def wrong_values(kernel, name, arguments):
     wrong = [value.to(torch.complex64)]
     is_operand = name in ("x", "y") and kernel.startswith("elementwise")
     takes_integers = name in ANY_REAL_DTYPE or (is_operand and not arguments.get(f"need_{name}"))
-    if not takes_integers or (kernel, name) in FLOATING_LABELS:
+    if name in INTEGERS:
+        wrong.append(value.float())
+    elif not takes_integers or (kernel, name) in FLOATING_LABELS:
         wrong.append(value.to(torch.int32))
     others = [v for n, v in arguments.items() if n != name and isinstance(v, torch.Tensor | list)]
     has_free_shape = (kernel, name) == ("label_smooth_indices", "label") or not others
@@ -90,7 +100,10 @@ def recorded_calls(row):
 
 
 def described(outputs):
-    return [None if t is None else (t.shape, t.dtype) for t in each(outputs)]
+    def shape(tensor):
+        return [size if isinstance(size, int) else ANY for size in tensor.shape]
+
+    return [None if t is None else (shape(t), t.dtype) for t in each(outputs)]
 
 
 @every_row
@@ -125,7 +138,9 @@ def test_each_odd_argument_is_refused_or_gives_what_the_fake_says(row):
                 except (TypeError, ValueError, IndexError, RuntimeError) as error:
                     assert any(cause in str(error) for cause in refusals), (name, odd)
                     continue
-                with FakeTensorMode(allow_non_fake_inputs=True):
+                with FakeTensorMode(
+                    allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True
+                ):
                     assert described(outputs) == described(op(**changed)), (name, odd)
         torch.testing.assert_close(op(**arguments), expected, rtol=0, atol=0)
 

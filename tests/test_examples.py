@@ -39,3 +39,15 @@ def test_digits(tmp_path):
     assert accuracy(output) >= 97
     assert ops.build_info()["instruction_set"] in output
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_detect_shapes(tmp_path):
+    pytest.importorskip("matplotlib")
+    picture = tmp_path / "shapes.png"
+    output = run_python(EXAMPLES / "detect_shapes.py", "--picture", picture).stdout
+    found, drawn, extra = map(
+        int, re.search(r"Found (\d+) of (\d+).* (\d+) other", output).groups()
+    )
+    assert found > 0.9 * drawn and extra < 0.1 * drawn
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert ("Paddle keeps the same" in output) == bool(importlib.util.find_spec("paddle"))

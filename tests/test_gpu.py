@@ -1,5 +1,7 @@
 """What only a real GPU can show. Run with --device cuda."""
 
+import warnings
+
 import pytest
 import torch
 
@@ -41,7 +43,7 @@ def test_side_stream(row, device):
     assert_same_bits(actual, expected)
 
 
-@every_row
+@over([row for row in TABLE if not row.syncs])
 def test_graph_capture(row, device):
     tensors, graph = inputs(row, SHAPE, device=device), torch.cuda.CUDAGraph()
     step(row, tensors)
@@ -55,14 +57,16 @@ def test_graph_capture(row, device):
 
 
 @every_row
-def test_no_host_sync(row, device):
+def test_host_sync_only_for_the_size_of_a_result(row, device):
     tensors = inputs(row, SHAPE, device=device)
-    torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.set_sync_debug_mode("warn")
     try:
-        with kernels_run(row.kernel_name):
+        with kernels_run(row.kernel_name), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             step(row, tensors)
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert sum("called a synchronizing" in str(w.message) for w in caught) == row.syncs
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -73,11 +77,17 @@ def test_second_device(row):
     assert torch.cuda.current_device() == 0
 
 
-@over([row for row in TABLE if len(row.make((2, 2, 2))) > 1])
+@over([row for row in TABLE if len(inputs(row)) > 1 + len(row.on_host)])
 def test_mixed_devices(row, device):
     first, *others = inputs(row).items()
     with pytest.raises(RuntimeError, match="same device"):
         row({first[0]: first[1].to(device), **dict(others)})
+
+
+@over([row for row in TABLE if row.on_host])
+def test_counts_may_stay_on_the_cpu(row, device):
+    tensors = inputs(row, device=device)
+    check_against_reference(row, tensors | {name: tensors[name].cpu() for name in row.on_host})
 
 
 def test_cpu_scalar_meets_cuda_tensor(device):
@@ -88,6 +98,7 @@ def test_cpu_scalar_meets_cuda_tensor(device):
     ("call", "message"),
     [
         ("modified_huber_loss(x, x * 2)", "label should hold 1"),
+        ("varifocal_loss(x * 2, x, use_sigmoid=False)", "input should hold probabilities"),
         ("label_smooth(x * 5, num_classes=5)", "label should hold class indices"),
         ("cross_entropy(x, x[0] * 3)", "label should hold class indices or ignore_index"),
         ("cross_entropy(x, x[0] * 3, use_softmax=False)", "label should hold class indices"),

@@ -1,10 +1,12 @@
 """Long sums, impossible sizes, long runs, threads and forked workers."""
 
 import itertools
+import re
 import resource
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -57,6 +59,22 @@ def test_gradient_of_1e8_terms(kept, block):
     kernel = torch.ops.torch_paddle_ops.elementwise_add_backward
     actual = kernel(grad, grad.shape, [kept], -1, False, True)[1]
     assert_within_a_millionth(actual, grad[0].double().sum(0) * len(grad))
+
+
+@pytest.mark.parametrize("nms", [ops.multiclass_nms, partial(ops.matrix_nms, post_threshold=0.0)])
+def test_100000_candidates_in_one_class_need_little_memory(nms, device):
+    corners = 2.0 * torch.cartesian_prod(torch.arange(500), torch.arange(200)).to(device)
+    boxes, scores = torch.cat([corners, corners + 1], 1)[None], torch.rand(1, 1, 100_000) + 1
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak_kilobytes()
+    options = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
+    out = nms(boxes, scores.to(device), **options)[0]
+    assert torch.equal(out[:, 1].cpu(), scores.flatten().sort(descending=True).values)
+    assert device.type == "cuda" or peak_kilobytes() - before < 50_000  # a bit a pair takes 1.25 GB
+
+
+def peak_kilobytes():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def test_output_too_large_to_allocate(device):

@@ -41,7 +41,8 @@ def fitting(row, shapes):
 def test_matches_reference(row, dtype, device):
     for shape in fitting(row, SHAPES):
         results = check_against_reference(row, inputs(row, shape, dtype, device))
-        assert {result.dtype for result in results if result.is_floating_point()} == {dtype}
+        expected = torch.promote_types(dtype, torch.float32) if row.widens else dtype
+        assert {result.dtype for result in results if result.is_floating_point()} == {expected}
 
 
 @every_row

@@ -11,6 +11,7 @@ import torch
 import layouts
 from harness import check_against_reference, every_dtype, every_row, inputs, over
 from table import TABLE
+from table.detection import yolo_row
 
 
 def named(*names):
@@ -71,3 +72,10 @@ def test_shift_by_runs_and_by_masks(row, dtype, device):
     tensors = inputs(row, (2, 5, 30), dtype, device)
     for layout in (torch.clone, layouts.channels_last):
         check_against_reference(row, {name: layout(t) for name, t in tensors.items()})
+
+
+@every_dtype
+@pytest.mark.parametrize("threshold", [0.3, 0.85])
+def test_yolo_classes_transposed_and_cell_by_cell(threshold, dtype, device):
+    row = yolo_row("", [10, 13], 35, conf_thresh=threshold)
+    check_against_reference(row, inputs(row, (1, 3, 23), dtype, device))

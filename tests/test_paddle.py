@@ -35,6 +35,8 @@ def test_matches_paddle(case, route, device):
         list(case["grads"]),
         lambda _: tensor(case["upstream"]),
     )
-    expected = [tensor(values) for values in (case["output"], *case["grads"].values())]
+    outputs = case.get("outputs") or [case["output"]]
+    expected = [tensor(values) for values in (*outputs, *case["grads"].values())]
+    actual = [result if result.is_floating_point() else result.long() for result in actual]
     tolerance = 1e-12 if dtype == torch.float64 else 2e-6
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)

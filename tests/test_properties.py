@@ -77,6 +77,8 @@ def failure_of(seed, device):
             tensors[name] = tensors[name].float()
     if row.grads and rng.random() < 0.3:
         add_special_values(rng, tensors[row.grads[0]])
+        if row.bounds != (None, None):
+            tensors[row.grads[0]].clamp_(*row.bounds)
     tensors = {name: random_layout(rng, tensor) for name, tensor in tensors.items()}
     wrt = [name for name in row.grads if rng.random() < 0.8]
     try:

@@ -11,9 +11,12 @@ from .ops.log_loss import log_loss
 from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
+from .ops.nms import matrix_nms, multiclass_nms
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from .ops.temporal_shift import temporal_shift
+from .ops.varifocal_loss import varifocal_loss
+from .ops.yolo_box import yolo_box
 
 __all__ = [
     "build_info",
@@ -27,11 +30,15 @@ __all__ = [
     "log_loss",
     "margin_rank_loss",
     "margin_ranking_loss",
+    "matrix_nms",
     "maxout",
     "modified_huber_loss",
+    "multiclass_nms",
     "nn",
     "run_check",
     "sigmoid_focal_loss",
     "softmax_with_cross_entropy",
     "temporal_shift",
+    "varifocal_loss",
+    "yolo_box",
 ]

@@ -46,6 +46,16 @@ def real(op: str, name: str, value: Tensor) -> Tensor:
     raise TypeError(f"{op}: {name} should have a real dtype or bool, but got {value.dtype}")
 
 
+def counts(op: str, name: str, value: Tensor, size: int | None = None) -> None:
+    """A vector of integers. With `size` None, any number will do."""
+    dense_tensor(op, name, value)
+    if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+        raise TypeError(f"{op}: {name} should hold integers, but got {value.dtype}")
+    if value.dim() != 1 or (size is not None and not has_shape(value, (size,))):
+        wanted = "one dimension" if size is None else f"shape ({size},)"
+        raise ValueError(f"{op}: {name} should have {wanted}, but got shape {tuple(value.shape)}")
+
+
 def scalar_on(device: torch.device, scalar: Tensor) -> Tensor:
     """A 0-d tensor on `device`. A copy to a GPU would wait for it; a factor travels by value."""
     if not scalar.is_cpu or device.type == "cpu":
@@ -63,11 +73,13 @@ def same_shape(op: str, name: str, value: Tensor, other_name: str, other: Tensor
         )
 
 
-def score_and_label(op: str, name: str, score: Tensor, label: Tensor) -> Tensor:
+def score_and_label(
+    op: str, name: str, score: Tensor, label: Tensor, label_name: str = "label"
+) -> Tensor:
     """The two tensors of a pointwise loss. Returns the label."""
     floating(op, name, score)
-    label = real(op, "label", label)
-    same_shape(op, "label", label, name, score)
+    label = real(op, label_name, label)
+    same_shape(op, label_name, label, name, score)
     return label if label.dim() else scalar_on(score.device, label)
 
 

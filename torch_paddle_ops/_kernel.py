@@ -15,6 +15,16 @@ def as_tensor_option(value: Any) -> torch.Tensor:
     return torch.ones((), dtype=torch.float64, device="cpu") * value
 
 
+def with_changing_floats_as_tensors(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For the options that Dynamo has seen change. As floats, each value would recompile."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    return tuple(
+        as_tensor_option(arg) if isinstance(arg, float) and not has_static_value(arg) else arg
+        for arg in args
+    )
+
+
 class Kernel:
     """The operator that csrc/ops defines as ``name``.
 
@@ -33,7 +43,9 @@ class Kernel:
 
     def __call__(self, *args: Any) -> Any:
         # The pybind11 binding is faster, but takes no symbolic sizes and records no gradient.
-        if not is_dynamo_compiling() and native.route(*args) < native.TRACED:
+        if is_dynamo_compiling():
+            args = with_changing_floats_as_tensors(args)
+        elif native.route(*args) < native.TRACED:
             return self.bound(*args)
         if any(torch.is_tensor(args[i]) for i in self.float_places):
             return self.with_tensor_options(

@@ -1,7 +1,8 @@
-"""What the losses share: reductions, and the dtype of the result."""
+"""What the losses share: reductions, the dtype of the result, and terms of their references."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from . import _options as option
 from ._dtypes import HALF_DTYPES, compute_dtype
@@ -36,3 +37,17 @@ def fake_loss(lead: Tensor, dtype: torch.dtype, reduction: int, widen: bool) -> 
     if reduction == NONE:
         return torch.empty_like(lead, dtype=loss_dtype(dtype, widen))
     return lead.new_empty((), dtype=loss_dtype(dtype, widen))
+
+
+def flat_ended(logit: Tensor) -> Tensor:
+    """For a sigmoid, which is flat past the clamp. Its mask keeps inf * 0 out of the gradient."""
+    return logit.clamp(-1000, 1000)
+
+
+def logit_cross_entropy(logit: Tensor, label: Tensor) -> Tensor:
+    """Binary, and 0 for an infinite logit on the label's side."""
+
+    def side(share: Tensor, z: Tensor) -> Tensor:
+        return share * softplus(torch.where((share == 0) & (z == torch.inf), 0.0, z), 1, 40)
+
+    return side(label, -logit) + side(1 - label, logit)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ._extension import native
-from ._kernel import Kernel, as_tensor_option
+from ._kernel import Kernel, with_changing_floats_as_tensors
 from ._torch_private import bare_apply, is_exporting, is_transforming
 
 # Below this, a call into a kernel costs more than Inductor's code, fused with its neighbours.
@@ -22,25 +22,26 @@ class Route:
 
     ``compiles_to_kernel`` gives, for a device, the number of elements in the first argument from
     which torch.compile calls the kernel. On a device that it leaves out, the reference is compiled.
+    An operator with no gradient has no ``function``.
     """
 
     def __init__(
         self,
         kernel: Callable[..., Any],
-        function: type[torch.autograd.Function],
+        function: type[torch.autograd.Function] | None,
         reference: Callable[..., Any],
         compiles_to_kernel: Mapping[str, int] | None = None,
     ) -> None:
         self.kernel = kernel
         # The route already knows what a Kernel would ask again.
         self.eager_kernel = kernel.bound if isinstance(kernel, Kernel) else kernel
-        self.apply = bare_apply(function)
+        self.apply = bare_apply(function) if function else self.eager_kernel
         self.reference = reference
         self.compiles_to_kernel = dict(compiles_to_kernel or {})
 
     def __call__(self, *args: Any) -> Any:
         if is_dynamo_compiling():
-            args = tuple(as_tensor_option(arg) if _is_changing_float(arg) else arg for arg in args)
+            args = with_changing_floats_as_tensors(args)
             return self.kernel(*args) if self._suits_compiled(*args) else self.reference(*args)
         route = native.route(*args)
         if route == native.AUTOGRAD:
@@ -59,13 +60,6 @@ class Route:
             and not is_transforming()
             and all(_is_plain(arg) for arg in (first, *rest))
         )
-
-
-def _is_changing_float(value: Any) -> bool:
-    """Whether Dynamo has seen this option change. As a float, each value would recompile."""
-    from torch.fx.experimental.symbolic_shapes import has_static_value
-
-    return isinstance(value, float) and not has_static_value(value)
 
 
 def _is_plain(value: Any) -> bool:

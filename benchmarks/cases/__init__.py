@@ -4,20 +4,23 @@ from collections.abc import Iterator
 
 import torch
 
-from . import classes, elementwise, layers, losses
+from . import classes, detection, elementwise, layers, losses
 from .case import Case, Spelling
 from .model import compiled_model
 
-__all__ = ["Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases", "sweep_cases"]
+__all__ = ["GROUPS", "Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases", "sweep_cases"]
 
-FAMILIES = (losses, layers, elementwise, classes)
+# Each group has figures of its own. The general operators give the headline.
+GROUPS = {"general": (losses, layers, elementwise, classes), "detection": (detection,)}
+FAMILIES = [family for group in GROUPS.values() for family in group]
 
 
-def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
+def cpu_cases(dtype: torch.dtype, group: str | None = None) -> Iterator[Case]:
     """About 2^20 and 2^24 elements, and in float32 also 256."""
-    for family in FAMILIES:
+    for family in GROUPS[group] if group else FAMILIES:
         yield from (c for c in family.cpu_cases(dtype) if c.numel > 256 or dtype == torch.float32)
-    if dtype == torch.float32:  # in bfloat16 the matrix products would be all that is timed
+    # In bfloat16 the matrix products would be all that is timed.
+    if dtype == torch.float32 and group in (None, "general"):
         yield compiled_model(128)
         yield compiled_model(4096)
 

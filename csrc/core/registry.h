@@ -19,6 +19,11 @@ class Context {
   // Memory from torch's allocator that lives until the operator returns.
   virtual void* scratch(size_t bytes) = 0;
 
+  template <class Item>
+  Item* scratch_for(size_t count) {
+    return static_cast<Item*>(scratch(count * sizeof(Item)));
+  }
+
   void* stream = nullptr;
   bool bad_label = false;  // set by CPU kernels; CUDA kernels assert instead
 

@@ -11,6 +11,7 @@
 #include "math/modified_huber_loss.h"
 #include "math/sigmoid_focal_loss.h"
 #include "math/soft_label_grad.h"
+#include "math/varifocal_loss.h"
 
 namespace tpo {
 
@@ -23,8 +24,8 @@ using StoredOrSummed = JobList<MapJob<F>..., SumJob<F>...>;
 template <class... Loss>
 using WithGrads = Joined<StoredOrSummed<Loss...>, Stored<math::LossGrad<Loss>...>>;
 
-using LossJobs =
-    WithGrads<math::ModifiedHuber, math::MarginRank, math::LogLoss, math::SigmoidFocal>;
+using LossJobs = WithGrads<math::ModifiedHuber, math::MarginRank, math::LogLoss, math::SigmoidFocal,
+                           math::Varifocal>;
 
 using ElementwiseJobs =
     Joined<Stored<math::Hardsigmoid, math::HardsigmoidGrad, math::SmoothUniform, math::SmoothPrior,

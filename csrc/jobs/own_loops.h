@@ -5,11 +5,14 @@
 #include "jobs/cross_entropy.h"
 #include "jobs/label_smooth.h"
 #include "jobs/maxout.h"
+#include "jobs/nms.h"
 #include "jobs/temporal_shift.h"
+#include "jobs/yolo_box.h"
 
 namespace tpo {
 
-using OwnLoopJobs = JobList<CrossEntropyJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
-                            SmoothIndicesJob, TemporalShiftJob>;
+using OwnLoopJobs =
+    JobList<CrossEntropyJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob, SmoothIndicesJob,
+            TemporalShiftJob, NmsJob, DetectionRowsJob, YoloBoxJob>;
 
 }  // namespace tpo

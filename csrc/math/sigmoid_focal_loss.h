@@ -12,7 +12,7 @@
 //   d bce    = s * (likely * wrong - unlikely * right)
 #pragma once
 
-#include "math/primitives.h"
+#include "math/sigmoid.h"
 
 namespace tpo::math {
 
@@ -57,9 +57,7 @@ struct SigmoidFocal : Formula<3> {
     if (gamma == 0) return balance;
     if (gamma == 1) return balance * miss;
     // A label outside [0, 1], even by a rounding error, can make `miss` negative or above 1.
-    const V exponent = V(gamma) * log(absolute(miss));
-    const V small = exp_nonpositive(V(0) - absolute(exponent));
-    const V power = where(exponent > V(0), V(1) / small, small);
+    const V power = exp_of_any(V(gamma) * log(absolute(miss)));
     return balance * (odd_gamma ? where(miss < V(0), V(0) - power, power) : power);
   }
 

@@ -86,6 +86,13 @@ void Call::expect_shape(const Tensor& tensor, at::IntArrayRef shape, const char*
                     ", but got ", tensor.sizes());
 }
 
+Tensor Call::counts(const Tensor& tensor, int64_t size, const char* argument) const {
+  TORCH_CHECK_TYPE(isIntegralType(tensor.scalar_type(), false), name, ": ", argument,
+                   " should hold integers, but got ", tensor.scalar_type());
+  expect_shape(tensor, {size}, argument);
+  return tensor.to(at::kLong).contiguous();
+}
+
 Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
   return with_huge_pages(at::empty(shape, at::device(device_).dtype(dtype)));
 }

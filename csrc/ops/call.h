@@ -45,6 +45,8 @@ class Call final : public Context {
   DType floating(at::ScalarType dtype, const char* argument) const;
   void expect_axis(const Tensor& tensor, int64_t axis) const;
   void expect_shape(const Tensor& tensor, at::IntArrayRef shape, const char* argument) const;
+  // A vector of `size` integers, as dense int64.
+  Tensor counts(const Tensor& tensor, int64_t size, const char* argument) const;
 
   Tensor empty(at::IntArrayRef shape, at::ScalarType dtype) const;
   Tensor empty(at::IntArrayRef shape, at::IntArrayRef strides, at::ScalarType dtype) const;
@@ -73,6 +75,11 @@ class Call final : public Context {
 
 inline const Tensor* pointer(const OptionalTensor& tensor) {
   return tensor && tensor->defined() ? &*tensor : nullptr;
+}
+
+// For a few counts, which may stay on the CPU beside tensors on a GPU.
+inline const Tensor* unless_on_cpu(const Tensor* tensor) {
+  return tensor && tensor->is_cpu() ? nullptr : tensor;
 }
 
 inline const void* data_or_null(const Tensor& tensor) {

@@ -97,10 +97,14 @@ void run_warp(int first, int lanes) {
       const int lane = backwards ? lanes - 1 - i : i;
       if (warp[lane].state == State::Ready) resume(first + lane);
     }
+    uint64_t votes = 0;
+    for (int lane = 0; lane < lanes; ++lane) votes |= (warp[lane].sent & 1) << lane;
     for (int lane = 0; lane < lanes; ++lane) {
-      if (warp[lane].state != State::AtShuffle) continue;
+      Fiber& fiber = warp[lane];
+      if (fiber.state != State::AtShuffle) continue;
       if (lanes < kWarp) fail("a shuffle names lanes that the block lacks");
-      warp[lane].received = warp[(lane ^ warp[lane].lane_xor) % kWarp].sent;
+      fiber.received =
+          fiber.lane_xor == kBallot ? votes : warp[(lane ^ fiber.lane_xor) % kWarp].sent;
     }
   } while (release(warp, lanes, State::AtShuffle, "shuffle"));
 }

@@ -45,6 +45,7 @@ def test_sum_to_shape_spreads_over_the_gpu(shape, axis, library):
         (b"none", 1, 1025, b"invalid configuration"),
         (b"barrier", 1, 64, b"skipped the barrier"),
         (b"shuffle", 1, 64, b"skipped the shuffle"),
+        (b"ballot", 1, 64, b"skipped the shuffle"),
     ],
 )
 def test_bad_launch_is_an_error(fault, blocks, threads, message, library):

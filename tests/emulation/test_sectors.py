@@ -52,6 +52,13 @@ def cases(rand):
     yield "maxout, channels last", partial(ops.maxout, groups=2), nhwc
     yield "maxout of 5", partial(ops.maxout, groups=5), rand(64, 1200)
     yield "shift", partial(ops.temporal_shift, seg_num=2), rand(*MAP)
+    yield "varifocal", partial(ops.varifocal_loss, use_sigmoid=False), rand(*MAP), rand(*MAP)
+    yield (
+        "yolo",
+        lambda *t: ops.yolo_box(*t, [8, 8], 80, 0.0, 8)[1],
+        rand(2, 85, 16, 16),
+        rand(2, 2),
+    )
     smooth = partial(ops.label_smooth, num_classes=1000, dtype=nhwc.dtype)
     yield "smoothed indices", smooth, torch.arange(64)
 

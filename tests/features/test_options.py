@@ -9,7 +9,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_paddle_ops as ops
-from harness import evaluate, inputs, kernels_run, over
+from harness import evaluate, inputs, kernels_run, over, with_one_output
 from table import TABLE, supporting
 
 
@@ -120,7 +120,7 @@ def test_bad_tensor_options(row):
             compile_row(row)(tensors, {name: torch.tensor(torch.nan)})
 
 
-@over(WITH_FLOATS)
+@over(list(map(with_one_output, WITH_FLOATS)))
 def test_vmap_over_an_option(row):
     tensors = inputs(row)
     for name, value in options_of_type(row, float).items():

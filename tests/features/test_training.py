@@ -37,7 +37,7 @@ def test_autocast(row, dtype, route, device):
     tensors = inputs(row, (5, 3, 20), dtype, device)
     with torch.autocast(device.type):
         results = evaluate(row, tensors, row.grads)
-    widens = row.is_loss and dtype != torch.float64
+    widens = (row.is_loss or row.widens) and dtype != torch.float64
     assert results[0].dtype == (torch.float32 if widens else dtype)
     assert_matches_exact(results, row, tensors, row.grads)
 

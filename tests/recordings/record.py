@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import paddle
 import paddle.nn.functional as F
+from in_paddle import multiclass_nms, varifocal_loss
 
 rng = np.random.default_rng(0)
 
@@ -37,6 +38,20 @@ def record(function, oracle, tensors, wrt, options=None, dtype="float32"):
         "upstream": upstream.tolist(),
         "output": output.numpy().tolist(),
         "grads": {name: grad.numpy().tolist() for name, grad in zip(wrt, grads, strict=True)},
+    }
+
+
+def record_outputs(function, oracle, tensors, options):
+    """For an operator with several outputs and no gradient."""
+    narrow = {"f": "float32", "i": "int64" if function == "viterbi_decode" else "int32"}
+    values = {n: paddle.to_tensor(a.astype(narrow[a.dtype.kind])) for n, a in tensors.items()}
+    return {
+        "function": function,
+        "dtype": "float32",
+        "tensors": {name: array.tolist() for name, array in tensors.items()},
+        "options": options,
+        "outputs": [output.numpy().tolist() for output in oracle(**values, **options)],
+        "grads": {},
     }
 
 
@@ -101,6 +116,8 @@ def paddle_3():
     yield from cross_entropies()
     yield from porting_set()
     yield from softmax_with_cross_entropies()
+    yield from suppressions()
+    yield from detection_heads()
 
 
 def porting_set():
@@ -172,6 +189,56 @@ def softmax_with_cross_entropies():
     ]:
         tensors = {"logits": logits, "label": label}
         yield current("softmax_with_cross_entropy", tensors, ["logits"], options)
+
+
+def suppressions():
+    """With an IoU of exactly 0.5, duplicates, two points that touch, and an inverted box."""
+    odd = [[0, 0, 4, 4], [0, 0, 4, 2], [0, 0, 4, 4], [5, 5, 5, 5], [5, 5, 5, 5], [3, 3, 1, 1]]
+    corners = rng.integers(0, 5, (2, 10, 2))
+    plain = np.concatenate([corners, corners + rng.integers(2, 7, (2, 10, 2))], -1)
+    bboxes = np.concatenate([[odd, odd[::-1]], plain], 1).astype(float)
+    tied = {"bboxes": bboxes, "scores": np.abs(eighths(2, 3, 16, limit=6))}
+    two_stage = {"bboxes": bboxes.swapaxes(0, 1), "scores": np.abs(eighths(16, 2, limit=6))}
+    two_stage["rois_num"] = np.array([9, 0, 7])
+    limits = {"score_threshold": 0.125, "nms_top_k": -1, "keep_top_k": -1, "return_index": True}
+    for tensors, options in [
+        (tied, {"nms_threshold": 0.5}),
+        (tied, {"nms_top_k": 5, "keep_top_k": 6, "normalized": False, "background_label": 1}),
+        (tied, {"nms_threshold": 0.9, "nms_eta": 0.8}),
+        (two_stage, {"nms_threshold": 0.5}),
+        (two_stage, {"keep_top_k": 4, "normalized": False}),
+    ]:
+        yield record_outputs("multiclass_nms", multiclass_nms, tensors, limits | options)
+
+    # Paddle leaves the order of equal scores open here.
+    distinct = {"bboxes": bboxes, "scores": rng.permutation(96).reshape(2, 3, 16) / 97}
+    for options in [
+        {},
+        {"use_gaussian": True, "gaussian_sigma": 1.5, "keep_top_k": 8, "background_label": -1},
+        {"normalized": False, "nms_top_k": 6},
+    ]:
+        options = limits | {"post_threshold": 0.2} | options
+        yield record_outputs("matrix_nms", paddle.vision.ops.matrix_nms, distinct, options)
+
+
+def detection_heads():
+    head = {"anchors": [10, 13, 33, 23], "class_num": 2, "conf_thresh": 0.4, "downsample_ratio": 16}
+    for channels, options in [
+        (14, {}),
+        (16, {"clip_bbox": False, "scale_x_y": 1.05, "iou_aware": True, "iou_aware_factor": 0.4}),
+    ]:
+        tensors = {"x": noise(2, channels, 2, 3), "img_size": np.array([[3, 4], [5, 2]])}
+        yield record_outputs("yolo_box", paddle.vision.ops.yolo_box, tensors, head | options)
+
+    target = np.array([0, 0.5, 0, 0.75, 0, 0, 1, 0.25, 0, 0])
+    p = np.concatenate([[0, 0, 1, 1], rng.random(6).round(3)])
+    for tensors, options in [
+        ({"input": noise(10) * 3}, {"use_sigmoid": True}),
+        ({"input": noise(10), "label": 1 - target}, {"use_sigmoid": True, "gamma": 1.5}),
+        ({"input": p}, {"use_sigmoid": False, "alpha": 0.5}),
+    ]:
+        tensors["target"] = target
+        yield record("varifocal_loss", varifocal_loss, tensors, ["input"], options)
 
 
 if __name__ == "__main__":

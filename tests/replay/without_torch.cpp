@@ -12,6 +12,11 @@ AOTITorchError torch_parallel_for(int64_t begin, int64_t end, int64_t, ParallelF
   return AOTI_TORCH_SUCCESS;
 }
 
+AOTITorchError torch_get_num_threads(uint32_t* threads) {
+  *threads = 2;
+  return AOTI_TORCH_SUCCESS;
+}
+
 namespace c10::detail {
 
 void torchCheckFail(const char*, const char*, uint32_t, const char* message) {

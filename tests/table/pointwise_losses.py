@@ -145,4 +145,52 @@ def focal_rows():
     ]
 
 
-ROWS = [*huber_rows(), *margin_rows(), *log_loss_rows(), *focal_rows()]
+def varifocal_terms(input, target, label=None, alpha=0.75, gamma=2.0, use_sigmoid=True):
+    label = (target > 0).double() if label is None else label
+    x = input.clamp(-1000, 1000) if use_sigmoid else input.logit().clamp(-100, 100)
+    p, not_p = x.sigmoid(), (-x).sigmoid()
+    bce = -target * logsigmoid(x) - (1 - target) * logsigmoid(-x)
+    # An exponential's relative error grows with its argument. At 0, a power is that of 1e-38.
+    focus = alpha * (p**gamma + 1e-12) * (1 + gamma * x.abs() / 8)
+    weight = focus * (1 - label) + target * label
+    slope = weight * (p * (1 - target) + not_p * target) + gamma * focus * (1 - label) * not_p * bce
+    return {
+        "output": weight * bce,
+        "input": slope if use_sigmoid else slope / (p * not_p).clamp(min=1e-12),
+        "target": label * bce + weight * (1 + x.abs()),
+        "label": (focus + target) * bce,
+    }
+
+
+def varifocal_rows():
+    common = {
+        "grads": ("input",),
+        "is_loss": True,
+        "terms": reduced(varifocal_terms),
+        "features": EVERY_FEATURE,
+        "compiles_to_kernel_from": 2**16,
+        "fuses_on_cuda": True,
+    }
+    return [
+        Row(
+            "varifocal_loss-logits",
+            ops.varifocal_loss,
+            lambda s: {"input": normal(s, 3), "target": uniform(s) * bits(s)},
+            {"use_sigmoid": True, "gamma": 2.0, "reduction": "sum"},
+            labels=("target",),
+            **common,
+        ),
+        Row(
+            "varifocal_loss-probabilities",
+            ops.varifocal_loss,
+            lambda s: {"input": 0.02 + 0.96 * uniform(s), "target": uniform(s), "label": bits(s)},
+            {"use_sigmoid": False, "alpha": 0.5, "gamma": 1.5, "reduction": "none"},
+            rare_grads=("label", "target"),
+            labels=("target", "label"),
+            bounds=(0, 1),
+            **common,
+        ),
+    ]
+
+
+ROWS = [*huber_rows(), *margin_rows(), *log_loss_rows(), *focal_rows(), *varifocal_rows()]

@@ -35,6 +35,10 @@ class Row:
     shared: tuple = ()  # arguments with no batch dimension
     layer: Callable | None = None  # from the options to a layer that takes the tensors by name
     is_loss: bool = False
+    widens: bool = False  # whether half inputs give float32
+    syncs: bool = False  # whether the size of a result depends on the data
+    on_host: tuple = ()  # arguments that may stay on the CPU
+    bounds: tuple = (None, None)  # outside which the main tensor is refused
     min_rank: int = 1
     keeps_layout: bool = True
     batch_factor: int = 1  # what dimension 0 must be a multiple of

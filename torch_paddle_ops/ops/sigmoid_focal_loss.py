@@ -2,7 +2,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
@@ -10,7 +9,15 @@ from .. import _options as option
 from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
+from .._loss import (
+    REDUCTIONS,
+    fake_loss,
+    finish,
+    flat_ended,
+    logit_cross_entropy,
+    reduction_code,
+    widens,
+)
 from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
 
 
@@ -106,16 +113,12 @@ def sigmoid_focal_loss_reference(
     ignored = label.to(dtype) == -100
     x, y = (torch.where(ignored, 0.0, tensor.to(dtype)) for tensor in (logit, label))
 
-    def side(share: Tensor, z: Tensor) -> Tensor:
-        return share * softplus(torch.where((share == 0) & (z == torch.inf), 0.0, z), 1, 40)
-
-    # The sigmoid is flat past the clamp, whose mask keeps inf * 0 out of the gradient.
-    bounded, tiny = x.clamp(-1000, 1000), torch.finfo(dtype).tiny
+    bounded, tiny = flat_ended(x), torch.finfo(dtype).tiny
     miss = bounded.sigmoid() * (1 - y) + (-bounded).sigmoid() * y
     focus = torch.where(miss.abs() < tiny, tiny, miss.abs()) ** gamma
     # A label just outside [0, 1] makes `miss` negative, and only an odd power keeps that sign.
     focus = torch.where(miss < 0, (1 - 2 * (gamma % 2 == 1)) * focus, focus)
-    loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * (side(y, -x) + side(1 - y, x))
+    loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * logit_cross_entropy(x, y)
     if normalizer is not None:
         loss = loss / normalizer.to(dtype)
     return finish(torch.where(ignored, 0.0, loss), reduction, logit.dtype, widen)

@@ -42,6 +42,7 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace emulation {
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void barrier(int line);
+constexpr int kBallot = -1;  // as lane_xor, gives the lowest bit of every lane
 uint64_t shuffle(unsigned mask, uint64_t bits, int lane_xor, int line);
 // A copy that the running thread has started, and that lands only when it waits.
 void start_copy(uint4* to, uint4 value);
@@ -86,6 +87,19 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_xor, int line = __builtin_LIN
   bits = emulation::shuffle(mask, bits, lane_xor, line);
   std::memcpy(&value, &bits, sizeof(T));
   return value;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
+  return emulation::shuffle(mask, vote, emulation::kBallot, line);
+}
+
+// Fibers switch only where they wait. Their order, and so that of atomics, flips between blocks.
+inline int atomicAdd(int* to, int value) {
+  return (*to += value) - value;
+}
+
+inline int __ffs(unsigned bits) {
+  return __builtin_ffs(bits);
 }
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {

@@ -1,0 +1,155 @@
+import pytest
+import torch
+from torch import ones
+
+import plain_nms
+import torch_paddle_ops as ops
+from harness import assert_values, bad_arguments, kernels_run
+from scenes import random_call
+
+KINDS = {"multiclass": (ops.multiclass_nms, ()), "matrix": (ops.matrix_nms, (0.0,))}
+both_kinds = pytest.mark.parametrize("kind", KINDS)
+
+
+def detect(kind, bboxes, scores, threshold=0.0, nms_top_k=-1, keep_top_k=-1, **options):
+    function, extra = KINDS[kind]
+    options = {"background_label": -1, "return_index": True, **options}
+    with kernels_run(function.__name__):
+        results = function(bboxes, scores, threshold, *extra, nms_top_k, keep_top_k, **options)
+    return [result.cpu() for result in results]
+
+
+def kept(kind, boxes, scores, device, *limits, **options):
+    tensors = (
+        torch.tensor([values], dtype=torch.float32, device=device) for values in (boxes, scores)
+    )
+    return detect(kind, *tensors, *limits, **options)[2].flatten().tolist()
+
+
+@both_kinds
+@pytest.mark.parametrize("batch", range(4))
+def test_random_scenes(kind, batch, device, request):
+    function = KINDS[kind][0]
+    for seed in range(batch, request.config.getoption("cases") // 15, 4):
+        tensors, options = random_call(seed, kind == "matrix")
+        expected = getattr(plain_nms, kind)(**tensors, **options)
+        if seed % 3 == 0:
+            tensors["scores"] = tensors["scores"].mT.contiguous().mT
+        with kernels_run(function.__name__):
+            on_device = {name: tensor.to(device) for name, tensor in tensors.items()}
+            actual = function(**on_device, **options, return_index=True)
+        torch.testing.assert_close(
+            actual, expected, rtol=0, atol=0, check_device=False, msg=lambda m, s=seed: f"{s}: {m}"
+        )
+
+
+def test_iou_on_the_threshold_stays_and_a_nan_suppresses(device):
+    half = [[0, 0, 2, 2], [0, 0, 2, 1]]
+    assert kept("multiclass", half, [[2, 1]], device, nms_threshold=0.5) == [0, 1]
+    assert kept("multiclass", half, [[2, 1]], device, nms_threshold=0.5, normalized=False) == [0]
+    points = [[1, 1, 1, 1], [1, 1, 1, 1], [2, 2, 2, 2]]
+    assert kept("multiclass", points, [[3, 2, 1]], device, nms_threshold=1.0) == [0, 2]
+    assert kept("matrix", points, [[3, 2, 1]], device) == [0, 1, 2]
+
+
+def test_eta_lowers_the_threshold_for_boxes_kept_before(device):
+    boxes = [[0, 0, 10, 10], [50, 50, 60, 60], [0, 0, 10, 6]]
+    options = {"nms_threshold": 0.8, "nms_eta": 0.8}
+    assert kept("multiclass", boxes, [[3, 2, 1]], device, **options) == [0, 1]
+    assert kept("multiclass", boxes, [[3, 1, 2]], device, **options) == [0, 2, 1]
+
+
+def test_order_of_rows_and_of_ties(device):
+    boxes, scores = [[0, 0, 1, 1], [2, 2, 3, 3]], [[1, 2], [3, 2]]
+    assert kept("multiclass", boxes, scores, device) == [1, 0, 0, 1]
+    assert kept("matrix", boxes, scores, device) == [0, 1, 1, 0]
+    assert kept("multiclass", boxes, scores, device, 0, -1, 2) == [1, 0]
+    assert kept("multiclass", boxes, [[-0.0, 0.0]], device, -1, 1) == [0]
+
+
+def test_gaussian_decay(device):
+    boxes = torch.tensor([[[0.0, 0, 4, 4], [0, 0, 4, 2], [0, 0, 4, 1]]], device=device)
+    out = detect("matrix", boxes, ones(1, 1, 3, device=device), use_gaussian=True)[0]
+    assert_values(out[:, 1].log(), [0, -2 / 16, -2 / 4])
+
+
+@both_kinds
+def test_best_boxes_hidden_behind_many_duplicates(kind, device):
+    """The search must go on past its first rounds, on several threads."""
+    boxes = torch.tensor([0.0, 0, 1, 1]).repeat(1, 2000, 1)
+    boxes[0, -2:] += torch.tensor([[2.0], [4.0]])
+    scores = torch.zeros(1, 140, 2000)
+    scores[0, 139] = torch.linspace(1, 0.5, 2000)
+    index = detect(kind, boxes.to(device), scores.to(device), 0.1, -1, 3)[2]
+    assert index.flatten().tolist() == [0, 1998, 1999]
+
+
+@both_kinds
+@pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0), (2, 3, 4)], ids=str)
+def test_nothing_found(kind, shape, device):
+    boxes, scores = ones(shape[0], shape[2], 4, device=device), ones(shape, device=device)
+    for limits in [(1.0, -1, -1), (0.0, 0, -1), (0.0, -1, 0)]:
+        out, counts, index = detect(kind, boxes.half(), scores.half(), *limits)
+        assert (out.shape, out.dtype, index.shape) == ((0, 6), torch.float32, (0, 1))
+        assert counts.tolist() == [0] * shape[0]
+
+
+@both_kinds
+def test_nan_and_infinite_values(kind, device):
+    specials = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, 1, 2, 3e38])
+    boxes, scores = specials[torch.randint(7, (2, 300, 4))], specials[torch.randint(7, (2, 3, 300))]
+    out, counts, index = detect(kind, boxes.to(device), scores.to(device), -torch.inf, 200, 50)
+    assert len(out) == counts.sum() > 0 and not out[:, 1].isnan().any()
+    torch.testing.assert_close(out[:, 2:], boxes.view(-1, 4)[index[:, 0]], equal_nan=True)
+
+
+@both_kinds
+def test_class_257_in_bfloat16_and_mixed_dtypes(kind, device):
+    boxes = torch.tensor([[[0, 0, 1, 1.001]]], dtype=torch.float64, device=device)
+    scores = (torch.arange(300, device=device) == 257).bfloat16().view(1, 300, 1).requires_grad_()
+    assert detect(kind, boxes.bfloat16(), scores)[0].tolist() == [[257, 1, 0, 0, 1, 1]]
+    out = detect(kind, boxes, scores)[0]
+    assert out.tolist() == [[257, 1, 0, 0, 1, 1.001]] and not out.requires_grad
+
+
+@both_kinds
+def test_only_what_is_asked_for_is_returned(kind, device):
+    function, extra = KINDS[kind]
+    arguments = (ones(1, 1, 4, device=device), ones(1, 2, 1, device=device), 0.0, *extra, -1, -1)
+    assert [result is None for result in function(*arguments)] == [False, False, True]
+    assert function(*arguments, return_rois_num=False)[1] is None
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.uint64], ids=str)
+def test_two_stage_with_an_empty_image(dtype, device):
+    boxes = torch.arange(3.0, device=device).view(3, 1, 1).expand(3, 2, 4)
+    scores = torch.tensor([[1.0, 0], [2, 3], [4, 0]], device=device)
+    shares = torch.tensor([1, 0, 2], dtype=dtype, device=device)
+    _, counts, index = detect("multiclass", boxes, scores, rois_num=shares)
+    assert (counts.tolist(), index.flatten().tolist()) == ([1, 0, 3], [0, 2, 4, 3])
+
+
+ONE_STAGE, TWO_STAGE = (ones(2, 5, 4), ones(2, 3, 5)), (ones(5, 3, 4), ones(5, 3), 0.1, -1, -1)
+VAST = ones(()).expand(2**16, 2**15, 4), ones(()).expand(2**16, 1, 2**15)
+nms, shares = ops.multiclass_nms, lambda *counts: {"rois_num": torch.tensor(counts)}
+
+test_bad_arguments = bad_arguments(
+    (nms, (ones(2, 5, 8), ones(2, 3, 5), 0.1, -1, -1), {}, ValueError, "polygons"),
+    (nms, (ones(5, 4), ones(3, 5), 0.1, -1, -1), {}, ValueError, "three dimensions"),
+    (nms, (ones(2, 5, 4), ones(2, 5, 3), 0.1, -1, -1), {}, ValueError, "pass scores.mT"),
+    (nms, (ones(2, 5, 4).int(), ones(2, 3, 5), 0.1, -1, -1), {}, TypeError, "bboxes.float"),
+    (nms, (*ONE_STAGE, 0.1, -2, -1), {}, ValueError, "nms_top_k should be 0 or more, or -1"),
+    (nms, (*ONE_STAGE, 0.1, -1, 0.5), {}, TypeError, "keep_top_k should be an int"),
+    (nms, (*ONE_STAGE, torch.nan, -1, -1), {}, ValueError, "score_threshold"),
+    (nms, (*ONE_STAGE, 0.1, -1, -1), shares(2, 3), ValueError, "with rois_num"),
+    (nms, TWO_STAGE, {}, ValueError, "needs rois_num"),
+    (nms, TWO_STAGE, shares(2, 2), ValueError, "add up to the 5 boxes, but adds up to 4"),
+    (nms, TWO_STAGE, shares(-1, 6), ValueError, "counts from 0 to 5, but got -1"),
+    (nms, TWO_STAGE, shares(2.0, 3.0), TypeError, "rois_num should hold integers"),
+    (ops.matrix_nms, (ones(5, 3, 4), ones(5, 3), 0.1, 0.1, -1, -1), {}, ValueError, "scores"),
+)
+
+
+def test_index_past_int32_is_refused():
+    with pytest.raises(ValueError, match="int32 index"):
+        nms(*VAST, 0.1, -1, -1)

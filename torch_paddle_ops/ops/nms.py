@@ -1,0 +1,206 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import handle_torch_function, has_torch_function
+
+from .. import _checks as check
+from .. import _options as option
+from .._dtypes import compute_dtype
+from .._kernel import Kernel
+from .._sizes import has_shape, provably
+
+Detections = tuple[Tensor, Tensor | None, Tensor | None]
+
+
+def multiclass_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = -1,
+    return_index: bool = False,
+    return_rois_num: bool = True,
+    rois_num: Tensor | None = None,
+    name: str | None = None,
+) -> Detections:
+    """Greedy non-maximum suppression in each class of each image. It has no gradient.
+
+    Args:
+        bboxes: (N, B, 4) as ``x1, y1, x2, y2``. In the two-stage form, (B, C, 4).
+        scores: (N, C, B). In the two-stage form, (B, C).
+        score_threshold: Only scores above it are candidates.
+        nms_top_k: The most candidates in a class, or -1 for no limit.
+        keep_top_k: The most rows for an image, or -1 for no limit.
+        nms_threshold: A candidate is dropped if its IoU with a kept box is above it.
+        normalized: If false, coordinates count pixels, and a side is ``x2 - x1 + 1`` long.
+        nms_eta: Below 1, each kept box multiplies the threshold by it, while that is above 0.5.
+        background_label: A class to leave out, or -1.
+        return_index: Whether to return ``index``.
+        return_rois_num: Whether to return ``rois_num``.
+        rois_num: For the two-stage form, each image's share of B, in shape (N,).
+        name: Ignored.
+
+    Returns:
+        ``(out, rois_num, index)``. ``out`` is (M, 6), with rows of ``class, score, x1, y1, x2, y2``
+        by image, class and falling score. ``rois_num`` counts each image's rows, and ``index``
+        gives each one's row in the flattened boxes. Either is ``None`` unless it is asked for.
+
+    Example:
+        >>> boxes = torch.tensor([[[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]]])
+        >>> out, counts, _ = multiclass_nms(boxes, torch.tensor([[[0.5, 0.75, 0.25]]]), 0.1, -1, -1)
+        >>> out.tolist(), counts.tolist()
+        ([[0.0, 0.75, 0.0, 0.0, 4.0, 3.0], [0.0, 0.25, 5.0, 5.0, 6.0, 6.0]], [2])
+    """
+    op = "multiclass_nms"
+    if name is not None:
+        option.unused_name(op, name)
+    if has_torch_function(tensors := (bboxes, scores, rois_num)):
+        limits = (score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta)
+        rest = (background_label, return_index, return_rois_num, rois_num)
+        return handle_torch_function(multiclass_nms, tensors, bboxes, scores, *limits, *rest)
+    _check_scenes(op, bboxes, scores, rois_num)
+    option.flag(op, "normalized", normalized)
+    results = _multiclass_kernel(
+        bboxes.detach(),
+        scores.detach(),
+        rois_num,
+        option.number(op, "score_threshold", score_threshold),
+        _top_k(op, "nms_top_k", nms_top_k),
+        _top_k(op, "keep_top_k", keep_top_k),
+        option.number(op, "nms_threshold", nms_threshold),
+        bool(normalized),
+        option.number(op, "nms_eta", nms_eta),
+        option.int64(op, "background_label", background_label),
+    )
+    return _asked_for(op, results, return_index, return_rois_num)
+
+
+def matrix_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    post_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    return_index: bool = False,
+    return_rois_num: bool = True,
+    name: str | None = None,
+) -> Detections:
+    """Lowers each candidate's score by its overlap with better ones. It has no gradient.
+
+    With ``u`` a candidate's IoU with a better one of its class, and ``m`` that one's own largest
+    such IoU, the score is multiplied by the least of 1 and each ``(1 - u) / (1 - m)``.
+
+    Args:
+        bboxes: (N, B, 4) as ``x1, y1, x2, y2``.
+        scores: (N, C, B).
+        score_threshold: Only scores above it are candidates.
+        post_threshold: Only decayed scores above it stay.
+        nms_top_k: The most candidates in a class, or -1 for no limit.
+        keep_top_k: The most rows for an image, or -1 for no limit.
+        use_gaussian: Decay by ``exp((m^2 - u^2) * gaussian_sigma)`` instead.
+        gaussian_sigma: A factor, so a larger one decays more.
+        background_label: A class to leave out, or -1. **By default class 0 is left out.**
+        normalized: If false, coordinates count pixels, and a side is ``x2 - x1 + 1`` long.
+        return_index: Whether to return ``index``.
+        return_rois_num: Whether to return ``rois_num``.
+        name: Ignored.
+
+    Returns:
+        ``(out, rois_num, index)``, as from ``multiclass_nms``, but with each image's rows by
+        falling decayed score.
+
+    Example:
+        >>> boxes, scores = torch.tensor([[[0.0, 0, 4, 4], [0, 0, 4, 3]]]), torch.ones(1, 1, 2)
+        >>> matrix_nms(boxes, scores, 0.1, 0.1, -1, -1, background_label=-1)[0][:, 1]
+        tensor([1.0000, 0.2500])
+    """
+    op = "matrix_nms"
+    if name is not None:
+        option.unused_name(op, name)
+    if has_torch_function(tensors := (bboxes, scores)):
+        limits = (score_threshold, post_threshold, nms_top_k, keep_top_k, use_gaussian)
+        rest = (gaussian_sigma, background_label, normalized, return_index, return_rois_num)
+        return handle_torch_function(matrix_nms, tensors, *tensors, *limits, *rest)
+    _check_scenes(op, bboxes, scores, None)
+    option.flag(op, "use_gaussian", use_gaussian)
+    option.flag(op, "normalized", normalized)
+    results = _matrix_kernel(
+        bboxes.detach(),
+        scores.detach(),
+        option.number(op, "score_threshold", score_threshold),
+        option.number(op, "post_threshold", post_threshold),
+        _top_k(op, "nms_top_k", nms_top_k),
+        _top_k(op, "keep_top_k", keep_top_k),
+        bool(use_gaussian),
+        option.number(op, "gaussian_sigma", gaussian_sigma),
+        option.int64(op, "background_label", background_label),
+        bool(normalized),
+    )
+    return _asked_for(op, results, return_index, return_rois_num)
+
+
+def _check_scenes(op: str, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None) -> None:
+    check.floating(op, "bboxes", bboxes)
+    check.floating(op, "scores", scores)
+    if bboxes.dim() != 3 or not provably(bboxes.shape[2] == 4):
+        is_polygon = bboxes.dim() == 3 and bboxes.shape[2] in (8, 16, 24, 32)
+        raise ValueError(
+            f"{op}: bboxes should have three dimensions, the last of size 4, but got shape "
+            f"{tuple(bboxes.shape)}" + "; polygons are not supported" * is_polygon
+        )
+    first, second, _ = bboxes.shape
+    if rois_num is not None:
+        check.counts(op, "rois_num", rois_num)
+        if not has_shape(scores, (first, second)):
+            raise ValueError(
+                f"{op}: with rois_num, bboxes should be (B, C, 4) and scores (B, C), but got "
+                f"{tuple(bboxes.shape)} and {tuple(scores.shape)}"
+            )
+    elif scores.dim() != 3 or not has_shape(scores, (first, scores.shape[1], second)):
+        advice = ""
+        if scores.dim() == 2 and op == "multiclass_nms":
+            advice = "; the two-stage form needs rois_num"
+        elif scores.shape[:2] == (first, second) and scores.dim() == 3:
+            advice = "; pass scores.mT"
+        raise ValueError(
+            f"{op}: scores should have shape ({first}, classes, {second}) to match bboxes, but got "
+            f"{tuple(scores.shape)}{advice}"
+        )
+
+
+def _top_k(op: str, name: str, value: int) -> int:
+    value = option.int64(op, name, value)
+    if value < -1:
+        raise ValueError(f"{op}: {name} should be 0 or more, or -1 for no limit, but got {value}")
+    return value
+
+
+def _asked_for(op: str, results: Detections, index: bool, rois_num: bool) -> Detections:
+    option.flag(op, "return_index", index)
+    option.flag(op, "return_rois_num", rois_num)
+    return results[0], results[1] if rois_num else None, results[2] if index else None
+
+
+def _fake(bboxes: Tensor, scores: Tensor, rois_num: Tensor | None, *_: Any) -> Detections:
+    rows = torch.library.get_ctx().new_dynamic_size()
+    images = (scores if rois_num is None else rois_num).shape[0]
+    dtype = compute_dtype(torch.promote_types(bboxes.dtype, scores.dtype))
+    return (
+        scores.new_empty((rows, 6), dtype=dtype),
+        scores.new_empty((images,), dtype=torch.int32),
+        scores.new_empty((rows, 1), dtype=torch.int32),
+    )
+
+
+_multiclass_kernel = Kernel("multiclass_nms", _fake)
+_matrix_kernel = Kernel("matrix_nms", lambda bboxes, scores, *_: _fake(bboxes, scores, None))
