@@ -14,6 +14,7 @@ CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu
 ENVIRONMENT := $(VENV)/torch-$(TORCH).stamp
 LIBRARY := torch_paddle_ops/_built_for.txt
 PADDLE := $(VENV)/paddle.stamp
+LAC := build/lac/LAC/lac_model
 
 # Spinning threads would starve the other test process.
 PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
@@ -21,14 +22,17 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo test bench sweep figures build lint format recordings clean
+.PHONY: demo demo-tagger test bench sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
 	echo "Training a Maxout network on handwritten digits."
 	$(VENV)/bin/python examples/digits.py
 
-test: build $(PADDLE)
+demo-tagger: build $(LAC)
+	$(VENV)/bin/python examples/tagger.py $(LAC)
+
+test: build $(PADDLE) $(LAC)
 	echo "Running the tests."
 	$(PYTEST) $(ARGS)
 
@@ -49,8 +53,9 @@ figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
-	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group detection --dtype float32 --training-only --out results/detection
-	cp $(patsubst %,results/%.json,huge-pages defaults detection) $(FIGURES)
+	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \
+	  --group $$group --dtype float32 --training-only --out results/$$group || exit; done
+	cp $(patsubst %,results/%.json,huge-pages defaults detection sequences) $(FIGURES)
 	$(VENV)/bin/python -m benchmarks.publish
 
 fuzz: build
@@ -110,6 +115,13 @@ $(PADDLE): $(ENVIRONMENT)
 	$(VENV)/bin/pip install -qq paddlepaddle==3.3.1
 	touch $@
 
+# Its setup.py imports pkg_resources, which setuptools has dropped since.
+$(LAC):
+	echo "Fetching Baidu's tagger, 65 MB, into build/lac."
+	$(PYTHON) -m venv build/lac-tools
+	build/lac-tools/bin/pip install -qq 'setuptools<80' wheel
+	build/lac-tools/bin/pip install -qq --no-deps --no-build-isolation --target build/lac lac==2.1.2
+
 lint: $(ENVIRONMENT)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -126,7 +138,9 @@ recordings: $(PADDLE)
 	$(PYTHON) -m venv .venv-paddle2
 	.venv-paddle2/bin/pip install -qq paddlepaddle==2.6.2 'numpy<2' setuptools
 	.venv-paddle2/bin/python tests/recordings/record.py
+	.venv-paddle2/bin/python tests/paddle_files/write.py
 	$(VENV)/bin/python tests/recordings/record.py
+	$(VENV)/bin/python tests/paddle_files/write.py
 
 clean:
 	rm -rf build dist results torch_paddle_ops/*.so $(LIBRARY)

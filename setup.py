@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 if "sdist" in sys.argv or ("egg_info" in sys.argv and not importlib.util.find_spec("torch")):
     # A source archive is the same for every torch, and is made without one.
-    setup(install_requires=["torch>=2.11"])
+    setup(install_requires=["torch>=2.11", "numpy"])
 else:
     import torch
 
@@ -22,5 +22,5 @@ else:
         ext_modules=[extension()],
         cmdclass={"build_ext": Build},
         # torch's C++ interface changes with each release.
-        install_requires=[f"torch=={torch.__version__.split('+')[0]}"],
+        install_requires=[f"torch=={torch.__version__.split('+')[0]}", "numpy"],
     )

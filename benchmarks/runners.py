@@ -83,7 +83,7 @@ def runners_for(
         ("ours", compiled(case.ours) if case.compile_ours else case.ours),
         *(("eager", function) for function in case.eager),
     ]
-    if compiles:
+    if compiles and not case.is_loop:
         # Without a backward, there is nothing for the others to do differently.
         functions = [*case.eager, *(case.compile_only if grads else ())]
         spellings += [("compile", compiled(function)) for function in functions]

@@ -5,6 +5,7 @@ With the same weights and batches, in float64, the two losses agree at every ste
 """
 
 import argparse
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,9 @@ class TorchNet(torch.nn.Module):
 
 
 def copy_weights(source: PaddleNet, target: TorchNet) -> None:
-    """Paddle stores a linear layer's weight as (in, out), and torch as (out, in)."""
-    arrays = {name: value.numpy() for name, value in source.state_dict().items()}
-    target.load_state_dict({n: torch.tensor(a.T if a.ndim == 2 else a) for n, a in arrays.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        paddle.save(source.state_dict(), path := f"{folder}/model.pdparams")
+        ops.set_state_dict(target, ops.load(path))
 
 
 def main() -> None:

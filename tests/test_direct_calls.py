@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from harness import KernelLog, each, evaluate, every_row, inputs
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
-INTEGERS = {"rois_num"}
+INTEGERS = {"rois_num", "lengths"}
 FLOATING_LABELS = {("label_smooth", "label"), ("cross_entropy_label_backward", "label")}
 EXTREMES = [-(2**63), -2]
 OUT_OF_RANGE = {

@@ -51,3 +51,26 @@ def test_detect_shapes(tmp_path):
     assert found > 0.9 * drawn and extra < 0.1 * drawn
     assert picture.read_bytes().startswith(b"\x89PNG")
     assert ("Paddle keeps the same" in output) == bool(importlib.util.find_spec("paddle"))
+
+
+LAC = ROOT / "build/lac/LAC/lac_model"
+needs_lac = pytest.mark.skipif(not LAC.exists(), reason="`make demo-tagger` fetches the model")
+
+
+@needs_lac
+def test_tagger():
+    result = run_python("-X", "importtime", EXAMPLES / "tagger.py", LAC)
+    assert not re.search(r"\| +paddle$", result.stderr, re.MULTILINE)
+    assert "北京大学图书馆/" in result.stdout and "讨论/v" in result.stdout
+    losses = [float(loss) for loss in re.findall(r"crf_loss (\S+)", result.stdout)]
+    assert losses[-1] < losses[0] / 4
+    assert result.stdout.endswith("飞桨算子/nz\n")
+
+
+@needs_lac
+def test_tagger_gives_paddles_tags():
+    if not importlib.util.find_spec("paddle"):
+        pytest.skip("needs paddlepaddle")
+    output = run_python("-m", "live.tagger_tags", LAC, EXAMPLES / "tagger.py").stdout
+    equal, characters, kinds = map(int, output.split())
+    assert equal == characters >= 1000 and kinds > 20

@@ -99,6 +99,8 @@ def test_cpu_scalar_meets_cuda_tensor(device):
     [
         ("modified_huber_loss(x, x * 2)", "label should hold 1"),
         ("varifocal_loss(x * 2, x, use_sigmoid=False)", "input should hold probabilities"),
+        ("crf_loss(x[None], x, x[0, :1].long(), x[:1] * 3)", "label should hold a tag"),
+        ("crf_loss(x[None], x, x[0, :1].long() * 4, x[:1])", "lengths should hold numbers"),
         ("label_smooth(x * 5, num_classes=5)", "label should hold class indices"),
         ("cross_entropy(x, x[0] * 3)", "label should hold class indices or ignore_index"),
         ("cross_entropy(x, x[0] * 3, use_softmax=False)", "label should hold class indices"),

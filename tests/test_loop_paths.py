@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import layouts
+from chain_checks import assert_matches_float64, labelled
 from harness import check_against_reference, every_dtype, every_row, inputs, over
 from table import TABLE
 from table.detection import yolo_row
@@ -79,3 +80,12 @@ def test_shift_by_runs_and_by_masks(row, dtype, device):
 def test_yolo_classes_transposed_and_cell_by_cell(threshold, dtype, device):
     row = yolo_row("", [10, 13], 35, conf_thresh=threshold)
     check_against_reference(row, inputs(row, (1, 3, 23), dtype, device))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_crf_with_remote_tags_and_wide_lines(dtype, device):
+    for shape, scale in [((2, 4, 5), 900), ((1, 3, 131), 1)]:
+        tolerance = 2000 * scale * torch.finfo(dtype).eps
+        assert_matches_float64(
+            labelled(shape, device, scale, dtype), rtol=tolerance, atol=tolerance
+        )

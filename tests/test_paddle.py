@@ -15,10 +15,13 @@ CASES = [
     for number, case in enumerate(map(json.loads, path.read_text().splitlines()))
 ]
 
+# Paddle has no CRF loss today, and tests/paddle_files serves the other two.
+NOT_RECORDED = {"crf_loss", "load", "set_state_dict"}
+
 
 def test_every_operator_was_recorded():
     recorded = {param.values[0]["function"] for param in CASES}
-    assert recorded == set(ops.__all__) - {"build_info", "nn", "run_check"}
+    assert recorded == set(ops.__all__) - {"build_info", "nn", "run_check"} - NOT_RECORDED
 
 
 @pytest.mark.parametrize("case", CASES)

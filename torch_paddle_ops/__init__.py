@@ -2,7 +2,10 @@
 
 from . import nn
 from ._extension import build_info
+from ._load import load
 from ._run_check import run_check
+from ._state_dict import set_state_dict
+from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
 from .ops.hardsigmoid import hardsigmoid
@@ -16,10 +19,12 @@ from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from .ops.temporal_shift import temporal_shift
 from .ops.varifocal_loss import varifocal_loss
+from .ops.viterbi_decode import viterbi_decode
 from .ops.yolo_box import yolo_box
 
 __all__ = [
     "build_info",
+    "crf_loss",
     "cross_entropy",
     "elementwise_add",
     "elementwise_div",
@@ -27,6 +32,7 @@ __all__ = [
     "elementwise_sub",
     "hardsigmoid",
     "label_smooth",
+    "load",
     "log_loss",
     "margin_rank_loss",
     "margin_ranking_loss",
@@ -36,9 +42,11 @@ __all__ = [
     "multiclass_nms",
     "nn",
     "run_check",
+    "set_state_dict",
     "sigmoid_focal_loss",
     "softmax_with_cross_entropy",
     "temporal_shift",
     "varifocal_loss",
+    "viterbi_decode",
     "yolo_box",
 ]

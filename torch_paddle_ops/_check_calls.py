@@ -28,6 +28,7 @@ _LOGIT_SHAPES: list[Shape] = [(1500, 10), (70, 1000), (3, 50257), (2, 19, 24, 24
 def calls(dtype: torch.dtype) -> Iterator[Call]:
     yield from (Call(*parts) for parts in _general(dtype))
     yield from _detection(dtype)
+    yield from _sequences(dtype)
 
 
 def _general(dtype: torch.dtype) -> Iterator[tuple[Any, ...]]:
@@ -117,3 +118,29 @@ def _detection(dtype: torch.dtype) -> Iterator[Call]:
     limits["return_index"] = True
     yield Call(ops.multiclass_nms, limits, {}, scene, known)
     yield Call(ops.matrix_nms, {**limits, "post_threshold": 0.1}, {}, scene, known)
+
+
+def _sequences(dtype: torch.dtype) -> Iterator[Call]:
+    generator = torch.Generator().manual_seed(0)
+    lengths = torch.tensor([3, 0, 5, 1])
+    for tags in (5, 70):
+        potentials, transitions = (
+            (torch.randint(-8, 9, shape, generator=generator) / 8).to(dtype)
+            for shape in [(4, 5, tags), (tags, tags)]
+        )
+        label, scores = torch.randint(tags, (4, 5), generator=generator), {"potentials": potentials}
+        scores |= {
+            "transition_params": transitions,
+            "start": transitions[0],
+            "stop": -transitions[1],
+        }
+        options = {"include_bos_eos_tag": False}
+        yield Call(ops.crf_loss, options, scores, {"lengths": lengths, "label": label})
+
+        # Potentials that outweigh any two transitions make `label` the best path.
+        peaked = 8 * torch.nn.functional.one_hot(label, tags).to(dtype)
+        inside = torch.arange(5) < lengths[:, None]
+        moves = transitions.double()[label[:, :-1], label[:, 1:]] * inside[:, 1:]
+        given = {"potentials": peaked, "transition_params": transitions, "lengths": lengths}
+        known = [8 * lengths + moves.sum(1), label * inside]
+        yield Call(ops.viterbi_decode, options, {}, given, known)

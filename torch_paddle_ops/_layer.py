@@ -30,6 +30,9 @@ class Layer(torch.nn.Module):
     def _hold_per_class(self, name: str, values: Tensor | None, classes: int | None = None) -> None:
         if values is not None:
             check.per_class(type(self).__name__, name, values, classes)
+        self._hold(name, values)
+
+    def _hold(self, name: str, values: Tensor | None) -> None:
         if isinstance(values, torch.nn.Parameter):
             self.register_parameter(name, values)
         else:

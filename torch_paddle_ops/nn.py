@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
+from . import _checks as check
 from . import _options as option
 from ._layer import Layer
 from ._loss import REDUCTIONS, reduction_code
+from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import check_options as check_cross_entropy_options
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import (
@@ -25,6 +28,7 @@ from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
 from .ops.temporal_shift import DATA_FORMATS, temporal_shift
 from .ops.temporal_shift import check_options as check_shift_options
+from .ops.viterbi_decode import viterbi_decode
 
 __all__ = [
     "CrossEntropyLoss",
@@ -34,11 +38,13 @@ __all__ = [
     "ElementwiseSub",
     "Hardsigmoid",
     "LabelSmooth",
+    "LinearChainCrf",
     "MarginRankLoss",
     "MarginRankingLoss",
     "Maxout",
     "ModifiedHuberLoss",
     "TemporalShift",
+    "ViterbiDecoder",
 ]
 
 
@@ -272,3 +278,57 @@ class TemporalShift(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return temporal_shift(x, self.seg_num, self.shift_ratio, data_format=self.data_format)
+
+
+class ViterbiDecoder(Layer):
+    """``viterbi_decode(potentials, transitions, lengths)``, with the transitions that it holds."""
+
+    _options = ("transitions", "include_bos_eos_tag")
+    _per_class = ("transitions",)
+    transitions: Tensor
+
+    def __init__(
+        self, transitions: Tensor, include_bos_eos_tag: bool = True, name: str | None = None
+    ) -> None:
+        super().__init__()
+        layer = "ViterbiDecoder"
+        if name is not None:
+            option.unused_name(layer, name)
+        check.floating(layer, "transitions", transitions)
+        if transitions.dim() != 2 or transitions.shape[0] != transitions.shape[1]:
+            raise ValueError(
+                f"{layer}: transitions should be square, but got shape {tuple(transitions.shape)}"
+            )
+        option.flag(layer, "include_bos_eos_tag", include_bos_eos_tag)
+        self._hold("transitions", transitions)
+        self.include_bos_eos_tag = include_bos_eos_tag
+
+    def forward(self, potentials: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return viterbi_decode(potentials, self.transitions, lengths, self.include_bos_eos_tag)
+
+
+class LinearChainCrf(_Loss):
+    """Trains ``transitions``, ``start`` and ``stop``. A call gives ``crf_loss``."""
+
+    _options = ("num_tags", "reduction")
+
+    def __init__(self, num_tags: int, *, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        tags = self.num_tags = option.positive_integer("LinearChainCrf", "num_tags", num_tags)
+        self.transitions = torch.nn.Parameter(torch.empty(tags, tags))
+        self.start = torch.nn.Parameter(torch.empty(tags))
+        self.stop = torch.nn.Parameter(torch.empty(tags))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            torch.nn.init.uniform_(parameter, -0.1, 0.1)
+
+    def forward(self, potentials: Tensor, lengths: Tensor, label: Tensor) -> Tensor:
+        given = (potentials, self.transitions, lengths, label, False)
+        return crf_loss(*given, start=self.start, stop=self.stop, reduction=self.reduction)
+
+    def decode(self, potentials: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The best scores and paths, as from ``viterbi_decode``."""
+        given = (potentials, self.transitions, lengths, False)
+        return viterbi_decode(*given, start=self.start, stop=self.stop)

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 
 import torch
 
-from . import classes, detection, elementwise, layers, losses
+from . import classes, detection, elementwise, layers, losses, sequences
 from .case import Case, Spelling
 from .model import compiled_model
 
 __all__ = ["GROUPS", "Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases", "sweep_cases"]
 
 # Each group has figures of its own. The general operators give the headline.
-GROUPS = {"general": (losses, layers, elementwise, classes), "detection": (detection,)}
+GROUPS = {
+    "general": (losses, layers, elementwise, classes),
+    "detection": (detection,),
+    "sequences": (sequences,),
+}
 FAMILIES = [family for group in GROUPS.values() for family in group]
 
 

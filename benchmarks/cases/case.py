@@ -31,6 +31,7 @@ class Case:
     traffic: tuple[float, float]
     compile_only: Sequence[Spelling] = ()
     compile_ours: bool = False
+    is_loop: bool = False  # which torch.compile would unroll, taking many minutes
     # Applied after the cast, for inputs that keep another dtype or are views.
     arrange: Callable[..., Sequence[Tensor]] = lambda *tensors: tensors
     extra_peers: dict[str, Spelling] = field(default_factory=dict)

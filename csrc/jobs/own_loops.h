@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/registry.h"
+#include "jobs/chains.h"
 #include "jobs/cross_entropy.h"
 #include "jobs/label_smooth.h"
 #include "jobs/maxout.h"
@@ -11,8 +12,8 @@
 
 namespace tpo {
 
-using OwnLoopJobs =
-    JobList<CrossEntropyJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob, SmoothIndicesJob,
-            TemporalShiftJob, NmsJob, DetectionRowsJob, YoloBoxJob>;
+using OwnLoopJobs = JobList<CrossEntropyJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
+                            SmoothIndicesJob, TemporalShiftJob, NmsJob, DetectionRowsJob,
+                            YoloBoxJob, ViterbiJob, CrfLossJob, CrfGradJob>;
 
 }  // namespace tpo

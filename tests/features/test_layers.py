@@ -28,7 +28,8 @@ holders = pytest.mark.parametrize(("layer_type", "name", "options", "arguments")
 
 
 def test_every_layer_is_in_the_table():
-    assert {row.layer.__name__ for row in TABLE if row.layer} == set(ops.nn.__all__)
+    tested_apart = {"LinearChainCrf", "ViterbiDecoder"}  # which hold some of a row's tensors
+    assert {row.layer.__name__ for row in TABLE if row.layer} == set(ops.nn.__all__) - tested_apart
 
 
 @rows_with_layer

@@ -49,7 +49,20 @@ def yolo_box(seed):
     assert_same(ops.yolo_box, paddle.vision.ops.yolo_box, tensors, options, rtol=1e-5, atol=2e-4)
 
 
-for compare in (multiclass_nms, matrix_nms, yolo_box):
+def viterbi_decode(seed):
+    torch.manual_seed(seed)
+    batch, steps, tags = torch.randint(3, 40, (3,)).tolist()
+    tensors = {
+        "potentials": torch.randn(batch, steps, tags),
+        "transition_params": torch.randn(tags, tags),
+    }
+    tensors = {name: t.round() if seed % 3 == 0 else t for name, t in tensors.items()}
+    tensors["lengths"] = torch.randint(1, steps + 1, (batch,))
+    options = {"include_bos_eos_tag": seed % 2 == 0}
+    assert_same(ops.viterbi_decode, paddle.text.viterbi_decode, tensors, options, rtol=0, atol=0)
+
+
+for compare in (multiclass_nms, matrix_nms, yolo_box, viterbi_decode):
     for seed in range(200):
         try:
             compare(seed)

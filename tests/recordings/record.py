@@ -118,6 +118,7 @@ def paddle_3():
     yield from softmax_with_cross_entropies()
     yield from suppressions()
     yield from detection_heads()
+    yield from decodings()
 
 
 def porting_set():
@@ -239,6 +240,18 @@ def detection_heads():
     ]:
         tensors["target"] = target
         yield record("varifocal_loss", varifocal_loss, tensors, ["input"], options)
+
+
+def decodings():
+    """With ties."""
+    for with_ends in (True, False):
+        tensors = {
+            "potentials": eighths(4, 6, 5, limit=2),
+            "transition_params": eighths(5, 5, limit=2),
+        }
+        tensors["lengths"] = np.array([5, 1, 2, 4])
+        options = {"include_bos_eos_tag": with_ends}
+        yield record_outputs("viterbi_decode", paddle.text.viterbi_decode, tensors, options)
 
 
 if __name__ == "__main__":

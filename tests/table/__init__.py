@@ -1,12 +1,12 @@
 """The table of operators. A row here gets every shared check."""
 
-from . import cross_entropy, detection, elementwise, others, pointwise_losses
+from . import chains, cross_entropy, detection, elementwise, others, pointwise_losses
 from .row import EVERY_FEATURE, Row
 
 __all__ = ["EVERY_FEATURE", "TABLE", "Row", "supporting"]
 
 TABLE = [*pointwise_losses.ROWS, *elementwise.ROWS, *others.ROWS, *cross_entropy.ROWS]
-TABLE += detection.ROWS
+TABLE += detection.ROWS + chains.ROWS
 
 
 def supporting(feature):

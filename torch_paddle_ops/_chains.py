@@ -1,0 +1,63 @@
+"""The arguments that viterbi_decode and crf_loss share."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from . import _checks as check
+from . import _options as option
+from ._extension import native
+from ._sizes import has_shape
+
+End = Tensor | None
+
+
+def read_chains(
+    op: str,
+    potentials: Tensor,
+    transitions: Tensor,
+    lengths: Tensor,
+    include_bos_eos_tag: bool,
+    start: End,
+    stop: End,
+) -> tuple[End, End]:
+    """Checks them all, and returns the scores of the first and of the last tag."""
+    check.floating(op, "potentials", potentials)
+    if potentials.dim() != 3 or not 0 < potentials.shape[2] <= native.MAX_TAGS:
+        raise ValueError(
+            f"{op}: potentials should have shape (batch, steps, tags) with 1 to {native.MAX_TAGS} "
+            f"tags, but got {tuple(potentials.shape)}"
+        )
+    batch, _, tags = potentials.shape
+    check.floating(op, "transition_params", transitions)
+    if not has_shape(transitions, (tags, tags)):
+        advice = ""
+        if has_shape(transitions, (tags + 2, tags)):
+            advice = "; for fluid's matrix w, pass w[2:], include_bos_eos_tag=False, start=w[0] "
+            advice += "and stop=w[1]"
+        raise ValueError(
+            f"{op}: transition_params should have shape ({tags}, {tags}) for {tags} tags, but got "
+            f"{tuple(transitions.shape)}{advice}"
+        )
+    check.counts(op, "lengths", lengths, batch)
+    option.flag(op, "include_bos_eos_tag", include_bos_eos_tag)
+    for name, end in (("start", start), ("stop", stop)):
+        if end is None:
+            continue
+        check.floating(op, name, end)
+        if include_bos_eos_tag:
+            raise ValueError(f"{op}: {name} should come with include_bos_eos_tag=False")
+        if not has_shape(end, (tags,)):
+            raise ValueError(
+                f"{op}: {name} should have shape ({tags},), but got {tuple(end.shape)}"
+            )
+    if not include_bos_eos_tag:
+        return start, stop
+    if tags < 2:
+        raise ValueError(f"{op}: include_bos_eos_tag should be False for a single tag")
+    return transitions[-1], transitions[-2]
+
+
+def promoted_dtype(*scores: End) -> torch.dtype:
+    return functools.reduce(torch.promote_types, [t.dtype for t in scores if t is not None])
