@@ -118,7 +118,11 @@ def test_label_dtype_changes_nothing(row, dtype, device):
 def test_labels_are_not_rounded_to_half(row, device):
     tensors = inputs(row, (3, 4, 24), torch.float32, device)
     check_against_reference(
-        row, {n: t if n in row.labels else t.half() for n, t in tensors.items()}
+        row,
+        {
+            n: t if n in row.labels or not t.is_floating_point() else t.half()
+            for n, t in tensors.items()
+        },
     )
 
 

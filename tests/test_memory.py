@@ -22,7 +22,10 @@ def saved_bytes(function):
     return sum(saved)
 
 
-@over([row for row in TABLE if row.options.get("reduction") in ("mean", "sum")])
+REDUCED = [row for row in TABLE if row.options.get("reduction") in ("mean", "sum")]
+
+
+@over([row for row in REDUCED if row.function is not ops.crf_loss])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_reduced_loss_allocates_nothing_large(row, dtype):
     tensors = leaves(inputs(row, (128, 2000), dtype), row.grads)
@@ -52,3 +55,17 @@ def test_cross_entropy_reads_logits_in_place(view, dtype):
 def test_linear_operators_keep_nothing():
     x = torch.rand(6, 5, requires_grad=True)
     assert saved_bytes(lambda: ops.elementwise_sub(ops.label_smooth(x), x[0])) == 0
+
+
+def test_sequences_take_no_memory_for_each_pair_of_tags_at_each_step():
+    x, moves = (
+        torch.randn(64, 32, 128, requires_grad=True),
+        torch.randn(128, 128, requires_grad=True),
+    )
+    lengths, label = torch.full((64,), 32), torch.randint(128, (64, 32))
+    assert (
+        0
+        < largest_allocation(lambda: ops.crf_loss(x, moves, lengths, label).backward())
+        < 5 * x.nbytes
+    )
+    assert 0 < largest_allocation(lambda: ops.viterbi_decode(x, moves, lengths)) < x.nbytes

@@ -13,7 +13,7 @@ from ._sizes import has_shape
 End = Tensor | None
 
 
-def read_chains(
+def check_chains(
     op: str,
     potentials: Tensor,
     transitions: Tensor,
@@ -21,8 +21,7 @@ def read_chains(
     include_bos_eos_tag: bool,
     start: End,
     stop: End,
-) -> tuple[End, End]:
-    """Checks them all, and returns the scores of the first and of the last tag."""
+) -> None:
     check.floating(op, "potentials", potentials)
     if potentials.dim() != 3 or not 0 < potentials.shape[2] <= native.MAX_TAGS:
         raise ValueError(
@@ -52,10 +51,12 @@ def read_chains(
             raise ValueError(
                 f"{op}: {name} should have shape ({tags},), but got {tuple(end.shape)}"
             )
-    if not include_bos_eos_tag:
-        return start, stop
-    if tags < 2:
+    if include_bos_eos_tag and tags < 2:
         raise ValueError(f"{op}: include_bos_eos_tag should be False for a single tag")
+
+
+def bos_and_eos(transitions: Tensor) -> tuple[Tensor, Tensor]:
+    """What include_bos_eos_tag takes for `start` and `stop`."""
     return transitions[-1], transitions[-2]
 
 

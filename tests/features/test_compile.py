@@ -187,7 +187,8 @@ def test_opcheck(row, device):
 def test_table_reaches_every_registered_operator(device):
     with KernelLog() as log:
         for row in TABLE:
-            evaluate(row, inputs(row, device=device), row.grads + row.rare_grads)
+            for wrt in (row.grads, row.rare_grads):
+                evaluate(row, inputs(row, device=device), wrt)
     names = torch._C._dispatch_get_all_op_names()
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
         name.partition(".")[0] for name in names if name.startswith("torch_paddle_ops::")

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _checks as check
-from .._chains import End, promoted_dtype, read_chains
+from .._chains import End, bos_and_eos, check_chains, promoted_dtype
 from .._classes import is_class_index
 from .._dtensor import arange_for
 from .._dtypes import compute_dtype
@@ -52,15 +52,21 @@ def crf_loss(
     if has_torch_function(tensors := (*given, label, start, stop)):
         named = {"start": start, "stop": stop, "reduction": reduction}
         return handle_torch_function(crf_loss, tensors, *given, label, include_bos_eos_tag, **named)
-    ends = read_chains(op, *given, include_bos_eos_tag, start, stop)
+    check_chains(op, *given, include_bos_eos_tag, start, stop)
     label = check.real(op, "label", label).detach()
     if not has_shape(label, potentials.shape[:2]):
         raise ValueError(
             f"{op}: label should have shape {tuple(potentials.shape[:2])}, a tag for each step, "
             f"but got {tuple(label.shape)}"
         )
-    code = reduction_code(op, reduction)
-    return _route(potentials, transition_params, *ends, lengths, label, code, widens(potentials))
+    widen = widens(potentials)
+    rest = (lengths, label, reduction_code(op, reduction), widen)
+    if not include_bos_eos_tag:
+        return _route(potentials, transition_params, start, stop, *rest)
+    # Widened once, so that the two gradients of its last rows are added before they are rounded.
+    dtype = promoted_dtype(potentials, transition_params)
+    wide = transition_params.to(compute_dtype(dtype))
+    return _route(potentials, wide, *bos_and_eos(wide), *rest).to(loss_dtype(dtype, widen))
 
 
 class CrfLossFunction(torch.autograd.Function):

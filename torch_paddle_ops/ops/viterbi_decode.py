@@ -3,7 +3,7 @@ from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
 from .. import _options as option
-from .._chains import End, promoted_dtype, read_chains
+from .._chains import End, bos_and_eos, check_chains, promoted_dtype
 from .._kernel import Kernel
 
 
@@ -48,7 +48,8 @@ def viterbi_decode(
         return handle_torch_function(
             viterbi_decode, tensors, *given, include_bos_eos_tag, start=start, stop=stop
         )
-    ends = read_chains(op, *given, include_bos_eos_tag, start, stop)
+    check_chains(op, *given, include_bos_eos_tag, start, stop)
+    ends = bos_and_eos(transition_params) if include_bos_eos_tag else (start, stop)
     scores = [None if t is None else t.detach() for t in (potentials, transition_params, *ends)]
     return _kernel(*scores, lengths)
 
