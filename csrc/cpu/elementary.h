@@ -31,7 +31,7 @@ struct Elementary<CPU_CAPABILITY::Step<double>> {
   static constexpr double kLog2High = 0x1.62e42fee00000p-1, kLog2Low = 0x1.a39ef35793c76p-33;
 
   // As for floats below. The even and odd terms are two chains, which run side by side.
-  static TPO_INLINE V exp(V x) {
+  static TPO_LONG_FORMULA V exp(V x) {
     const V rounder(0x1.8p52 + 1023);
     x = clamp_min(x, V(-709.));
     const V rounded = fmadd(x, V(M_LOG2E), rounder), n = rounded - rounder;
@@ -44,7 +44,7 @@ struct Elementary<CPU_CAPABILITY::Step<double>> {
            (V(1) + fmadd(square, fmadd(r, odd, even), r));
   }
 
-  static TPO_INLINE V log(V x) {
+  static TPO_LONG_FORMULA V log(V x) {
     constexpr int64_t kRootOfHalf = 0x3fe6a09e667f3bcd, kOne = 0x3ff0000000000000;
     const Bits bits = x.as<int64_t>();
     const Bits power = (bits + Bits(kOne - kRootOfHalf)) & Bits(0x7ff0000000000000);
@@ -55,7 +55,7 @@ struct Elementary<CPU_CAPABILITY::Step<double>> {
     return log_anywhere(x, fmadd(n, V(kLog2High), fmadd(n, V(kLog2Low), log_m)));
   }
 
-  static TPO_INLINE V log1p(V x) { return twice_atanh<17>(x / (x + V(2))); }
+  static TPO_LONG_FORMULA V log1p(V x) { return twice_atanh<17>(x / (x + V(2))); }
 
   template <int Terms>
   static TPO_INLINE V twice_atanh(V s) {
@@ -77,7 +77,7 @@ struct Elementary<CPU_CAPABILITY::Step<float>> {
 
   // 2^n * exp(r). Adding 1.5 * 2^23 rounds n into the low bits, from where it becomes an exponent.
   // At -88 that exponent is 0, and so is the result.
-  static TPO_INLINE V exp(V x) {
+  static TPO_LONG_FORMULA V exp(V x) {
     const V rounder(12582912.f + 127.f);
     x = clamp_min(x, V(-88.f));
     const V rounded = fmadd(x, V(1.44269504f), rounder), n = rounded - rounder;
@@ -88,7 +88,7 @@ struct Elementary<CPU_CAPABILITY::Step<float>> {
   }
 
   // x = 2^n * m with m within a factor of sqrt(2) of 1, and log(m) = 2 atanh((m - 1) / (m + 1)).
-  static TPO_INLINE V log(V x) {
+  static TPO_LONG_FORMULA V log(V x) {
     const Bits bits = x.as<int32_t>(), n = (bits - Bits(0x3f3504f3)) >> Bits(23);
     const V m = (bits - (n << Bits(23))).as<float>();
     const V s = (m - V(1)) / (m + V(1));
@@ -98,7 +98,7 @@ struct Elementary<CPU_CAPABILITY::Step<float>> {
     return log_anywhere(x, fmadd(power, V(0.693147181f), log_m));
   }
 
-  static TPO_INLINE V log1p(V x) { return twice_atanh(x / (x + V(2))); }
+  static TPO_LONG_FORMULA V log1p(V x) { return twice_atanh(x / (x + V(2))); }
 };
 
 }  // namespace tpo::math

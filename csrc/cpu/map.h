@@ -9,6 +9,11 @@
 
 namespace tpo::CPU_CAPABILITY {
 
+template <class F, class... V>
+TPO_LONG_FORMULA auto loss_of(const F& loss, const V&... inputs) {
+  return loss(inputs...);
+}
+
 // A formula on one step of dense operands. It is a local of the row loop, so that the formula's
 // constants and the pointers stay in registers.
 // Bit k of `Uniform` says that input k does not change along a row; -1 leaves that to run time.
@@ -58,7 +63,7 @@ class RowStepper {
   TPO_INLINE Step<S> step(int64_t i, Count count, std::index_sequence<K...>) {
     const Step<S> in[] = {input<K>(i, count)...};
     if constexpr (F::kChecksLabels) rejected_ = rejected_ | formula_.rejects(in[K]...);
-    const auto result = formula_(in[K]...);
+    const auto result = F::kLabel < 0 ? formula_(in[K]...) : loss_of(formula_, in[K]...);
     if constexpr (F::kOutputs == 1) {
       if (Uniform >= 0 || out_[0]) store_any_order(out_[0] + i, result, count);
       return result;

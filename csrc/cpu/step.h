@@ -8,6 +8,13 @@
 
 #define TPO_LAMBDA __attribute__((always_inline))
 
+// Without AVX each vector operation is a loop, and inlining many takes minutes to compile.
+#if defined(__x86_64__) && !defined(__AVX2__)
+#define TPO_LONG_FORMULA __attribute__((noinline))
+#else
+#define TPO_LONG_FORMULA TPO_INLINE
+#endif
+
 namespace tpo::CPU_CAPABILITY {
 
 template <class S>
