@@ -39,6 +39,16 @@ struct CrfLines : TagLines<S> {
     });
   }
 
+  template <class Body>
+  static TPO_INLINE void for_remote_tags(const S* flows, int64_t begin, int64_t end,
+                                         const Body& body) {
+    for (int64_t j = begin; j < end; j += kStep<S>) {
+      for_each_bit(lane_bits(load_step(flows + j) < V(0)), [&](int lane) {
+        if (j + lane < end) body(j + lane);
+      });
+    }
+  }
+
   // Adds the weighted probability of each pair that ends in a remote tag.
   void add_remote_pairs(S* to, const S* alpha, int64_t tag, S arrival, S weight) const {
     const S* const transitions = this->line_of(this->chains.transitions.by_to, tag);
@@ -204,13 +214,8 @@ class Backward : CrfLines<S> {
       store_step(probability_.data + i, source * load_step(sums_.data + i));
       if (pairs_.labels) store_step(pairs_.sources + place + i, source * V(weight));
     });
-    for_steps([&](int64_t j) {
-      for_each_bit(lane_bits(load_step(flows + j) < V(0)), [&](int lane) {
-        const int64_t tag = j + lane;
-        if (tag >= tags) return;
-        this->add_remote_pairs(probability_.data, alpha_.data, tag, arrival_.data[tag],
-                               -flows[tag]);
-      });
+    this->for_remote_tags(flows, 0, tags, [&](int64_t tag) {
+      this->add_remote_pairs(probability_.data, alpha_.data, tag, arrival_.data[tag], -flows[tag]);
     });
   }
 
@@ -224,7 +229,7 @@ template <class S>
 struct TransitionSums : CrfLines<S> {
   using V = Step<S>;
   using CrfLines<S>::tags, CrfLines<S>::padded, CrfLines<S>::for_steps;
-  static constexpr int64_t kTags = 16, kTagsAtOnce = 4, kRowsAtOnce = 128;
+  static constexpr int64_t kTags = Chains::kPadding, kTagsAtOnce = 4, kRowsAtOnce = 128;
 
   const CrfGradJob& job;
   const Pairs<S>& pairs;
@@ -275,13 +280,12 @@ struct TransitionSums : CrfLines<S> {
     for (int64_t row = first_row; row < end_row; ++row) {
       const auto [weight, from, to] = pairs.labels[row];
       if (to >= first_tag && to < end_tag) sums(to)[from] -= weight;
-      for (int64_t tag = first_tag; tag < end_tag; ++tag) {
-        const S flow = pairs.flows[row * padded + tag];
-        if (!(flow < 0)) continue;
+      const S* const flows = pairs.flows + row * padded;
+      this->for_remote_tags(flows, first_tag, end_tag, [&](int64_t tag) {
         copy_run(alpha.data, job.alphas<S>(0, row - 1), tags);
         this->add_remote_pairs(sums(tag), alpha.data, tag, job.arrivals<S>(0, row)[tag],
-                               -flow * weight);
-      }
+                               -flows[tag] * weight);
+      });
     }
   }
 };

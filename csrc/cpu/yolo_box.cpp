@@ -49,6 +49,16 @@ class CellTile {
     read_at(line, offset_ + channel * job_.channel_stride);
   }
 
+  // A tile's part of a channel is too short for the processor to notice that it is being read.
+  void prefetch(int64_t channel) const {
+    const int64_t item = job_.dtype == DType::F16 || job_.dtype == DType::BF16 ? 2 : sizeof(S);
+    const char* from =
+        static_cast<const char*>(job_.x) + (offset_ + channel * job_.channel_stride) * item;
+    for (int64_t byte = 0; job_.cell_stride == 1 && byte < count_ * item; byte += 64) {
+      __builtin_prefetch(from + byte);
+    }
+  }
+
   TPO_INLINE V is_dropped(const V& confidence) const { return confidence < V(job_.threshold); }
 
   void find_confident_cells() {
@@ -121,6 +131,7 @@ class CellTile {
       const int64_t c = lesser(next, classes - width);  // the last group overlaps
       for (int64_t k = 0; k < width; ++k) {
         read(lines[k], job_.kFirstClass + c + k);
+        if (c + k + 2 < classes) prefetch(job_.kFirstClass + c + k + 2);
         for (int64_t i = 0; i < count_; i += kStep<S>) {
           const V confidence = load_step(confidence_.data + i);
           const V score = confidence * math::sigmoid(load_step(lines[k].data + i));

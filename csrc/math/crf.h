@@ -15,7 +15,7 @@
 #pragma once
 
 #include "jobs/chains.h"
-#include "math/sigmoid.h"
+#include "math/primitives.h"
 
 namespace tpo::math {
 
@@ -42,7 +42,7 @@ TPO_INLINE V arrival_of(V sum) {
 template <class S, class V>
 TPO_INLINE V flow_of(V probability, V arrival) {
   return where(arrival < V(kRemoteArrival<S>), V(0) - probability,
-               probability * exp_of_any(V(0) - arrival));
+               probability * exp_bounded(V(0) - arrival));
 }
 
 // The share of exp(term) in exp(total), which is 0 if no path reaches either.

@@ -44,6 +44,16 @@ TPO_INLINE V unless(Mask mask, V x) {
   }
 }
 
+// Lets a formula skip a term that is nearly always 0.
+template <class V>
+TPO_INLINE bool is_all_zero(V x) {
+  if constexpr (is_scalar<V>) {
+    return x == 0;
+  } else {
+    return (x.lo.zero_mask() & x.hi.zero_mask()) == V(0).lo.zero_mask();
+  }
+}
+
 // A product that is 0 whenever the factor is, even if x is infinite.
 template <class V>
 TPO_INLINE V times_or_zero(V factor, V x) {
@@ -142,6 +152,12 @@ struct Elementary<float> {
 // For x <= 0 or NaN. A result too small to be a normal number may be 0.
 template <class V>
 TPO_INLINE V exp_nonpositive(V x) {
+  return Elementary<V>::exp(x);
+}
+
+// The same, but up to 80 in float32 and 700 in float64. Past that the result means nothing.
+template <class V>
+TPO_INLINE V exp_bounded(V x) {
   return Elementary<V>::exp(x);
 }
 

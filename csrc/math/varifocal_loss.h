@@ -12,7 +12,8 @@ struct ProbabilityTerms {
 
   TPO_INLINE ProbabilityTerms(V p, V target) : p(p) {
     const V rest = V(1) - p, lost_in_rounding = (V(1) - rest) - p;
-    bce = (target - V(1)) * (bounded_log(rest) + lost_in_rounding) - target * bounded_log(p);
+    bce = (target - V(1)) * (bounded_log(rest) + lost_in_rounding);
+    if (!is_all_zero(target)) bce = bce - target * bounded_log(p);
   }
 
   static TPO_INLINE V bounded_log(V x) {
