@@ -55,7 +55,8 @@ figures: build $(PADDLE)
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
 	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \
 	  --group $$group --dtype float32 --training-only --out results/$$group || exit; done
-	cp $(patsubst %,results/%.json,huge-pages defaults detection sequences) $(FIGURES)
+	$(HUGE_PAGES) $(VENV)/bin/torchrun --nproc-per-node=2 -m benchmarks.sharded
+	cp $(patsubst %,results/%.json,huge-pages defaults detection sequences sharded) $(FIGURES)
 	$(VENV)/bin/python -m benchmarks.publish
 
 fuzz: build

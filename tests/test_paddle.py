@@ -15,8 +15,8 @@ CASES = [
     for number, case in enumerate(map(json.loads, path.read_text().splitlines()))
 ]
 
-# Paddle has no CRF loss today, and tests/paddle_files serves the other two.
-NOT_RECORDED = {"crf_loss", "load", "set_state_dict"}
+# Paddle 3 lacks the first, and needs GPUs for the second. tests/paddle_files serves the rest.
+NOT_RECORDED = {"crf_loss", "parallel_cross_entropy", "load", "set_state_dict"}
 
 
 def test_every_operator_was_recorded():

@@ -15,6 +15,7 @@ from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
 from .ops.nms import matrix_nms, multiclass_nms
+from .ops.parallel_cross_entropy import parallel_cross_entropy
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from .ops.temporal_shift import temporal_shift
@@ -41,6 +42,7 @@ __all__ = [
     "modified_huber_loss",
     "multiclass_nms",
     "nn",
+    "parallel_cross_entropy",
     "run_check",
     "set_state_dict",
     "sigmoid_focal_loss",

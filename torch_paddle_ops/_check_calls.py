@@ -10,6 +10,7 @@ from torch import Tensor
 import torch_paddle_ops as ops
 
 from ._broadcast import Shape
+from .ops.parallel_cross_entropy import across
 
 
 class Call(NamedTuple):
@@ -89,8 +90,15 @@ def _general(dtype: torch.dtype) -> Iterator[tuple[Any, ...]]:
             {"logits": uniform(shape)},
             {"label": indices},
         )
+        classes_last = {"input": uniform(shape).movedim(1, -1)}
+        yield _one_run_of_classes, {"label_smoothing": 0.1}, classes_last, {"label": indices}
         yield ops.label_smooth, {}, {"label": uniform(shape, 0, 1)}, {}
         yield ops.label_smooth, {"num_classes": classes, "dtype": dtype}, {}, {"label": indices}
+
+
+def _one_run_of_classes(**arguments: Any) -> Tensor:
+    """parallel_cross_entropy without collectives, which other ranks would have to join."""
+    return across((), **arguments)
 
 
 def _detection(dtype: torch.dtype) -> Iterator[Call]:

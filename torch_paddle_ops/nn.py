@@ -1,7 +1,8 @@
 """The operators as layers. Each takes the options of its function, and checks them when built."""
 
+import copy
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -26,6 +27,7 @@ from .ops.label_smooth import label_smooth
 from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
+from .ops.parallel_cross_entropy import check_group, parallel_cross_entropy
 from .ops.temporal_shift import DATA_FORMATS, temporal_shift
 from .ops.temporal_shift import check_options as check_shift_options
 from .ops.viterbi_decode import viterbi_decode
@@ -43,6 +45,7 @@ __all__ = [
     "MarginRankingLoss",
     "Maxout",
     "ModifiedHuberLoss",
+    "ParallelCrossEntropy",
     "TemporalShift",
     "ViterbiDecoder",
 ]
@@ -147,6 +150,45 @@ class CrossEntropyLoss(_Loss):
     ) -> Tensor:
         options = {name: getattr(self, name) for name in self._options}
         return cross_entropy(input, label, target=target, **options)
+
+
+class ParallelCrossEntropy(_Loss):
+    """``parallel_cross_entropy(input, label)``, over the ranks of ``mp_group``."""
+
+    _options = ("ignore_index", "reduction", "label_smoothing")
+    label_smoothing: float
+
+    def __init__(
+        self,
+        mp_group: Any = None,
+        name: str | None = None,
+        ignore_index: int = -100,
+        *,
+        reduction: str = "none",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(reduction)
+        layer = "ParallelCrossEntropy"
+        if name is not None:
+            option.unused_name(layer, name, "reduction", REDUCTIONS)
+        check_group(layer, "mp_group", mp_group)
+        self.mp_group, self.ignore_index = (
+            mp_group,
+            option.int64(layer, "ignore_index", ignore_index),
+        )
+        smoothing = option.number(layer, "label_smoothing", label_smoothing, 0, 1)
+        self._hold_number("label_smoothing", label_smoothing, smoothing)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ParallelCrossEntropy":
+        """A copy shares the group, which cannot be copied."""
+        memo[id(self.mp_group)] = self.mp_group
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__dict__, memo))
+        return twin
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        options = {name: getattr(self, name) for name in self._options}
+        return parallel_cross_entropy(input, label, self.mp_group, **options)
 
 
 class LabelSmooth(Layer):

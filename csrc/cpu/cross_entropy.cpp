@@ -94,6 +94,23 @@ LossAndWeight finish_rows(const CrossEntropyJob& job, RowTile<S>& tile) {
   return total;
 }
 
+template <class S>
+void write_unfinished(const CrossEntropyJob& job, const RowTile<S>& tile) {
+  PerRow<S> fields[CrossEntropyJob::kSumsPerRow];
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    math::RowSums<S> sums{tile.max[r], tile.exps[r], tile.gaps[r], tile.mass[r], tile.weight[r]};
+    if (tile.classes_of[r] < 0) sums = {0, 1};
+    if (!job.soft && tile.has_own_class(r)) {
+      sums.add_class(job.softmax ? tile.picked[r] : std::log(tile.picked[r]), tile.target.keep,
+                     job.weight ? tile.target.weight[tile.classes_of[r]] : S(1));
+    }
+    sums.for_each_field([&](int field, S value) { fields[field][r] = value; });
+  }
+  for (int field = 0; field < job.kSumsPerRow; ++field) {
+    tile.write(job.map.in[job.kRowNumber], fields[field].data, field * job.map.numel);
+  }
+}
+
 // The sums of each part of each row.
 template <class S>
 const math::RowSums<double>* sum_parts(const RowPlan<S>& plan, Context& context) {
@@ -142,12 +159,17 @@ void cross_entropy_typed(const CrossEntropyJob& job, Context& context) {
     for (int64_t t = begin * run_length; t < lesser(end * run_length, tiling.tiles); ++t) {
       if (!tile.open(t)) bad_label = true;
       sum_rows(plan, tile, parts ? parts + t * plan.parts : nullptr);
+      if (job.is_run) {
+        write_unfinished(job, tile);
+        continue;
+      }
       const LossAndWeight sums = finish_rows(job, tile);
       partial[t / run_length].loss += sums.loss;
       partial[t / run_length].weight += sums.weight;
     }
   });
   context.bad_label = bad_label;
+  if (job.is_run) return;
 
   LossAndWeight total;
   for (int64_t run = 0; run < runs; ++run) {

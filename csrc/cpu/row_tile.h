@@ -104,6 +104,8 @@ class RowTile {
     scatter(to.data, to.dtype, offset(to) + shift, from, box(to));
   }
 
+  bool has_own_class(int64_t r) const { return uint64_t(classes_of[r]) < uint64_t(job.classes); }
+
   void pick() {
     visit_own_classes(job.map.in[In::kLogits], job.logit_stride,
                       [&](int64_t row, auto& logit) { picked[row] = logit; });
@@ -117,7 +119,7 @@ class RowTile {
     Types::visit_floating(operand.dtype, [&](auto type) {
       auto* data = static_cast<typename decltype(type)::type*>(operand.data);
       for (int64_t r = 0; r < rows; ++r) {
-        if (classes_of[r] >= 0) body(r, data[at[r] + classes_of[r] * stride]);
+        if (has_own_class(r)) body(r, data[at[r] + classes_of[r] * stride]);
       }
     });
   }
@@ -142,7 +144,7 @@ class RowTile {
 
   template <class Label>
   bool classify(const Label* __restrict labels) {
-    const int64_t n = rows, classes = job.classes;
+    const int64_t n = rows, classes = job.classes + job.is_run;
     const Label ignore_index = job.ignore_index;
     int64_t bad = 0;
     for (int64_t r = 0; r < n; ++r) {

@@ -35,11 +35,16 @@ __device__ __forceinline__ LossAndWeight<S> finish_row(const Rows<S>& rows, cons
   TPO_DEVICE_CHECK(own != math::kBadClass,
                    "cross_entropy: label should hold class indices or ignore_index");
   const S* class_weight = rows.target.weight;
+  if (!rows.soft && own >= 0 && own < rows.classes) {
+    sums.add_class(logit_of(own), rows.target.keep, class_weight ? class_weight[own] : S(1));
+  }
+  if (rows.is_run) {
+    if (own < 0) sums = {0, 1};
+    sums.for_each_field([&](int field, S value) { store(rows.statistic(field, at), value); });
+    return {};
+  }
   S loss = 0, weight = 0, factor = 0;
   if (own >= 0) {
-    if (!rows.soft) {
-      sums.add_class(logit_of(own), rows.target.keep, class_weight ? class_weight[own] : S(1));
-    }
     if (!class_weight) sums.weight = 1;
     loss = sums.loss(), weight = sums.weight, factor = sums.softmax_factor();
   }
@@ -237,20 +242,16 @@ __global__ void __launch_bounds__(kThreads)
   if (mean_factor) *mean_factor = factor;
 }
 
-template <class Item>
-Item* scratch(Context& context, int64_t count) {
-  return static_cast<Item*>(context.scratch(count * sizeof(Item)));
-}
-
 template <class T>
 void cross_entropy(const CrossEntropyJob& job, Context& context) {
   using S = Acc<T>;
-  const Rows<S> rows(job);
+  Rows<S> rows(job);
+  if (job.is_run) rows.mean_factor = nullptr;
   const bool uniform = rows.target.uniform;
   int64_t count = 0;
   LossAndWeight<double>* totals = nullptr;
   const auto make_totals = [&](int64_t blocks) {
-    if (job.total) totals = scratch<LossAndWeight<double>>(context, count = blocks);
+    if (job.total) totals = context.scratch_for<LossAndWeight<double>>(count = blocks);
   };
 
   if (!job.softmax) {
@@ -265,7 +266,7 @@ void cross_entropy(const CrossEntropyJob& job, Context& context) {
     const LongRows cut(job, kPack<T>);
     const int64_t merging_blocks = ceil_div(job.map.numel * kWarp, kThreads);
     auto* parts =
-        cut.parts > 1 ? scratch<math::RowSums<S>>(context, cut.parts * job.map.numel) : nullptr;
+        cut.parts > 1 ? context.scratch_for<math::RowSums<S>>(cut.parts * job.map.numel) : nullptr;
     make_totals(parts ? merging_blocks : cut.blocks());
     launch(uniform ? long_rows_kernel<T, true> : long_rows_kernel<T, false>, cut.blocks(), context,
            rows, cut, parts, totals);
@@ -274,7 +275,7 @@ void cross_entropy(const CrossEntropyJob& job, Context& context) {
 
   while (totals) {
     const int64_t blocks = ceil_div(count, kThreads * kTotalsPerThread);
-    auto* next = blocks > 1 ? scratch<LossAndWeight<double>>(context, blocks) : nullptr;
+    auto* next = blocks > 1 ? context.scratch_for<LossAndWeight<double>>(blocks) : nullptr;
     launch(add_totals<S>, blocks, context, totals, count, next, job.mean, job.total,
            job.total_dtype, rows.mean_factor);
     totals = next, count = blocks;

@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<S>)
                  grad.own < 0 ? S(0) : math::probability_grad(p, q, grad.weight));
   };
   if (!plan.picks_only) return plan.for_each(rows, at, write);
-  if (grad.own >= 0) write(grad.own, rows.logit(at, grad.own), 0);
+  if (grad.own >= 0 && grad.own < rows.classes) write(grad.own, rows.logit(at, grad.own), 0);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ struct Rows {
   Map map;
   Divider size[kMaxRank];
   int64_t classes, logit_stride, label_stride, out_stride, ignore_index;
-  bool soft;
+  bool soft, is_run;
   math::SoftTarget<S> target;
   S *statistics, *mean_factor;
 
@@ -30,6 +30,7 @@ struct Rows {
         out_stride(job.out_stride),
         ignore_index(job.ignore_index),
         soft(job.soft),
+        is_run(job.is_run),
         target(job),
         statistics(static_cast<S*>(job.statistics)),
         mean_factor(statistics ? statistics + job.mean_factor_at() : nullptr) {
@@ -62,7 +63,7 @@ struct Rows {
   // A row's class, or 0 for a distribution.
   __device__ __forceinline__ int64_t class_of(const RowOffsets& at) const {
     const Operand& label = map.in[In::kLabel];
-    return soft ? 0 : load_class(label.data, label.dtype, at.label, classes, ignore_index);
+    return soft ? 0 : load_class(label.data, label.dtype, at.label, classes + is_run, ignore_index);
   }
 
   __device__ __forceinline__ S logit(const RowOffsets& at, int64_t c) const {
@@ -70,7 +71,7 @@ struct Rows {
     return load_floating<S>(logits.data, logits.dtype, at.logits + c * logit_stride);
   }
 
-  __device__ __forceinline__ S* statistic(Statistic which, const RowOffsets& at) const {
+  __device__ __forceinline__ S* statistic(int which, const RowOffsets& at) const {
     return statistics + which * map.numel + at.number;
   }
 };

@@ -22,6 +22,10 @@ struct CrossEntropyRows {
   const void* weight;   // the same
   void* statistics;     // in the type to compute in; may be null in forward
   bool softmax = true;  // or else the logits are probabilities
+  // Whether other runs of classes complete these rows. The label `classes` then stands for any of
+  // theirs, and forward writes each row's unfinished sums in place of its statistics.
+  bool is_run = false;
+  static constexpr int kSumsPerRow = 5;  // the fields of math::RowSums
 
   // Whether only the probability of each row's own class matters. Its gradient then comes zeroed.
   bool picks_only() const { return !softmax && !soft && epsilon == 0; }

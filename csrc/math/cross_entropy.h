@@ -72,6 +72,12 @@ struct RowSums {
     weight = weight + times_or_zero(q, class_weight);
   }
 
+  TPO_EITHER_SIDE
+  template <class Body>
+  TPO_INLINE void for_each_field(const Body& body) const {
+    body(0, max), body(1, exps), body(2, gaps), body(3, mass), body(4, weight);
+  }
+
   TPO_INLINE V loss() const { return weight * (gaps + mass * log(exps)); }
   TPO_INLINE V softmax_factor() const { return weight * mass / exps; }
 };

@@ -8,7 +8,7 @@ namespace {
 
 // The checked arguments that forward and backward share.
 struct ClassRows {
-  const Call& call;
+  Call& call;
   const Tensor &input, &label;
   const bool soft;
   const int64_t axis;
@@ -17,7 +17,7 @@ struct ClassRows {
   int64_t classes, count;
   Tensor weight, prior;
 
-  ClassRows(const Call& call, const Tensor& input, const Tensor& label,
+  ClassRows(Call& call, const Tensor& input, const Tensor& label,
             const OptionalTensor& class_weight, const OptionalTensor& class_prior, bool soft,
             int64_t axis, int64_t reduction)
       : call(call), input(input), label(label), soft(soft), axis(axis) {
@@ -60,7 +60,7 @@ struct ClassRows {
   }
 
   CrossEntropyRows job(const Map& map, int64_t out_stride, double epsilon, int64_t ignore_index,
-                       bool softmax, const Tensor& statistics) const {
+                       bool softmax, const Tensor& statistics, bool is_run = false) const {
     return {map,
             classes,
             input.stride(axis),
@@ -72,7 +72,24 @@ struct ClassRows {
             data_or_null(prior),
             data_or_null(weight),
             const_cast<void*>(data_or_null(statistics)),
-            softmax};
+            softmax,
+            is_run};
+  }
+
+  Tensor gradient(const Tensor& grad, const Tensor& statistics, double epsilon,
+                  int64_t ignore_index, int64_t reduction, bool softmax, bool is_run) const {
+    expect_grad(grad, reduction);
+    call.floating(statistics.scalar_type(), "statistics");
+    call.expect_shape(statistics, {statistics_size()}, "statistics");
+    Tensor out = call.empty_like(input, input.scalar_type());
+    if (input.numel() == 0) return out;
+    const Tensor kept = statistics.to(at::toOpMathType(input.scalar_type())).contiguous();
+    const Map map = plan(kept, grad, out);
+    const CrossEntropyGradJob work{
+        job(map, out.stride(axis), epsilon, ignore_index, softmax, kept, is_run)};
+    if (work.picks_only()) out.zero_();
+    call.launch(work);
+    return out;
   }
 };
 
@@ -112,19 +129,37 @@ Tensor cross_entropy_backward(const Tensor& grad, const Tensor& input, const Ten
                               int64_t ignore_index, int64_t reduction, bool softmax) {
   Call call("cross_entropy_backward",
             {&input, &label, &grad, &statistics, pointer(weight), pointer(prior)});
-  const ClassRows rows(call, input, label, weight, prior, soft, axis, reduction);
-  rows.expect_grad(grad, reduction);
-  call.floating(statistics.scalar_type(), "statistics");
-  call.expect_shape(statistics, {rows.statistics_size()}, "statistics");
-  Tensor grad_input = call.empty_like(input, input.scalar_type());
-  if (input.numel() == 0) return grad_input;
-  const Tensor kept = statistics.to(at::toOpMathType(input.scalar_type())).contiguous();
-  const Map map = rows.plan(kept, grad, grad_input);
-  const CrossEntropyGradJob job{
-      rows.job(map, grad_input.stride(axis), epsilon, ignore_index, softmax, kept)};
-  if (job.picks_only()) grad_input.zero_();
-  call.launch(job);
-  return grad_input;
+  return ClassRows(call, input, label, weight, prior, soft, axis, reduction)
+      .gradient(grad, statistics, epsilon, ignore_index, reduction, softmax, false);
+}
+
+// The unfinished sums of one run of the classes. A label counts from the start of the run: it is
+// the run's length for a class of another run, and -1 for a row to ignore.
+Tensor parallel_cross_entropy(const Tensor& input, const Tensor& label,
+                              const OptionalTensor& weight, const OptionalTensor& prior, bool soft,
+                              int64_t axis, double epsilon, bool softmax) {
+  Call call("parallel_cross_entropy", {&input, &label, pointer(weight), pointer(prior)});
+  const ClassRows rows(call, input, label, weight, prior, soft, axis, at::Reduction::None);
+  const at::ScalarType dtype = at::toOpMathType(input.scalar_type());
+  Tensor sums = call.empty({CrossEntropyRows::kSumsPerRow, rows.count}, dtype);
+  if (input.numel() == 0) {
+    sums.zero_()[0].fill_(dtype == at::kDouble ? -DBL_MAX : -FLT_MAX);
+    return sums;
+  }
+  const Map map = rows.plan(sums.view(-1), {}, {});
+  call.launch(CrossEntropyJob{rows.job(map, 1, epsilon, -1, softmax, sums, true)});
+  if (call.bad_label) call.reject_class_index(label, rows.classes + 1, -1);
+  return sums;
+}
+
+Tensor parallel_cross_entropy_backward(const Tensor& grad, const Tensor& input, const Tensor& label,
+                                       const OptionalTensor& weight, const OptionalTensor& prior,
+                                       const Tensor& statistics, bool soft, int64_t axis,
+                                       double epsilon, int64_t reduction, bool softmax) {
+  Call call("parallel_cross_entropy_backward",
+            {&input, &label, &grad, &statistics, pointer(weight), pointer(prior)});
+  return ClassRows(call, input, label, weight, prior, soft, axis, reduction)
+      .gradient(grad, statistics, epsilon, -1, reduction, softmax, true);
 }
 
 // For a soft label, without class weights.
@@ -171,6 +206,16 @@ TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
       "cross_entropy_backward(Tensor grad, Tensor input, Tensor label, Tensor? weight,"
       " Tensor? prior, Tensor statistics, bool soft, int axis, float epsilon, int ignore_index,"
       " int reduction, bool softmax) -> Tensor");
+  define_constant("SUMS_PER_ROW", CrossEntropyRows::kSumsPerRow);
+  define<parallel_cross_entropy>(
+      m,
+      "parallel_cross_entropy(Tensor input, Tensor label, Tensor? weight, Tensor? prior,"
+      " bool soft, int axis, float epsilon, bool softmax) -> Tensor");
+  define<parallel_cross_entropy_backward>(
+      m,
+      "parallel_cross_entropy_backward(Tensor grad, Tensor input, Tensor label, Tensor? weight,"
+      " Tensor? prior, Tensor statistics, bool soft, int axis, float epsilon, int reduction,"
+      " bool softmax) -> Tensor");
   define<cross_entropy_label_backward>(
       m,
       "cross_entropy_label_backward(Tensor grad, Tensor input, Tensor label, int axis,"

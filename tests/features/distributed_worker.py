@@ -92,7 +92,9 @@ def check_training(mesh):
     rows = [
         with_one_output(row)
         for row in TABLE
-        if row.grads and row.options.get("reduction", "none") == "none"
+        if row.grads
+        and row.options.get("reduction", "none") == "none"
+        and "dtensor" in row.features
     ]
     batch, model = [inputs(row, SHAPE) for row in rows], Model(rows)
     own_part = [

@@ -1,4 +1,4 @@
-"""Two processes with gloo on loopback."""
+"""Several processes with gloo on loopback."""
 
 import re
 import socket
@@ -10,10 +10,10 @@ from suites import ROOT, run_python
 pytestmark = pytest.mark.host
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, ranks=2):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     loopback = socket.if_indextoname(1)
     environment = {"GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": str(ROOT / "tests")}
     return run_python("-m", "torch.distributed.run", *options, *arguments, environment=environment)
@@ -31,3 +31,16 @@ def test_demo_under_torchrun(tmp_path):
     (accuracy,) = re.findall(r"accuracy: ([\d.]+)%", output)
     assert float(accuracy) >= 97
     assert "2 processes" in output
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_sharded_cross_entropy_matches_one_process(ranks):
+    output = torchrun(ROOT / "tests/features/sharded_worker.py", ranks=ranks).stdout
+    assert output.count("matches") == ranks
+
+
+def test_sharded_head_example():
+    output = torchrun(ROOT / "examples/sharded_head.py").stdout
+    first, last = map(float, re.search(r"fell from (\S+) to (\S+)", output).groups())
+    assert last < first / 2
+    assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-5

@@ -132,4 +132,34 @@ def softmax_rows():
     ]
 
 
-ROWS = [*cross_entropy_rows(), *softmax_rows()]
+def parallel_row():
+    """On one process. tests/ops and tests/features have it on several."""
+
+    def make(shape):
+        *rows, classes = shape
+        label = torch.randint(max(classes, 2), rows)
+        label.view(-1)[1::5] = -100
+        return {"input": normal((*rows, max(classes, 2)), 3), "label": label}
+
+    def unreduced_terms(tensors, upstream, **options):
+        sizes = terms(tensors, upstream[..., 0], "none", -1, **options)
+        return sizes | {"output": sizes["output"][..., None]}
+
+    return Row(
+        "parallel_cross_entropy",
+        ops.parallel_cross_entropy,
+        make,
+        {"label_smoothing": 0.1},
+        features=EVERY_FEATURE - {"dtensor"},
+        terms=unreduced_terms,
+        compiles_to_kernel_from=0,
+        grads=("input",),
+        labels=("label",),
+        layer=ops.nn.ParallelCrossEntropy,
+        is_loss=True,
+        min_rank=2,
+        class_axis=-1,
+    )
+
+
+ROWS = [*cross_entropy_rows(), *softmax_rows(), parallel_row()]

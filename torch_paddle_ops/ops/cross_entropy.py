@@ -95,6 +95,15 @@ def cross_entropy(
     return route(input, label, weight, prior_dist, *options)
 
 
+def route(input: Tensor, *rest: Any) -> Tensor:
+    """Takes the checked arguments of the reference."""
+    if not is_dtensor(input):
+        return _route(input, *rest)
+    from .._dtensor_rows import cross_entropy_of_dtensor  # which is slow to import
+
+    return cross_entropy_of_dtensor(cross_entropy_reference, input, *rest)
+
+
 def check_options(
     op: str,
     ignore_index: int,
@@ -266,4 +275,4 @@ _label_grad_kernel = Kernel(
 _kernel.register_backward(
     lambda ctx, grad, _: (*CrossEntropyFunction.backward(ctx, grad), None), _set_up
 )
-route = Route(_call_kernel, CrossEntropyFunction, cross_entropy_reference, {"cpu": 0, "cuda": 0})
+_route = Route(_call_kernel, CrossEntropyFunction, cross_entropy_reference, {"cpu": 0, "cuda": 0})
