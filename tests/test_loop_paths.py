@@ -49,7 +49,7 @@ def test_classes_in_parts_blocks_and_panels(row, shape, device):
 @over(named("elementwise_mul-first", "elementwise_sub-last", "elementwise_div-outer"))
 @every_dtype
 def test_broadcast_rows_in_place(row, dtype, device):
-    for shape in [(32, 33), (2, 257)]:
+    for shape in [(32, 33), (2, 257), (50, 21), (100, 11), (210, 5)]:
         tensors = inputs(row, shape, dtype, device)
         check_against_reference(row, tensors)
         check_against_reference(row, {**tensors, "x": layouts.padded_rows(tensors["x"])})

@@ -37,6 +37,21 @@ TPO_INLINE void store_any_order(T* to, const Step<Acc<T>>& step, Count count) {
   }
 }
 
+// A row of one to two vectors of floats or doubles, as a step whose halves overlap.
+struct Halves {
+  int64_t second;
+};
+
+template <class S>
+TPO_INLINE Step<Acc<S>> load_any_order(const S* from, Halves halves) {
+  return {Vec<S>::loadu(from), Vec<S>::loadu(from + halves.second)};
+}
+
+template <class S>
+TPO_INLINE void store_any_order(S* to, const Step<Acc<S>>& step, Halves halves) {
+  step.lo.store(to), step.hi.store(to + halves.second);
+}
+
 template <class T, class Count>
 TPO_INLINE Step<Acc<T>> in_element_order(const Step<Acc<T>>& step, Count count) {
   if constexpr (kSplitsLanes<T, Count>) {

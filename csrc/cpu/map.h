@@ -89,11 +89,24 @@ class RowStepper {
 template <class T>
 using MapRows = bool (*)(const void* formula, const Rows<T>& rows);
 
+template <class F>
+constexpr bool kIsLean = F::kBroadcasts && F::kInputs == 2;
+
+// The shortest rows that a formula takes in place.
+template <class F, class T>
+constexpr int64_t kLeastRow = kIsLean<F> && std::is_same_v<T, Acc<T>> ? kLanes<T> : kStep<T>;
+
 // For a formula of an instruction or two, beside which the loop's own tests would count.
 template <class F, class T, int Uniform>
 __attribute__((noinline, flatten)) bool map_lean_rows(const void* formula, const Rows<T>& rows) {
   const int64_t last = rows.length - kStep<T>;
   RowStepper<F, T, Uniform> stepper(formula, rows);
+  if constexpr (kLeastRow<F, T> < kStep<T>) {
+    for (int64_t left = rows.count; last < 0; stepper.next_row()) {
+      stepper(0, Halves{last + kLanes<T>});
+      if (--left == 0) return stepper.saw_bad_label();
+    }
+  }
   for (int64_t left = rows.count;; stepper.next_row()) {
     for (int64_t i = 0; i < last; i += kStep<T>) stepper(i, Whole{});
     stepper(last, Whole{});
@@ -104,20 +117,16 @@ __attribute__((noinline, flatten)) bool map_lean_rows(const void* formula, const
 template <class F, class T>
 __attribute__((flatten)) bool map_rows(const void* formula, const Rows<T>& rows) {
   const int64_t n = rows.length;
-  if constexpr (F::kBroadcasts && F::kInputs == 2) {
-    if (n >= kStep<T> && rows.in[0]) {
+  if constexpr (kIsLean<F>) {
+    if (n >= kLeastRow<F, T> && rows.in[0]) {
       return (rows.in[1] ? map_lean_rows<F, T, 0> : map_lean_rows<F, T, 2>)(formula, rows);
     }
-    if (n >= kStep<T> && rows.in[1]) return map_lean_rows<F, T, 1>(formula, rows);
+    if (n >= kLeastRow<F, T> && rows.in[1]) return map_lean_rows<F, T, 1>(formula, rows);
   }
   RowStepper<F, T> stepper(formula, rows);
-  if (n < kStep<T>) {
-    stepper(0, n);
-  } else {
-    for (int64_t left = rows.count;; stepper.next_row()) {
-      for_each_whole_step<T>(n, stepper);
-      if (--left == 0) break;
-    }
+  for (int64_t left = rows.count;; stepper.next_row()) {
+    cover_with_steps<T>(n, stepper);
+    if (--left == 0) break;
   }
   return stepper.saw_bad_label();
 }
@@ -125,8 +134,8 @@ __attribute__((flatten)) bool map_rows(const void* formula, const Rows<T>& rows)
 // Only the rows are compiled for each formula; this driver is shared.
 template <class T>
 __attribute__((noinline)) bool map_tiles(const Map& map, int inputs, const void* formula,
-                                         MapRows<T> rows) {
-  const bool in_place = runs_in_place<T>(map, inputs);
+                                         MapRows<T> rows, int64_t least_row) {
+  const bool in_place = runs_in_place<T>(map, inputs, least_row);
   const Tiling tiling = in_place ? in_place_tiling(map) : Tiling(map, kMaxRank, kTile);
   std::atomic<bool> bad_label{false};
   parallel(tiling.tiles, tiling.tile_size(), [&](int64_t begin, int64_t end) {
@@ -146,7 +155,8 @@ template <class F>
 void run(const MapJob<F>& job, Context& context) {
   Types::visit_floating(row_dtype(job.map, F::kInputs), [&](auto type) {
     using T = typename decltype(type)::type;
-    context.bad_label = map_tiles<T>(job.map, F::kInputs, &job.formula, map_rows<F, T>);
+    context.bad_label =
+        map_tiles<T>(job.map, F::kInputs, &job.formula, map_rows<F, T>, kLeastRow<F, T>);
   });
 }
 

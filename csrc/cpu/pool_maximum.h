@@ -194,7 +194,9 @@ __attribute__((flatten)) void pool_along(const MaxoutJob& job) {
 
 template <class T>
 void pool(const MaxoutJob& job) {
-  if (job.pools.inner == 1 && job.pools.groups >= 2 * kStep<T>) return pool_along<T>(job);
+  constexpr int64_t kLongPool = lesser<int64_t>(2 * kStep<T>, 128 / sizeof(Acc<T>));
+  static_assert(kLongPool >= kStep<T>);
+  if (job.pools.inner == 1 && job.pools.groups >= kLongPool) return pool_along<T>(job);
   if (!job.pools.byte_index()) return pool_wide<T>(job);
   job.index ? pool_narrow<true, T>(job) : pool_narrow<false, T>(job);
 }

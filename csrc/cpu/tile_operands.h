@@ -6,7 +6,7 @@
 namespace tpo::CPU_CAPABILITY {
 
 // What a formula's loop works on. An input that does not change along a row has no `in`, but a
-// value for each row. Outputs are dense. Only a single row may be shorter than a step.
+// value for each row. Outputs are dense.
 template <class T>
 struct Rows {
   int64_t count = 1, length;
@@ -111,7 +111,7 @@ class TileOperands : public Rows<T> {
 
 // Whether to run the operands row by row where they lie, instead of through buffers.
 template <class T>
-bool runs_in_place(const Map& map, int inputs) {
+bool runs_in_place(const Map& map, int inputs, int64_t least_row = kStep<T>) {
   // Short rows pay off if each has its own sum, or an operand whose buffer each tile would refill.
   bool moves_on = map.summed >= 0;
   for (int k = 0; k < inputs; ++k) {
@@ -123,7 +123,7 @@ bool runs_in_place(const Map& map, int inputs) {
     if (map.out[k].data && k != map.summed && map.out[k].dtype != Types::of<T>) return false;
   }
   return map.rank == 1 || map.size[0] >= kLongRow ||
-         (moves_on && map.size[0] >= kStep<T> && map.size[0] * map.size[1] >= kTile / 2);
+         (moves_on && map.size[0] >= least_row && map.size[0] * map.size[1] >= kTile / 2);
 }
 
 // With no buffer to fit, tiles grow until there are just enough for equal shares among threads.
