@@ -169,6 +169,8 @@ def assert_matches_exact(actual, row, tensors, wrt, upstream=upstream_for):
 def row_count(row, tensors):
     """How many losses a mean is taken over."""
     main = next(iter(tensors.values()))
+    if row.loss_a_sample:
+        return len(main)
     return main.numel() // (1 if row.class_axis is None else main.shape[row.class_axis])
 
 

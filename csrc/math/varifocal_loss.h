@@ -28,8 +28,8 @@ struct ProbabilityTerms {
   // The slope of p^gamma, over gamma.
   TPO_INLINE V power_slope(V power, double gamma) const {
     if (gamma == 2) return p;
-    if (gamma == 1) return V(1);
-    return unless(p < least_normal<V>(), quick_divide(power, p));
+    if (gamma == 1 || gamma == 0) return V(1);
+    return unless(p == V(0), power / p);
   }
 };
 

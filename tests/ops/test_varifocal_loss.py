@@ -18,6 +18,12 @@ def test_bounds_at_the_ends_are_torchs(gamma, route, device):
     torch.testing.assert_close(*results, rtol=1e-5, atol=0)
 
 
+def test_slope_of_a_root_at_and_next_to_zero(route, device):
+    p = leaf([0, 1e-40], device)
+    ops.varifocal_loss(p, torch.ones_like(p), 0 * p.detach(), 1, 0.5, use_sigmoid=False).backward()
+    assert p.grad.tolist() == pytest.approx([0, 0.5e20 * 92.1034], rel=1e-4, abs=1e-6)
+
+
 def test_gradient_flows_through_the_weight(route, device):
     x = leaf([0.0], device)
     ops.varifocal_loss(x, torch.zeros_like(x), alpha=1, use_sigmoid=True).backward()

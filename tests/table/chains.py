@@ -80,6 +80,7 @@ def crf_row(reduction, ends):
         shared=extras,
         on_host=("lengths",),
         is_loss=True,
+        loss_a_sample=True,
         min_rank=3,
         keeps_layout=False,
         compiles_to_kernel_from=0,

@@ -42,6 +42,7 @@ class Row:
     min_rank: int = 1
     keeps_layout: bool = True
     batch_factor: int = 1  # what dimension 0 must be a multiple of
+    loss_a_sample: bool = False  # whether a loss sums over all but dimension 0
     class_axis: int | None = None  # the dimension that a loss sums over before its reduction
 
     def __post_init__(self):

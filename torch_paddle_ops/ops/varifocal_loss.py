@@ -104,7 +104,7 @@ def varifocal_loss_reference(
     p, bce = _of_logits(x, y) if logits else _of_probabilities(x, y)
     # At 0, a power below 1 has an infinite slope.
     tiny = torch.finfo(dtype).tiny
-    focus = torch.where((p < tiny) & (p.new_ones(()) * gamma < 1), tiny, p) ** gamma
+    focus = torch.where((p == 0) & (p.new_ones(()) * gamma < 1), tiny, p) ** gamma
     weight = alpha * focus * (1 - positive) + y * positive
     return finish(weight * bce, reduction, input.dtype, widen)
 
