@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import report, sweep, thresholds
+from . import report, sharded, sweep, thresholds
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
 ROOT = Path(__file__).parent.parent
@@ -109,6 +109,39 @@ def memory() -> str:
     return markdown(lines)
 
 
+def beside_each_peer(run: str) -> str:
+    rows = load(run)["rows"]
+    peers = report.peers_of(rows)
+    lines = [["Case", "Shape", "Ours", *(PEERS.get(peer, peer) for peer in peers)]]
+    for row in rows:
+        time = report.duration(row["seconds"]["ours"])
+        lines.append([name_of(row), str(tuple(row["shape"])), time, *ratios(row, peers)])
+    return markdown(lines)
+
+
+def detection() -> str:
+    return beside_each_peer("detection")
+
+
+def sequences() -> str:
+    return beside_each_peer("sequences")
+
+
+def across_ranks() -> str:
+    return sharded.table(load("sharded")["rows"])
+
+
+def other_headlines() -> str:
+    """The range of the leads over the fastest peer, to read in a line."""
+    groups = report.by_operator(load("detection")["rows"] + load("sequences")["rows"])
+    spans = [
+        f"`{name}` {min(map(lead, rows)):.1f}\N{EN DASH}{max(map(lead, rows)):.1f}x"
+        for name, rows in groups.items()
+    ]
+    ours, _, in_torch, _ = (row["seconds"] for row in load("sharded")["rows"])
+    return f"{', '.join(spans)}, and `parallel_cross_entropy` {in_torch / ours:.1f}x."
+
+
 def compile_thresholds() -> str:
     groups = report.by_operator(load("thresholds")["rows"])
     sizes = [f"2^{row['numel'].bit_length() - 1}" for row in next(iter(groups.values()))]
@@ -148,6 +181,10 @@ BLOCKS: list[Callable[[], str]] = [
     small,
     model,
     memory,
+    detection,
+    sequences,
+    across_ranks,
+    other_headlines,
     compile_thresholds,
     cliffs,
 ]

@@ -2,14 +2,13 @@
 
 import doctest
 import re
-from pathlib import Path
 
 import pytest
 import torch
 
 import torch_paddle_ops as ops
+from suites import ROOT, run_python
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -38,3 +37,10 @@ def test_page(page):
         else:
             result, names = run_doctest(code, page.name, names)
             assert not result.failed
+
+
+@pytest.mark.host
+def test_tables_are_those_of_the_committed_runs():
+    pytest.importorskip("matplotlib")
+    program = "from benchmarks.publish import *; print([filled(p.read_text()) == p.read_text() for p in PAGES])"
+    assert run_python("-c", f"import sys; sys.path.append({str(ROOT)!r}); {program}").stdout == "[True, True]\n"
