@@ -34,6 +34,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (!own.exists) return;
 
   int64_t* const path = job.paths + own.b * job.width;
+#pragma unroll 1  // or counting the trips takes a division
   for (int64_t t = own.length + team.member(); t < job.width; t += team.size()) {
     store(path + t, int64_t{0});
   }
