@@ -42,5 +42,6 @@ def test_page(page):
 @pytest.mark.host
 def test_tables_are_those_of_the_committed_runs():
     pytest.importorskip("matplotlib")
-    program = "from benchmarks.publish import *; print([filled(p.read_text()) == p.read_text() for p in PAGES])"
-    assert run_python("-c", f"import sys; sys.path.append({str(ROOT)!r}); {program}").stdout == "[True, True]\n"
+    program = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.publish import *; "
+    program += "print([filled(page.read_text()) == page.read_text() for page in PAGES])"
+    assert run_python("-c", program).stdout == "[True, True]\n"

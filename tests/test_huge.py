@@ -1,4 +1,4 @@
-"""Every operator past 2^31 elements, forward and backward. Run with --huge; it needs 20 GB."""
+"""Operators past 2^31 elements, forward and backward. Run with --huge; it needs 20 GB."""
 
 import math
 

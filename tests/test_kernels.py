@@ -215,7 +215,10 @@ def test_same_bits_on_any_number_of_threads(row, device):
     threads = torch.get_num_threads()
     # Under AVX-512, the backward of torch's softmax rounds otherwise on one thread.
     wrt = () if row.options.get("return_softmax") else row.grads
-    for shape in [(24, 7, 1100), (9000, 5, 3)]:
+    shapes = [(24, 7, 1100), (9000, 5, 3)]
+    if row.syncs:  # enough for threads to share one image, and a batch
+        row, shapes = dataclasses.replace(row, shapes=()), [(1, 2000, 70), (8, 30, 70)]
+    for shape in shapes:
         tensors, results = inputs(row, shape, device=device), []
         try:
             for count in (1, 3, 2):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import torch_paddle_ops as ops
 
@@ -87,6 +88,7 @@ def test_rename(as_function):
         (nn.InstanceNorm1d(2), {"scale": torch.ones(2)}, "affine=True"),
         (nn.Linear(2, 3, bias=False), {"weight": torch.ones(3, 2)}, r"shape \(2, 3\)"),
         (nn.Linear(2, 2, bias=False, device="meta"), {"weight": SQUARE}, "to_empty"),
+        (nn.PReLU(), {"_weight": np.array([16256], np.uint16)}, "floating, but is uint16"),
     ],
 )
 def test_advice(module, state, message):
@@ -97,3 +99,29 @@ def test_advice(module, state, message):
 def test_path_in_place_of_a_state():
     with pytest.raises(TypeError, match=r"load\(path\)"):
         ops.set_state_dict(nn.Linear(2, 2), "model.pdparams")
+
+
+def test_layers_are_found_inside_wrappers():
+    model, state = model_and_state()
+    linear, model[0] = model[0], checkpoint_wrapper(model[0])
+    ops.set_state_dict(checkpoint_wrapper(model), state)
+    assert torch.equal(linear.weight, SQUARE.T)
+    normed = nn.utils.spectral_norm(nn.Linear(2, 2))
+    ops.set_state_dict(normed, {"weight_orig": SQUARE}, strict=False)
+    assert torch.equal(normed.weight_orig, SQUARE.T)
+
+
+def test_key_that_a_hook_has_moved_is_refused():
+    def move(module, state, *_):
+        state["old.weight"] = state.pop("weight")
+
+    linear = nn.Linear(2, 2, bias=False)
+    linear.register_state_dict_post_hook(move)
+    with pytest.raises(RuntimeError, match="names no submodule"):
+        ops.set_state_dict(linear, {"old.weight": SQUARE})
+
+
+def test_rename_to_the_joined_projection():
+    attention, qkv = nn.MultiheadAttention(2, 1), torch.rand(2, 6)
+    ops.set_state_dict(attention, {"qkv": qkv}, rename={"qkv": "in_proj_weight"}, strict=False)
+    assert torch.equal(attention.in_proj_weight, qkv.T)

@@ -23,12 +23,13 @@ def check_chains(
     stop: End,
 ) -> None:
     check.floating(op, "potentials", potentials)
-    if potentials.dim() != 3 or not 0 < potentials.shape[2] <= native.MAX_TAGS:
+    if potentials.dim() != 3:
         raise ValueError(
-            f"{op}: potentials should have shape (batch, steps, tags) with 1 to {native.MAX_TAGS} "
-            f"tags, but got {tuple(potentials.shape)}"
+            f"{op}: potentials should have shape (batch, steps, tags), but got "
+            f"{tuple(potentials.shape)}"
         )
     batch, _, tags = potentials.shape
+    check_tags(op, tags, include_bos_eos_tag)
     check.floating(op, "transition_params", transitions)
     if not has_shape(transitions, (tags, tags)):
         advice = ""
@@ -40,7 +41,6 @@ def check_chains(
             f"{tuple(transitions.shape)}{advice}"
         )
     check.counts(op, "lengths", lengths, batch)
-    option.flag(op, "include_bos_eos_tag", include_bos_eos_tag)
     for name, end in (("start", start), ("stop", stop)):
         if end is None:
             continue
@@ -51,6 +51,12 @@ def check_chains(
             raise ValueError(
                 f"{op}: {name} should have shape ({tags},), but got {tuple(end.shape)}"
             )
+
+
+def check_tags(op: str, tags: int, include_bos_eos_tag: bool) -> None:
+    if not 0 < tags <= native.MAX_TAGS:
+        raise ValueError(f"{op}: there should be 1 to {native.MAX_TAGS} tags, but there are {tags}")
+    option.flag(op, "include_bos_eos_tag", include_bos_eos_tag)
     if include_bos_eos_tag and tags < 2:
         raise ValueError(f"{op}: include_bos_eos_tag should be False for a single tag")
 

@@ -68,8 +68,8 @@ class ClassRunFunction(torch.autograd.Function):
         loss, factor = losses.view(shape), losses.new_ones(1)
         if reduction != NONE:
             loss, factor = _reduce(losses, weights, reduction == MEAN, spread.row_groups)
-        if not soft:  # after the collectives, so that no rank is left waiting in one
-            _check_labels(spread.op, label, classes, ignore_index)
+        if not soft:
+            _check_labels(spread.op, label, classes, ignore_index, after=loss)
 
         ctx.save_for_backward(input, own, weight, prior, torch.cat([*statistics, factor]))
         ctx.options, ctx.spread = (soft, axis, epsilon, reduction, softmax), spread
@@ -123,7 +123,7 @@ def _finish_rows(
     if softmax:
         exps, mass = (exps * (maxima - top).exp()).sum(0), masses.sum(0)
         # Halved first, because the difference of two finite maxima may overflow.
-        losses = (gaps + masses * (top / 2 - maxima / 2) * 2).sum(0) + mass * exps.log()
+        losses = (gaps + masses * (top / 2 - maxima / 2) * 2).sum(0) + mass.xlogy(exps)
         factors = weights * mass / exps
     else:
         losses, factors = gaps.sum(0), weights
@@ -144,8 +144,11 @@ def _reduce(
     return torch.where(rows == 0, torch.nan, loss * factor), factor.to(losses.dtype)[None]
 
 
-def _check_labels(op: str, label: Tensor, classes: Any, ignore_index: int) -> None:
+def _check_labels(op: str, label: Tensor, classes: Any, ignore_index: int, after: Tensor) -> None:
+    """It must follow the collectives behind `after`, or a rank could be left waiting in one."""
     good = is_ignored(label, ignore_index) | is_class_index(label, classes)
+    if torch.compiler.is_compiling():
+        good = good | (after.abs() < 0)  # never true, but a compiler keeps no other order
 
     def details() -> str:
         value = label.flatten()[good.flatten().byte().argmin()].item()

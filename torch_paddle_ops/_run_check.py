@@ -82,7 +82,7 @@ def _problem(call: Call, device: str, expected: Sequence[Tensor]) -> str | None:
         output = function(**leaves, **{n: t.to(device) for n, t in others.items()}, **options)
         grads = torch.autograd.grad(output, [*leaves.values()], _upstream(output)) if leaves else ()
         results = [result.detach().cpu() for result in (*_each(output), *grads)]
-    except RuntimeError as error:
+    except (RuntimeError, IndexError, ValueError) as error:
         return str(error).partition("\n")[0]
     names = [*["the output"] * len(_each(output)), *(f"the gradient of {name}" for name in inputs)]
     for name, got, want in zip(names, results, expected, strict=True):

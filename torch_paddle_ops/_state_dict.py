@@ -64,16 +64,18 @@ def set_state_dict(
         )
     given, problems = _renamed(state, rename)
     own, used, missing = module.state_dict(), set(), []
-    layers = dict(module.named_modules(remove_duplicate=False))
+    layers = _layers_by_path(module)
     for key, current in own.items():
         path, _, name = key.rpartition(".")
         layer, prefix = layers.get(path), key.removesuffix(name)
+        if layer is None:
+            problems.append(f"{key!r} names no submodule, so its layout in Paddle is unknown")
         source = _source_of(layer, name)
         keys = [prefix + part for part in source.parts]
         if source.twin:
             used.add(prefix + source.twin)
             keys = keys if keys[0] in given else [prefix + source.twin]
-        if keys[0] not in given and key in given and not source.transposed:
+        if keys[0] not in given and key in given:
             keys = [key]  # as `rename` may give it
         used.update(keys)
         if any(part not in given for part in keys):
@@ -106,9 +108,17 @@ def _renamed(state: Mapping[str, Any], rename: Rename | None) -> tuple[dict[str,
     return given, problems
 
 
+def _layers_by_path(module: nn.Module) -> dict[str, nn.Module]:
+    """The wrappers of checkpointing and FSDP leave their own step out of a state dict's keys."""
+    return {
+        re.sub(r"\.?_(checkpoint|fsdp)_wrapped_module", "", path).lstrip("."): layer
+        for path, layer in module.named_modules(remove_duplicate=False)
+    }
+
+
 def _source_of(layer: nn.Module | None, name: str) -> _Source:
     if isinstance(layer, nn.Linear):
-        return _Source((name,), name == "weight")
+        return _Source((name,), name in ("weight", "weight_orig"))  # as spectral_norm calls it
     if isinstance(layer, nn.MultiheadAttention):
         projection, _, kind = name.partition("_proj_")
         if kind:
@@ -146,6 +156,9 @@ def _wrong_values(
             problems.append(f"{key!r} should be a tensor, but is a {type(given[key]).__name__}")
         elif tuple(found) != shape and (tuple(found), shape) != ((1,), ()):  # Paddle's old scalars
             problems.append(f"{key!r} should have shape {shape}, but has {tuple(found)}")
+        elif current.is_floating_point() and not torch.as_tensor(given[key]).is_floating_point():
+            # Quantised weights, or the bits of a bfloat16 as Paddle's own numpy() gives them.
+            problems.append(f"{key!r} should be floating, but is {given[key].dtype}")
     return problems
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from . import _checks as check
 from . import _options as option
+from ._chains import check_tags
 from ._layer import Layer
 from ._loss import REDUCTIONS, reduction_code
 from .ops.crf_loss import crf_loss
@@ -341,7 +342,7 @@ class ViterbiDecoder(Layer):
             raise ValueError(
                 f"{layer}: transitions should be square, but got shape {tuple(transitions.shape)}"
             )
-        option.flag(layer, "include_bos_eos_tag", include_bos_eos_tag)
+        check_tags(layer, len(transitions), include_bos_eos_tag)
         self._hold("transitions", transitions)
         self.include_bos_eos_tag = include_bos_eos_tag
 
@@ -357,6 +358,7 @@ class LinearChainCrf(_Loss):
     def __init__(self, num_tags: int, *, reduction: str = "mean") -> None:
         super().__init__(reduction)
         tags = self.num_tags = option.positive_integer("LinearChainCrf", "num_tags", num_tags)
+        check_tags("LinearChainCrf", tags, False)
         self.transitions = torch.nn.Parameter(torch.empty(tags, tags))
         self.start = torch.nn.Parameter(torch.empty(tags))
         self.stop = torch.nn.Parameter(torch.empty(tags))

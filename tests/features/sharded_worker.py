@@ -46,6 +46,11 @@ def counted_step(function, x, upstream):
     return loss, x.grad, forward.collectives
 
 
+def compile_whole(function):
+    backend = "aot_eager" if dist.get_world_size() > 2 else "inductor"
+    return torch.compile(function, fullgraph=True, backend=backend)
+
+
 def exactly(function, x):
     with reference_route():
         return evaluate(lambda t: function(t["x"]), {"x": x.double()}, "x")
@@ -85,9 +90,7 @@ def check_plain_shards(rank, ranks):
         actual = evaluate(lambda t: smoothed(t["x"]), half, "x")
     assert [result.dtype for result in actual] == [torch.float32, torch.bfloat16]
     assert_close(actual[:1], [ops.cross_entropy(x.bfloat16().double(), label, label_smoothing=0.1)])
-    compiled = torch.compile(
-        smoothed, fullgraph=True, backend="aot_eager" if ranks > 2 else "inductor"
-    )
+    compiled = compile_whole(smoothed)
     torch.testing.assert_close(
         *(evaluate(lambda t, f=f: f(t["x"]), {"x": shard}, "x") for f in (compiled, smoothed))
     )
@@ -141,7 +144,9 @@ def check_rare_dtensors(mesh):
     sharded = distribute_tensor(x, mesh, [Shard(1)])
     assert_close(curvature(sharded.detach()), curvature(x.detach()))
     assert_close([smoothed(DTensor.from_local(x / mesh.size(), mesh, [Partial()]))], [smoothed(x)])
-    compiled = torch.compile(smoothed, fullgraph=True, backend="aot_eager")
+    with torch.autocast("cpu"):
+        assert_close([smoothed(sharded.bfloat16())], [smoothed(x.bfloat16())], rtol=1e-5, atol=0)
+    compiled = compile_whole(smoothed)
     with torch.profiler.profile() as profiler:
         actual = evaluate(lambda t: compiled(t["x"]), {"x": sharded}, "x", torch.ones_like)
     assert {f"torch_paddle_ops::{name}" for name in KERNELS} <= {e.name for e in profiler.events()}
@@ -149,8 +154,10 @@ def check_rare_dtensors(mesh):
 
     label[0] = 11  # only the first rank holds that row
     is_holder = mesh.get_local_rank() == 0
-    with pytest.raises(IndexError, match="but got 11") if is_holder else contextlib.nullcontext():
-        smoothed(distribute_tensor(x, mesh, [Shard(0)]))
+    rows = distribute_tensor(x, mesh, [Shard(0)])
+    for function, error in [(smoothed, IndexError), (compiled, RuntimeError)]:
+        with pytest.raises(error, match="class indices") if is_holder else contextlib.nullcontext():
+            function(rows)
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def test_inductor(large, device):
     for row in rows:
         expected = large or row.compiles_to_kernel_from == 0
         assert (row.kernel_name in ran) == expected, row.name
-        assert (f"{row.kernel_name}_backward" in ran) == expected, row.name
+        assert (f"{row.kernel_name}_backward" in ran) == (expected and bool(row.grads)), row.name
 
 
 @over([with_one_output(row) for row in ROWS if row.grads or row.rare_grads])

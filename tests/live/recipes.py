@@ -9,6 +9,7 @@ import paddle
 import torch
 from pytest import approx as approximately
 
+GUIDE = Path(sys.argv[1]).read_text()
 torch.manual_seed(0)
 TENSORS = {
     "x": torch.randn(2, 3, 6, 6),
@@ -62,14 +63,18 @@ def roi_align():
 def rms_prop():
     theirs = paddle.create_parameter([1], "float32")
     ours = torch.tensor(theirs.tolist())
-    theirs.sum().scale(1e-3).backward()
-    paddle.optimizer.RMSProp(0.1, 0.95, 1e-6, parameters=[theirs]).step()
-    assert theirs.tolist() == approx((ours - 0.1 * 1e-3 / (0.05 * 1e-6 + 1e-6) ** 0.5).tolist())
+    optimizer = paddle.optimizer.RMSProp(0.1, 0.95, 1e-6, parameters=[theirs])
+    names = {"p": ours, "lr": 0.1, "rho": 0.95, "epsilon": 1e-6, "square": torch.zeros(1)}
+    for slope in (1e-3, -3e-3):
+        theirs.sum().scale(slope).backward()
+        optimizer.step(), optimizer.clear_grad()
+        exec(re.search("`(p -= .*?)`", GUIDE)[1], names | {"g": torch.tensor([slope])})
+    assert theirs.tolist() == approx(ours.tolist())
 
 
 rows = re.findall(
     r"^\| `([^`]+)` \| `([^`]+)` \|",
-    Path(sys.argv[1]).read_text().split("## 3.")[1].split("\n##")[0],
+    GUIDE.split("## 3.")[1].split("\n##")[0],
     re.M,
 )
 for theirs, ours in rows:

@@ -178,8 +178,6 @@ def test_layers_and_their_copies():
         for variant in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), compiled):
             torch.testing.assert_close(variant(*arguments), expected, rtol=0, atol=0)
     torch.testing.assert_close(crf.decode(x, lengths), decode(tensors | own))
-    with pytest.raises(ValueError, match="transitions should be square"):
-        ops.nn.ViterbiDecoder(ones(7, 5))
 
 
 X, LENGTHS, viterbi = ones(2, 3, 4), torch.tensor([1, 2]), ops.viterbi_decode
@@ -200,4 +198,7 @@ test_bad_arguments = bad_arguments(
     (viterbi, (X, ones(4, 4), LENGTHS, False), {"stop": ones(3)}, ValueError, "stop should have"),
     (viterbi, (X[..., :1], ones(1, 1), LENGTHS), {}, ValueError, "a single tag"),
     (ops.crf_loss, (X, ones(4, 4), LENGTHS, ones(2, 2)), {}, ValueError, "label should have shape"),
+    (ops.nn.ViterbiDecoder, (ones(7, 5),), {}, ValueError, "transitions should be square"),
+    (ops.nn.ViterbiDecoder, (ones(1, 1),), {}, ValueError, "a single tag"),
+    (ops.nn.LinearChainCrf, (5000,), {}, ValueError, "1 to 4096 tags"),
 )

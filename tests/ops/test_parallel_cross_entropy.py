@@ -90,6 +90,11 @@ def test_label_outside_the_classes():
         ops.parallel_cross_entropy(ones(2, 3), torch.tensor([[0], [3]]))
 
 
+def test_ignored_rows_of_no_classes(device):
+    label = torch.full((2,), -100, device=device)
+    assert ops.parallel_cross_entropy(ones(2, 0, device=device), label).tolist() == [[0], [0]]
+
+
 loss = ops.parallel_cross_entropy
 test_bad_arguments = bad_arguments(
     (loss, (ones(2, 3), ones(2, 3)), {}, ValueError, r"label should have shape \(2,\) or \(2, 1\)"),

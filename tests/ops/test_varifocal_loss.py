@@ -24,6 +24,11 @@ def test_slope_of_a_root_at_and_next_to_zero(route, device):
     assert p.grad.tolist() == pytest.approx([0, 0.5e20 * 92.1034], rel=1e-4, abs=1e-6)
 
 
+def test_root_of_zero_is_zero(route, device):
+    zero = torch.zeros(1, device=device)
+    assert ops.varifocal_loss(zero, zero + 1, zero, gamma=0.1, use_sigmoid=False) == 0
+
+
 def test_gradient_flows_through_the_weight(route, device):
     x = leaf([0.0], device)
     ops.varifocal_loss(x, torch.zeros_like(x), alpha=1, use_sigmoid=True).backward()

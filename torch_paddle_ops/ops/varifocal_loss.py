@@ -103,8 +103,9 @@ def varifocal_loss_reference(
     positive = (y > 0 if label is None else label).to(dtype)
     p, bce = _of_logits(x, y) if logits else _of_probabilities(x, y)
     # At 0, a power below 1 has an infinite slope.
-    tiny = torch.finfo(dtype).tiny
-    focus = torch.where((p == 0) & (p.new_ones(()) * gamma < 1), tiny, p) ** gamma
+    power = p.new_ones(()) * gamma
+    is_steep = (p == 0) & (power < 1)
+    focus = torch.where(is_steep, (power == 0).to(dtype), torch.where(is_steep, 1.0, p) ** gamma)
     weight = alpha * focus * (1 - positive) + y * positive
     return finish(weight * bce, reduction, input.dtype, widen)
 
