@@ -98,7 +98,7 @@ def yolo_box(shape: Shape, sparse: bool) -> Case:
         shape,
         make,
         0,
-        lambda *tensors: ops.yolo_box(*tensors, ANCHORS, classes, 0.01, 8),
+        lambda x, sizes: ops.yolo_box(x, sizes, ANCHORS, classes, 0.01, 8),
         [plain],
         lambda paddle, *tensors: paddle.vision.ops.yolo_box(*tensors, ANCHORS, classes, 0.01, 8),
         (1 if sparse else 2, 0),

@@ -101,6 +101,7 @@ def scaled_cases(batch: int) -> Iterator[Case]:
 
 
 def sweep_cases(dtype: torch.dtype) -> Iterator[Case]:
+    shape: Shape
     for side in (2, 4, 7, 14, 28):
         n, c, _, _ = shape = (4096 // side**2, 256, side, side)
         yield elementwise("add", shape, 1)

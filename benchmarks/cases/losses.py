@@ -50,7 +50,7 @@ def margin(shape: Shape, reduction: str = "mean") -> Case:
         lambda: [torch.randn(shape), torch.randn(shape), torch.randint(2, shape) * 2.0 - 1],
         2,
         lambda left, right, label: ops.margin_rank_loss(label, left, right, reduction=reduction),
-        [plain, lambda *tensors: F.margin_ranking_loss(*tensors, 0.1, reduction=reduction)],
+        [plain, lambda x, y, label: F.margin_ranking_loss(x, y, label, 0.1, reduction=reduction)],
         lambda paddle, *tensors: paddle.nn.functional.margin_ranking_loss(*tensors, 0.1, reduction),
         (3, 5),
         compile_only=[recomputed(plain)],

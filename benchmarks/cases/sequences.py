@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -50,7 +51,7 @@ def viterbi(shape: Shape) -> Case:
         shape,
         lambda: chains(shape),
         0,
-        lambda *tensors: ops.viterbi_decode(*tensors, False),
+        partial(ops.viterbi_decode, include_bos_eos_tag=False),
         [with_pointers, without_pointers],
         lambda paddle, *tensors: paddle.text.viterbi_decode(*tensors, False),
         (1, 0),
@@ -88,7 +89,7 @@ def crf(shape: Shape) -> Case:
         shape,
         lambda: [*chains(shape), torch.randint(shape[2], shape[:2])],
         2,
-        lambda *tensors: ops.crf_loss(*tensors, False),
+        partial(ops.crf_loss, include_bos_eos_tag=False),
         [in_matmul_form],
         None,
         (1, 1),

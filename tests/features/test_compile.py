@@ -177,7 +177,7 @@ def test_opcheck(row, device):
                 evaluate(row, {name: layout(t) for name, t in tensors.items()}, wrt)
         assert log.calls
         for op, args in dict(reversed(log.calls)).items():
-            if "backward" in op.name():
+            if re.search("backward|parallel", op.name()):  # which only a Function calls
                 args = [arg.detach() if torch.is_tensor(arg) else arg for arg in args]
             slow = ["test_aot_dispatch_dynamic"] * (layout is torch.clone)
             checks = ["test_schema", "test_autograd_registration", "test_faketensor", *slow]

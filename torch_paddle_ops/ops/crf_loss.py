@@ -50,7 +50,7 @@ def crf_loss(
     """
     op, given = "crf_loss", (potentials, transition_params, lengths)
     if has_torch_function(tensors := (*given, label, start, stop)):
-        named = {"start": start, "stop": stop, "reduction": reduction}
+        named: dict[str, Any] = {"start": start, "stop": stop, "reduction": reduction}
         return handle_torch_function(crf_loss, tensors, *given, label, include_bos_eos_tag, **named)
     check_chains(op, *given, include_bos_eos_tag, start, stop)
     label = check.real(op, "label", label).detach()
@@ -134,7 +134,7 @@ def crf_loss_reference(
         alpha = torch.where(moves, _log_sum_exp(pairs, 1) + x[:, t], alpha)
         onward = torch.where(last[..., None], path[..., None] + transitions, 0.0).sum(1)
         path = torch.where(moves, torch.where(hot[:, t], onward + x[:, t], 0.0), path)
-        last = torch.where(moves, hot[:, t], last)
+        last = hot[:, t] | (last & ~moves)  # onnxruntime has no Where for bools
     all_paths = _log_sum_exp(add_end(alpha, stop), 1)
     all_paths = torch.where((all_paths == -torch.inf) | (lengths[:, 0] == 0), 0.0, all_paths)
     loss = all_paths - torch.where(last, add_end(path, stop), 0.0).sum(1)

@@ -91,8 +91,8 @@ def cross_entropy(
     label, soft = read_label(_OP, input, label, axis, soft_label)
     if soft_label and not soft:
         epsilon = _nonzero(epsilon, TypeError, f"{_OP}: {NEEDS_DISTRIBUTION}")
-    options = (soft, axis, epsilon, ignore_index, code, widens(input), bool(use_softmax))
-    return route(input, label, weight, prior_dist, *options)
+    checked = (soft, axis, epsilon, ignore_index, code, widens(input), bool(use_softmax))
+    return route(input, label, weight, prior_dist, *checked)
 
 
 def route(input: Tensor, *rest: Any) -> Tensor:
@@ -226,9 +226,10 @@ def cross_entropy_reference(
 
 
 def _log_softmax(x: Tensor) -> Tensor:
-    if not is_dtensor(x):
+    # The backward of log_softmax loses tens of ulps on a long row, and float64 is the yardstick.
+    # loss_parallel() replaces that backward with one that only suits nll_loss.
+    if not (is_dtensor(x) or (x.dtype == torch.float64 and x.shape[-1])):
         return x.log_softmax(-1)
-    # loss_parallel() replaces the backward of log_softmax with one that only suits nll_loss.
     below = x - x.detach().amax(-1, keepdim=True)
     return below - below.exp().sum(-1, keepdim=True).log()
 

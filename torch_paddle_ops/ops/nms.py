@@ -128,9 +128,9 @@ def matrix_nms(
     if name is not None:
         option.unused_name(op, name)
     if has_torch_function(tensors := (bboxes, scores)):
-        limits = (score_threshold, post_threshold, nms_top_k, keep_top_k, use_gaussian)
-        rest = (gaussian_sigma, background_label, normalized, return_index, return_rois_num)
-        return handle_torch_function(matrix_nms, tensors, *tensors, *limits, *rest)
+        options: list[Any] = [score_threshold, post_threshold, nms_top_k, keep_top_k, use_gaussian]
+        options += [gaussian_sigma, background_label, normalized, return_index, return_rois_num]
+        return handle_torch_function(matrix_nms, tensors, *tensors, *options)
     _check_scenes(op, bboxes, scores, None)
     option.flag(op, "use_gaussian", use_gaussian)
     option.flag(op, "normalized", normalized)

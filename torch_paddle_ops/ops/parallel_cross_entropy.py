@@ -45,7 +45,7 @@ def parallel_cross_entropy(
         [[4.0], [1.0]]
     """
     if has_torch_function(tensors := (input, label)):
-        named = {"reduction": reduction, "label_smoothing": label_smoothing}
+        named: dict[str, Any] = {"reduction": reduction, "label_smoothing": label_smoothing}
         return handle_torch_function(
             parallel_cross_entropy, tensors, *tensors, group, ignore_index, **named
         )

@@ -58,10 +58,9 @@ def yolo_box(
     if name is not None:
         option.unused_name(_OP, name)
     if has_torch_function(tensors := (x, img_size)):
-        options = (anchors, class_num, conf_thresh, downsample_ratio, clip_bbox, None, scale_x_y)
-        return handle_torch_function(
-            yolo_box, tensors, *tensors, *options, iou_aware, iou_aware_factor
-        )
+        options: list[Any] = [anchors, class_num, conf_thresh, downsample_ratio, clip_bbox, None]
+        options += [scale_x_y, iou_aware, iou_aware_factor]
+        return handle_torch_function(yolo_box, tensors, *tensors, *options)
     check.floating(_OP, "x", x)
     img_size = check.real(_OP, "img_size", img_size)
     anchors = _read_anchors(anchors)
