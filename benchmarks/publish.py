@@ -144,12 +144,13 @@ def other_headlines() -> str:
 
 def compile_thresholds() -> str:
     groups = report.by_operator(load("thresholds")["rows"])
-    sizes = [f"2^{row['numel'].bit_length() - 1}" for row in next(iter(groups.values()))]
-    lines = [["Operator", *sizes, "The kernel from"]]
+    sizes = [f"2^{size.bit_length() - 1}" for size in thresholds.leads(groups["maxout"])]
+    lines = [["Operator", *sizes, "Ahead from"]]
     for name, rows in groups.items():
         least = thresholds.threshold(rows)
         choice = "never" if least is None else f"{least:,}"
-        lines.append([f"`{name}`", *(f"{lead(row):.2f}" for row in rows), choice])
+        leads = [f"{ratio:.2f}" for ratio in thresholds.leads(rows).values()]
+        lines.append([f"`{name}`", *leads, choice])
     return markdown(lines)
 
 

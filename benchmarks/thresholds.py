@@ -1,6 +1,9 @@
 """Times each kernel beside its compiled reference, to find the size from which compile calls it."""
 
 import argparse
+import math
+import statistics
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -40,12 +43,20 @@ def time_both(case: Case, seconds: float) -> report.Row:
     return {"operator": case.operator, "numel": case.numel, "seconds": times}
 
 
+def leads(rows: list[report.Row]) -> dict[int, float]:
+    """Of one operator: the kernel's mean lead, by the nearest power of two to the size."""
+    by_size = defaultdict(list)
+    for row in rows:
+        by_size[2 ** round(math.log2(row["numel"]))].append(report.lead(row))
+    return {size: statistics.geometric_mean(ratios) for size, ratios in by_size.items()}
+
+
 def threshold(rows: list[report.Row]) -> int | None:
     """Of one operator: the size from which its kernel stays ahead, or 0 if it always is."""
-    behind = [row["numel"] for row in rows if report.lead(row) < MARGIN]
+    behind = [size for size, lead in leads(rows).items() if lead < MARGIN]
     if not behind:
         return 0
-    return min((row["numel"] for row in rows if row["numel"] > max(behind)), default=None)
+    return min((size for size in leads(rows) if size > max(behind)), default=None)
 
 
 def main() -> None:
@@ -58,7 +69,7 @@ def main() -> None:
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.write_text(report.as_json(measure.setting(), rows))
     for operator, group in report.by_operator(rows).items():
-        ratios = " ".join(f"{report.lead(row):5.2f}" for row in group)
+        ratios = " ".join(f"{lead:5.2f}" for lead in leads(group).values())
         print(f"{operator:20} {ratios}  from {threshold(group)}")
 
 

@@ -8,6 +8,7 @@ import torch
 
 import torch_paddle_ops as ops
 from suites import ROOT, run_python
+from table import TABLE
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -45,3 +46,13 @@ def test_tables_are_those_of_the_committed_runs():
     program = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.publish import *; "
     program += "print([filled(page.read_text()) == page.read_text() for page in PAGES])"
     assert run_python("-c", program).stdout == "[True, True]\n"
+
+
+@pytest.mark.host
+def test_compile_thresholds_are_those_that_were_measured():
+    page = (ROOT / "docs/performance.md").read_text().partition("<!-- compile_thresholds -->")[2]
+    measured = dict(re.findall(r"^\| `(\w+)` .* (\S+) \|$", page.partition("<!--")[0], re.M))
+    del measured["cross_entropy"]  # whose kernel always runs, to raise on a bad label
+    chosen = {row.kernel_name: row.compiles_to_kernel_from for row in TABLE}
+    assert len(measured) > 10
+    assert measured == {n: f"{chosen[n]:,}" if chosen[n] else "never" for n in measured}

@@ -90,6 +90,18 @@ def test_counts_may_stay_on_the_cpu(row, device):
     check_against_reference(row, tensors | {name: tensors[name].cpu() for name in row.on_host})
 
 
+@over([row for row in TABLE if row.on_host])
+def test_pinned_counts_may_be_refilled_at_once(row, device):
+    tensors = inputs(row, device=device)
+    pinned = {name: tensors[name].cpu().pin_memory() for name in row.on_host}
+    expected = row(tensors)
+    torch.cuda._sleep(50_000_000)
+    actual = row(tensors | pinned)
+    for tensor in pinned.values():
+        tensor.zero_()
+    assert_same_bits(actual, expected)
+
+
 def test_cpu_scalar_meets_cuda_tensor(device):
     assert ops.elementwise_sub(torch.ones(2, device=device), torch.tensor(3.0)).tolist() == [-2, -2]
 

@@ -11,18 +11,13 @@ from ._extension import native
 from ._kernel import Kernel, with_changing_floats_as_tensors
 from ._torch_private import bare_apply, is_exporting, is_transforming
 
-# Below this, a call into a kernel costs more than Inductor's code, fused with its neighbours.
-WHEN_LARGE = {"cpu": 2**16, "cuda": 2**16}
-# For pointwise operators. Nothing yet shows that a kernel beats Inductor's fusion on a GPU.
-WHEN_LARGE_ON_CPU = {"cpu": 2**16}
-
 
 class Route:
     """Three ways to the same result, from the same arguments.
 
     ``compiles_to_kernel`` gives, for a device, the number of elements in the first argument from
     which torch.compile calls the kernel. On a device that it leaves out, the reference is compiled.
-    An operator with no gradient has no ``function``.
+    benchmarks/thresholds.py finds the number. An operator with no gradient has no ``function``.
     """
 
     def __init__(

@@ -36,7 +36,7 @@ def cuda_cases(dtype: torch.dtype, small: bool = False) -> Iterator[Case]:
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
-    """A case for each operator, with about 2^12 elements for each unit of `batch`."""
+    """Cases for each operator, with about 2^12 elements for each unit of `batch`."""
     for family in FAMILIES:
         yield from family.scaled_cases(batch)
 

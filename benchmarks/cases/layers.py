@@ -113,7 +113,10 @@ def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
+    # Inductor's code for a pool is good in one layout, and poor in the others.
     yield maxout((batch, 64, 8, 8), 4)
+    yield maxout((batch, 64, 8, 8), 2).channels_last()
+    yield maxout((batch * 16, 256), 4)
     yield hardsigmoid((batch, 64, 8, 8))
     yield temporal_shift((batch * 8, 8, 8, 8), 8)
 

@@ -10,9 +10,10 @@ struct ProbabilityRows {
   Team team;
   int64_t blocks;
 
-  // Neighbouring threads take neighbouring classes if those are dense, and else rows.
+  // Neighbouring threads take neighbouring classes if those are dense or the rows few, and else
+  // rows.
   explicit ProbabilityRows(const CrossEntropyRows& job) : picks_only(job.picks_only()) {
-    const bool shares_rows = !picks_only && job.logit_stride == 1;
+    const bool shares_rows = !picks_only && (job.logit_stride == 1 || job.map.numel < kWarp);
     team = {0, shares_rows ? bits_for(lesser<int64_t>(ceil_div(job.classes, 4), kThreads)) : 0};
     blocks = ceil_div(job.map.numel, team.per_block());
   }

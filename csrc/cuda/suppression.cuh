@@ -80,7 +80,8 @@ struct ClassCandidates {
     __shared__ Box boxes[kThreads];
     __shared__ S largest_of[kThreads];
     const math::Decay<S> decay(job);
-    for (int64_t first = 0; first < count; first += kThreads) {
+    int64_t first = 0;
+    for (; first < count && !is_settled(first); first += kThreads) {
       const int64_t i = first + threadIdx.x;
       Pick<S> pick = pick_at(i);
       const Box own = load_box(job.scenes, image, pick, extra);
@@ -109,10 +110,26 @@ struct ClassCandidates {
       __syncthreads();
     }
     const S threshold = job.threshold;
-    return compact(list, count, [&](const Pick<S>& pick) { return pick.score > threshold; });
+    return compact(list, lesser<int64_t>(first, count),
+                   [&](const Pick<S>& pick) { return pick.score > threshold; });
   }
 
  private:
+  // Whether no candidate from `first` on can reach the result. Decay only lowers a positive score.
+  __device__ __forceinline__ bool is_settled(int64_t first) const {
+    if (first == 0 || job.score_threshold < 0) return false;
+    const S next = load(list + first).score;
+    if (next <= S(job.threshold)) return true;
+    __shared__ int ahead;
+    if (threadIdx.x == 0) ahead = 0;
+    __syncthreads();
+    int own = 0;
+    for (int64_t i = threadIdx.x; i < first; i += kThreads) own += load(list + i).score >= next;
+    atomicAdd(&ahead, own);
+    __syncthreads();
+    return ahead >= job.keep;
+  }
+
   __device__ __forceinline__ Pick<S> pick_at(int64_t i) const {
     return load(list + lesser<int64_t>(i, count - 1));
   }

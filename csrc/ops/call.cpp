@@ -90,7 +90,8 @@ Tensor Call::counts(const Tensor& tensor, int64_t size, const char* argument) co
   TORCH_CHECK_TYPE(isIntegralType(tensor.scalar_type(), false), name, ": ", argument,
                    " should hold integers, but got ", tensor.scalar_type());
   expect_shape(tensor, {size}, argument);
-  return tensor.to(at::kLong).contiguous();
+  // A GPU reads pinned memory later, when the caller may have refilled it.
+  return tensor.to(at::kLong, false, /*copy=*/tensor.device() != device_).contiguous();
 }
 
 Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {

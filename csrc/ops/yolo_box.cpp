@@ -22,7 +22,9 @@ std::tuple<Tensor, Tensor> yolo_box(const Tensor& x, const Tensor& img_size,
   Tensor boxes = call.empty({job.images, job.anchors * job.cells(), 4}, dtype);
   Tensor scores = call.empty({job.images, job.anchors * job.cells(), classes}, dtype);
   if (x.numel() == 0) return {std::move(boxes), std::move(scores)};
-  const Tensor planes = x.flatten(2), sizes = img_size.contiguous().to(x.device(), true);
+  // A GPU reads pinned memory later, when the caller may have refilled it.
+  const Tensor given = img_size.device() == x.device() ? img_size : img_size.clone();
+  const Tensor planes = x.flatten(2), sizes = given.contiguous().to(x.device(), true);
   job.x = planes.const_data_ptr(), job.image_sizes = sizes.const_data_ptr();
   job.image_stride = planes.stride(0), job.channel_stride = planes.stride(1);
   job.cell_stride = planes.stride(2);

@@ -72,7 +72,10 @@ def kernels_compiled(row, tensors):
 
 
 def threshold(row, device):
-    return None if device.type == "cuda" and row.fuses_on_cuda else row.compiles_to_kernel_from
+    least = row.compiles_to_kernel_from
+    if device.type == "cpu":
+        return least
+    return None if row.fuses_on_cuda else least and 2**16
 
 
 def main_size(tensors):

@@ -84,6 +84,18 @@ def test_best_boxes_hidden_behind_many_duplicates(kind, device):
     assert index.flatten().tolist() == [0, 1998, 1999]
 
 
+@pytest.mark.parametrize(("post_threshold", "keep_top_k"), [(0.0, 30), (0.0, 300), (0.5, -1)])
+def test_decay_that_stops_early_loses_nothing(post_threshold, keep_top_k, device):
+    corners = 100 * torch.rand(1, 900, 2)
+    boxes, scores = torch.cat([corners, corners + 5], -1), torch.randint(9, (1, 1, 900)) / 8
+    options = {"score_threshold": 0.0, "post_threshold": post_threshold, "nms_top_k": -1}
+    options |= {"keep_top_k": keep_top_k, "background_label": -1}
+    with kernels_run("matrix_nms"):
+        actual = ops.matrix_nms(boxes.to(device), scores.to(device), **options, return_index=True)
+    expected = plain_nms.matrix(boxes, scores, **options)
+    torch.testing.assert_close(actual, expected, check_device=False)
+
+
 @both_kinds
 @pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0), (2, 3, 4)], ids=str)
 def test_nothing_found(kind, shape, device):

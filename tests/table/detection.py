@@ -90,7 +90,7 @@ def yolo_row(name, anchors, classes, **options):
         on_host=("img_size",),
         keeps_layout=False,
         widens=True,
-        compiles_to_kernel_from=0,
+        compiles_to_kernel_from=2**20,
         fuses_on_cuda=True,
     )
 

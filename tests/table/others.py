@@ -70,7 +70,7 @@ def hardsigmoid_row():
         layer=ops.nn.Hardsigmoid,
         terms=terms,
         features=EVERY_FEATURE,
-        compiles_to_kernel_from=2**16,
+        compiles_to_kernel_from=2**14,
         fuses_on_cuda=True,
     )
 
@@ -90,7 +90,7 @@ def temporal_shift_rows():
             layer=ops.nn.TemporalShift,
             batch_factor=frames,
             features=EVERY_FEATURE,
-            compiles_to_kernel_from=2**16,
+            compiles_to_kernel_from=2**18,
         )
         for data_format, frames, ratio, make in [
             ("NCHW", 2, 0.25, lambda s: {"x": clips(s, 2)}),
@@ -116,7 +116,7 @@ def maxout_rows():
             layer=ops.nn.Maxout,
             min_rank=2,
             features=EVERY_FEATURE,
-            compiles_to_kernel_from=2**16,
+            compiles_to_kernel_from=2**18,
         )
         for groups, axis in [(2, 1), (3, 1), (4, -1)]
     ]

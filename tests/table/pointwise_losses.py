@@ -52,7 +52,7 @@ def margin_rows():
         "is_loss": True,
         "terms": reduced(margin_terms),
         "features": EVERY_FEATURE,
-        "compiles_to_kernel_from": 2**16,
+        "compiles_to_kernel_from": 2**14,
         "fuses_on_cuda": True,
     }
     return [
@@ -95,7 +95,7 @@ def log_loss_rows():
         is_loss=True,
         terms=reduced(log_loss_terms),
         features=EVERY_FEATURE,
-        compiles_to_kernel_from=2**16,
+        compiles_to_kernel_from=2**18,
         fuses_on_cuda=True,
     )
 
@@ -121,7 +121,7 @@ def focal_rows():
         "is_loss": True,
         "terms": reduced(focal_terms),
         "features": EVERY_FEATURE,
-        "compiles_to_kernel_from": 2**16,
+        "compiles_to_kernel_from": 2**14,
         "fuses_on_cuda": True,
     }
     return [

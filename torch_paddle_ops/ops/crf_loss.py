@@ -59,6 +59,8 @@ def crf_loss(
             f"{op}: label should have shape {tuple(potentials.shape[:2])}, a tag for each step, "
             f"but got {tuple(label.shape)}"
         )
+    if torch.compiler.is_dynamo_compiling():  # a CUDA graph cannot hold the kernel's own copy
+        lengths = lengths.to(potentials.device)
     widen = widens(potentials)
     rest = (lengths, label, reduction_code(op, reduction), widen)
     if not include_bos_eos_tag:

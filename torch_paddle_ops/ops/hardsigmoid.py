@@ -9,7 +9,7 @@ from .. import _options as option
 from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
-from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
+from .._route import Route, backward_needs_reference
 
 
 def hardsigmoid(
@@ -65,4 +65,4 @@ def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 _kernel = Kernel("hardsigmoid", lambda x, *_: torch.empty_like(x))
 _grad_kernel = Kernel("hardsigmoid_backward", lambda grad, x, *_: torch.empty_like(x))
 _kernel.register_backward(HardsigmoidFunction.backward, _set_up)
-_route = Route(_kernel, HardsigmoidFunction, hardsigmoid_reference, WHEN_LARGE_ON_CPU)
+_route = Route(_kernel, HardsigmoidFunction, hardsigmoid_reference, {"cpu": 2**14})

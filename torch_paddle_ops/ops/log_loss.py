@@ -10,7 +10,7 @@ from .._dtypes import compute_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
 from .._loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
-from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
+from .._route import Route, backward_needs_reference
 
 
 def log_loss(
@@ -87,4 +87,4 @@ def _fake(input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: b
 _kernel = Kernel("log_loss", _fake)
 _grad_kernel = Kernel("log_loss_backward", lambda grad, input, *_: torch.empty_like(input))
 _kernel.register_backward(LogLossFunction.backward, _set_up)
-_route = Route(_kernel, LogLossFunction, log_loss_reference, WHEN_LARGE_ON_CPU)
+_route = Route(_kernel, LogLossFunction, log_loss_reference, {"cpu": 2**18})

@@ -10,7 +10,7 @@ from .._dtypes import compute_dtype, result_dtype
 from .._gradients import Gradients, reference_gradients
 from .._kernel import Kernel
 from .._loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
-from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
+from .._route import Route, backward_needs_reference
 from .._sizes import has_shape
 
 
@@ -172,4 +172,4 @@ def _fake_grad(
 _kernel = Kernel("margin_rank_loss", _fake)
 _grad_kernel = Kernel("margin_rank_loss_backward", _fake_grad)
 _kernel.register_backward(MarginRankLossFunction.backward, _set_up)
-_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference, WHEN_LARGE_ON_CPU)
+_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference, {"cpu": 2**14})

@@ -10,7 +10,7 @@ from .._dtensor import arange_for, is_dtensor
 from .._extension import native
 from .._gradients import Gradients
 from .._kernel import Kernel
-from .._route import WHEN_LARGE, Route, backward_needs_reference, needs_gradient
+from .._route import Route, backward_needs_reference, needs_gradient
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
@@ -119,4 +119,4 @@ _kernel = Kernel("maxout", _fake)
 _grad_kernel = Kernel("maxout_backward", _fake_grad)
 # The kernel has one more input and one more output than the Function.
 _kernel.register_backward(lambda ctx, grad, _: (*MaxoutFunction.backward(ctx, grad), None), _set_up)
-_route = Route(_call_kernel, MaxoutFunction, maxout_reference, WHEN_LARGE)
+_route = Route(_call_kernel, MaxoutFunction, maxout_reference, {"cpu": 2**18, "cuda": 2**16})

@@ -18,7 +18,7 @@ from .._loss import (
     reduction_code,
     widens,
 )
-from .._route import WHEN_LARGE_ON_CPU, Route, backward_needs_reference
+from .._route import Route, backward_needs_reference
 
 
 def sigmoid_focal_loss(
@@ -146,4 +146,4 @@ _grad_kernel = Kernel(
     "sigmoid_focal_loss_backward", lambda grad, logit, *_: torch.empty_like(logit)
 )
 _kernel.register_backward(SigmoidFocalLossFunction.backward, _set_up)
-_route = Route(_kernel, SigmoidFocalLossFunction, sigmoid_focal_loss_reference, WHEN_LARGE_ON_CPU)
+_route = Route(_kernel, SigmoidFocalLossFunction, sigmoid_focal_loss_reference, {"cpu": 2**14})

@@ -13,7 +13,7 @@ from .._dtypes import compute_dtype
 from .._gradients import Gradients
 from .._kernel import Kernel
 from .._options import Number
-from .._route import WHEN_LARGE, Route, backward_needs_reference
+from .._route import Route, backward_needs_reference
 from .._sizes import provably
 
 DATA_FORMATS = ("NCHW", "NHWC")
@@ -128,4 +128,6 @@ def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 _kernel = Kernel("temporal_shift", lambda x, *_: torch.empty_like(x))
 _grad_kernel = Kernel("temporal_shift_backward", lambda grad, *_: torch.empty_like(grad))
 _kernel.register_backward(TemporalShiftFunction.backward, _set_up)
-_route = Route(_kernel, TemporalShiftFunction, temporal_shift_reference, WHEN_LARGE)
+_route = Route(
+    _kernel, TemporalShiftFunction, temporal_shift_reference, {"cpu": 2**18, "cuda": 2**16}
+)
