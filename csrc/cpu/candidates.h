@@ -94,6 +94,7 @@ class CandidateScan {
     };
     int64_t i = 0;
     for (; i + 2 * kStep<T> <= n; i += 2 * kStep<T>) {
+      read_ahead(from + i), read_ahead(from + i + kStep<T>);
       const V hits = (load_step(from + i) >= floor) | (load_step(from + i + kStep<T>) >= floor);
       if (C10_LIKELY(!any_lane(hits))) continue;
       offer_step(i), offer_step(i + kStep<T>);

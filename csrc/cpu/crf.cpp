@@ -165,7 +165,7 @@ class Backward : CrfLines<S> {
     for (int64_t t = length; t < job_.steps; ++t) write_gradient(b, t), clear_pair(b, t);
     if (length == 0) return;
 
-    copy_run(alpha_.data, job_.alphas<S>(b, length - 1), tags);
+    this->read_line(alpha_.data, job_.alphas<S>(b, length - 1));
     for_steps([&](int64_t j) {
       const V last = load_step(alpha_.data + j) + load_step(typed(job_.stop) + j);
       store_step(probability_.data + j, math::share_of(last, *job_.closing<S>(b)));
@@ -187,7 +187,11 @@ class Backward : CrfLines<S> {
 
  private:
   void write_gradient(int64_t b, int64_t t) const {
-    scatter(job_.grad_potentials, job_.dtype, (b * job_.steps + t) * tags, line_.data, tags);
+    const int64_t at = (b * job_.steps + t) * tags;
+    if (job_.dtype == Types::of<S>) {
+      return copy_run(static_cast<S*>(job_.grad_potentials) + at, line_.data, tags);
+    }
+    scatter(job_.grad_potentials, job_.dtype, at, line_.data, tags);
   }
 
   void clear_pair(int64_t b, int64_t t) const {
@@ -200,8 +204,8 @@ class Backward : CrfLines<S> {
   void step_back(int64_t b, int64_t t, S weight) {
     const int64_t place = (b * job_.steps + t) * padded;
     S* const flows = pairs_.labels ? pairs_.flows + place : flows_.data;
-    copy_run(arrival_.data, job_.arrivals<S>(b, t), tags);
-    copy_run(alpha_.data, job_.alphas<S>(b, t - 1), tags);
+    this->read_line(arrival_.data, job_.arrivals<S>(b, t));
+    this->read_line(alpha_.data, job_.alphas<S>(b, t - 1));
     for_steps([&](int64_t j) {
       const V flow =
           math::flow_of<S>(load_step(probability_.data + j), load_step(arrival_.data + j));

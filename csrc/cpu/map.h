@@ -56,6 +56,7 @@ class RowStepper {
   template <int K, class Count>
   TPO_INLINE Step<S> input(int64_t i, Count count) const {
     if (K == F::kScalar || uniform_[K]) return {value_[K], value_[K]};
+    if constexpr (std::is_same_v<Count, Whole>) read_ahead(in_[K] + i);
     return load_any_order(in_[K] + i, count);
   }
 

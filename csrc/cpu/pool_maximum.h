@@ -71,6 +71,7 @@ void pool_turned(const T* x, int groups, int64_t n, T* out, Acc<T>* index) {
   for (int64_t first = 0; first < n; first += kPools) {
     const int64_t count = lesser(kPools, n - first);
     convert(dense, x + first * groups, count * groups);
+    for (int64_t i = 0; i < count * groups; i += kStep<T>) read_ahead(x + first * groups + i);
     rows_to_lines(lines, kPools, dense, count, groups);
     pool_rows<Indexed>(lines, groups, kPools, 1, count, best, index + first);
     convert(out + first, best, count);

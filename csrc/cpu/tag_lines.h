@@ -29,8 +29,21 @@ struct TagLines {
     for (int64_t j = 0; j < padded; j += kStep<S>) body(j);
   }
 
-  // Leaves the padding as it is.
-  void read_potentials(S* to, int64_t b, int64_t t) const {
+  // Leaves the padding as it is. It stores whole vectors, since the loads that follow would stall
+  // on smaller or overlapping stores.
+  TPO_INLINE void read_line(S* to, const S* from) const {
+    const int64_t whole = tags / kLanes<S> * kLanes<S>, rest = tags - whole;
+    for (int64_t j = 0; j < whole; j += kLanes<S>) Vec<S>::loadu(from + j).store(to + j);
+    if (rest == 0) return;
+    const Vec<S> is_tag = lane_numbers<S>().lo < Vec<S>(rest);
+    Vec<S>::blendv(Vec<S>::loadu(to + whole), Vec<S>::loadu(from + whole, rest), is_tag)
+        .store(to + whole);
+  }
+
+  TPO_INLINE void read_potentials(S* to, int64_t b, int64_t t) const {
+    if (chains.dtype == Types::of<S>) {
+      return read_line(to, typed(chains.potentials) + chains.at(b, t));
+    }
     gather(to, chains.potentials, chains.dtype, chains.at(b, t), tags);
   }
 

@@ -47,6 +47,16 @@ TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step) {
   }
 }
 
+// Asks for the step that a loop over dense memory will soon reach. With much arithmetic between its
+// loads, an Intel core otherwise has too few of them in flight.
+template <class T>
+TPO_INLINE void read_ahead(const T* step) {
+  constexpr uintptr_t kAhead = 2048;
+  for (uintptr_t byte = 0; byte < kStep<T> * sizeof(T); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(step) + kAhead + byte));
+  }
+}
+
 // Spare lanes repeat the first element, so they raise no maximum and hold no bad label.
 template <class T>
 __attribute__((noinline)) Step<Acc<T>> load_part(const T* from, int64_t count) {
