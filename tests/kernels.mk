@@ -23,8 +23,9 @@ $(OUT)/sanitized.so: $(SANITIZED)
 	  -L$(TORCH_HOME)/lib -lc10 -ltorch_cpu -ltorch_python
 
 $(EMULATION): EXTRA = -Itests/emulation/include -fno-strict-aliasing $(if $(filter %.cu,$<),$(ASAN))
-# Without `flatten`, which under sanitizers takes many minutes to compile.
-$(SANITIZED_LOOPS): EXTRA = $(ASAN) $(UBSAN) $(CPU) -DCPU_CAPABILITY=SANITIZED -Dflatten=unused
+# Without forced inlining, which under sanitizers takes many minutes to compile.
+$(SANITIZED_LOOPS): EXTRA = $(ASAN) $(UBSAN) $(CPU) -DCPU_CAPABILITY=SANITIZED \
+  -Dflatten=unused -Dalways_inline=unused
 
 $(OUT)/%.o: %
 	@mkdir -p $(@D)

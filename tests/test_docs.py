@@ -53,6 +53,7 @@ def test_compile_thresholds_are_those_that_were_measured():
     page = (ROOT / "docs/performance.md").read_text().partition("<!-- compile_thresholds -->")[2]
     measured = dict(re.findall(r"^\| `(\w+)` .* (\S+) \|$", page.partition("<!--")[0], re.M))
     del measured["cross_entropy"]  # whose kernel always runs, to raise on a bad label
-    chosen = {row.kernel_name: row.compiles_to_kernel_from for row in TABLE}
+    rows = [row for row in TABLE if row.compiles_to_kernel_from]
+    chosen = {row.kernel_name: f"{row.compiles_to_kernel_from:,}" for row in rows}
     assert len(measured) > 10
-    assert measured == {n: f"{chosen[n]:,}" if chosen[n] else "never" for n in measured}
+    assert measured == {name: chosen.get(name, "never") for name in measured}
