@@ -1,5 +1,6 @@
 """NMS on the output of a made-up detector, yolo_box and varifocal loss."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torch_paddle_ops as ops
+from torch_paddle_ops.ops.yolo_box import yolo_box_reference
 
 from .case import Case, Fit, Shape
 
@@ -92,6 +94,10 @@ def yolo_box(shape: Shape, sparse: bool) -> Case:
         boxes = torch.cat([low.clamp(min=0), high.minimum(pixels - 1)], -1) * stays
         return boxes.flatten(1, 3), (heads[..., 5:].sigmoid() * (confidence * stays)).flatten(1, 3)
 
+    def by_channels(x: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        anchors = [float(size) for size in ANCHORS]
+        return yolo_box_reference(x, sizes, anchors, classes, 0.01, 8, True, 1.0, False, 0.5)
+
     return Case(
         "yolo_box",
         "2% of cells" if sparse else "every cell",
@@ -99,7 +105,7 @@ def yolo_box(shape: Shape, sparse: bool) -> Case:
         make,
         0,
         lambda x, sizes: ops.yolo_box(x, sizes, ANCHORS, classes, 0.01, 8),
-        [plain],
+        [plain, by_channels],
         lambda paddle, *tensors: paddle.vision.ops.yolo_box(*tensors, ANCHORS, classes, 0.01, 8),
         (1 if sparse else 2, 0),
     )
@@ -161,7 +167,9 @@ def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
-    yield yolo_box((batch, 75, 6, 9), False)
+    side = math.isqrt(batch)  # a head is large by its map, more than by its batch
+    yield yolo_box((1, 75, 6 * side, 9 * side), False)
+    yield yolo_box((1, 255, 4 * side, 4 * side), False)
     yield varifocal_loss((batch * 64, 64), True)
 
 

@@ -48,6 +48,9 @@ class RowStepper {
     return step(i, count, std::make_index_sequence<F::kInputs>{});
   }
 
+  // How far the output's row starts past a multiple of a vector, in elements.
+  TPO_INLINE int64_t misalignment() const { return uintptr_t(out_[0]) / sizeof(T) % kLanes<T>; }
+
   bool saw_bad_label() const { return F::kChecksLabels && any_lane(rejected_); }
 
   bool sums_first = false;
@@ -56,7 +59,9 @@ class RowStepper {
   template <int K, class Count>
   TPO_INLINE Step<S> input(int64_t i, Count count) const {
     if (K == F::kScalar || uniform_[K]) return {value_[K], value_[K]};
-    if constexpr (std::is_same_v<Count, Whole>) read_ahead(in_[K] + i);
+    // A lean loop keeps enough loads in flight by itself.
+    constexpr bool is_lean = Uniform >= 0 && std::is_same_v<T, S>;
+    if constexpr (std::is_same_v<Count, Whole> && !is_lean) read_ahead(in_[K] + i);
     return load_any_order(in_[K] + i, count);
   }
 
@@ -109,7 +114,13 @@ __attribute__((noinline, flatten)) bool map_lean_rows(const void* formula, const
     }
   }
   for (int64_t left = rows.count;; stepper.next_row()) {
-    for (int64_t i = 0; i < last; i += kStep<T>) stepper(i, Whole{});
+    int64_t i = 0;
+    if (std::is_same_v<T, Acc<T>> && last > 0) {
+      // The second step overlaps the first, so that no later store straddles two cache lines.
+      stepper(0, Whole{});
+      i = kStep<T> - stepper.misalignment();
+    }
+    for (; i < last; i += kStep<T>) stepper(i, Whole{});
     stepper(last, Whole{});
     if (--left == 0) return stepper.saw_bad_label();
   }

@@ -125,11 +125,12 @@ class CellTile {
   __attribute__((flatten)) void score_by_transposing() const {
     constexpr int64_t kPitch = sizeof(Line) / sizeof(S);
     const int64_t classes = job_.classes, width = lesser(classes, kLanes<S>);
-    Line lines[kLanes<S>];
-    std::fill(lines + width, lines + kLanes<S>, Line{});
+    Line buffer[2 * kLanes<S>];
     for (int64_t next = 0; next < classes; next += width) {
-      const int64_t c = lesser(next, classes - width);  // the last group overlaps
-      for (int64_t k = 0; k < width; ++k) {
+      // The last group overlaps the one before, and starts with the lines that that one left.
+      const int64_t c = lesser(next, classes - width), reused = next - c;
+      Line* const lines = buffer + (reused ? width - reused : 0);
+      for (int64_t k = reused; k < width; ++k) {
         read(lines[k], job_.kFirstClass + c + k);
         if (c + k + 2 < classes) prefetch(job_.kFirstClass + c + k + 2);
         for (int64_t i = 0; i < count_; i += kStep<S>) {

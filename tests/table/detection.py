@@ -90,8 +90,6 @@ def yolo_row(name, anchors, classes, **options):
         on_host=("img_size",),
         keeps_layout=False,
         widens=True,
-        compiles_to_kernel_from=2**20,
-        fuses_on_cuda=True,
     )
 
 

@@ -116,7 +116,7 @@ def maxout_rows():
             layer=ops.nn.Maxout,
             min_rank=2,
             features=EVERY_FEATURE,
-            compiles_to_kernel_from=2**18,
+            compiles_to_kernel_from=2**16,
         )
         for groups, axis in [(2, 1), (3, 1), (4, -1)]
     ]

@@ -37,6 +37,8 @@ def huber_rows():
         layer=ops.nn.ModifiedHuberLoss,
         is_loss=True,
         features=EVERY_FEATURE,
+        compiles_to_kernel_from=2**18,
+        fuses_on_cuda=True,
     )
 
 
@@ -95,7 +97,7 @@ def log_loss_rows():
         is_loss=True,
         terms=reduced(log_loss_terms),
         features=EVERY_FEATURE,
-        compiles_to_kernel_from=2**18,
+        compiles_to_kernel_from=2**20,
         fuses_on_cuda=True,
     )
 
@@ -168,7 +170,7 @@ def varifocal_rows():
         "is_loss": True,
         "terms": reduced(varifocal_terms),
         "features": EVERY_FEATURE,
-        "compiles_to_kernel_from": 2**16,
+        "compiles_to_kernel_from": 2**14,
         "fuses_on_cuda": True,
     }
     return [

@@ -87,4 +87,4 @@ def _fake(input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: b
 _kernel = Kernel("log_loss", _fake)
 _grad_kernel = Kernel("log_loss_backward", lambda grad, input, *_: torch.empty_like(input))
 _kernel.register_backward(LogLossFunction.backward, _set_up)
-_route = Route(_kernel, LogLossFunction, log_loss_reference, {"cpu": 2**18})
+_route = Route(_kernel, LogLossFunction, log_loss_reference, {"cpu": 2**20})

@@ -119,4 +119,4 @@ _kernel = Kernel("maxout", _fake)
 _grad_kernel = Kernel("maxout_backward", _fake_grad)
 # The kernel has one more input and one more output than the Function.
 _kernel.register_backward(lambda ctx, grad, _: (*MaxoutFunction.backward(ctx, grad), None), _set_up)
-_route = Route(_call_kernel, MaxoutFunction, maxout_reference, {"cpu": 2**18, "cuda": 2**16})
+_route = Route(_call_kernel, MaxoutFunction, maxout_reference, {"cpu": 2**16, "cuda": 2**16})

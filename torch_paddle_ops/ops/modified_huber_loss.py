@@ -80,4 +80,4 @@ _grad_kernel = Kernel(
     "modified_huber_loss_backward", lambda grad, input, *_: torch.empty_like(input)
 )
 _kernel.register_backward(ModifiedHuberLossFunction.backward, _set_up)
-_route = Route(_kernel, ModifiedHuberLossFunction, modified_huber_loss_reference)
+_route = Route(_kernel, ModifiedHuberLossFunction, modified_huber_loss_reference, {"cpu": 2**18})

@@ -145,4 +145,4 @@ def _fake(
 _kernel = Kernel("varifocal_loss", _fake)
 _grad_kernel = Kernel("varifocal_loss_backward", lambda grad, input, *_: torch.empty_like(input))
 _kernel.register_backward(VarifocalLossFunction.backward, _set_up)
-_route = Route(_kernel, VarifocalLossFunction, varifocal_loss_reference, {"cpu": 2**16})
+_route = Route(_kernel, VarifocalLossFunction, varifocal_loss_reference, {"cpu": 2**14})

@@ -165,4 +165,4 @@ def _fake(
     return x.new_empty((*shape, 4), dtype=dtype), x.new_empty((*shape, classes), dtype=dtype)
 
 
-_route = Route(Kernel("yolo_box", _fake), None, yolo_box_reference, {"cpu": 2**20})
+_route = Route(Kernel("yolo_box", _fake), None, yolo_box_reference)
