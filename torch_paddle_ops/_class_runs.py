@@ -83,7 +83,7 @@ class ClassRunFunction(torch.autograd.Function):
         if ctx.spread.reference is None:
             raise NotImplementedError(
                 f"{ctx.spread.op}: across ranks there is only a plain first derivative; for "
-                "create_graph=True, pass a DTensor to cross_entropy"
+                "create_graph=True, pass a DTensor to cross_entropy, on torch 2.13 or later"
             )
         return reference_gradients(ctx, grad, ctx.spread.reference, input)
 

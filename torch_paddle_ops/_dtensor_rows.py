@@ -15,6 +15,9 @@ from ._loss import NONE
 from ._route import can_read_values, needs_gradient
 from ._torch_private import is_exporting, is_transforming
 
+# In torch 2.11 the backward of `to_local` cuts the graph, which would lose a second derivative.
+_LOCAL_IS_TWICE_DIFFERENTIABLE = torch.__version__ >= "2.13"
+
 
 def cross_entropy_of_dtensor(
     reference: Callable[..., Any],
@@ -54,7 +57,7 @@ def cross_entropy_of_dtensor(
         tuple(mesh.get_group(d) for d, place in enumerate(placed) if place.is_shard(axis)),
         tuple(mesh.get_group(d) for d, place in enumerate(by_rows) if place.is_shard()),
         (first, input.shape[axis]),
-        None if is_dynamo_compiling() else differentiably,
+        differentiably if _LOCAL_IS_TWICE_DIFFERENTIABLE and not is_dynamo_compiling() else None,
     )
     own_label = labels.redistribute(mesh, placed if soft else by_rows).to_local()
     loss = ClassRunFunction.apply(

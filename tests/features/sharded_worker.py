@@ -41,9 +41,10 @@ def counted_step(function, x, upstream):
         loss = function(x)
     grad = upstream(loss)
     with Traffic() as backward:
-        loss.backward(grad)
+        # Not backward(): torch 2.11 gathers an uneven shard's gradient to store it in a leaf.
+        (grad_x,) = torch.autograd.grad(loss, x, grad)
     assert forward.names + backward.names == KERNELS and not backward.collectives
-    return loss, x.grad, forward.collectives
+    return loss, grad_x, forward.collectives
 
 
 def compile_whole(function):
@@ -142,7 +143,11 @@ def check_rare_dtensors(mesh):
         return list(torch.autograd.grad(grad.square().sum(), logits))
 
     sharded = distribute_tensor(x, mesh, [Shard(1)])
-    assert_close(curvature(sharded.detach()), curvature(x.detach()))
+    if torch.__version__ >= "2.13":
+        assert_close(curvature(sharded.detach()), curvature(x.detach()))
+    else:
+        with pytest.raises(NotImplementedError, match="first derivative"):
+            curvature(sharded.detach())
     assert_close([smoothed(DTensor.from_local(x / mesh.size(), mesh, [Partial()]))], [smoothed(x)])
     with torch.autocast("cpu"):
         assert_close([smoothed(sharded.bfloat16())], [smoothed(x.bfloat16())], rtol=1e-5, atol=0)
