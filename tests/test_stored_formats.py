@@ -1,21 +1,21 @@
-"""Programs and pickles from earlier versions keep working. Format 1 is commit 25b98ab."""
+"""Programs and pickles from earlier versions keep working.
 
-from pathlib import Path
+Format 1 is commit 25b98ab, and format 2 is commit ba203d4.
+"""
 
 import pytest
 import torch
 
 import torch_paddle_ops as ops
-from formats.record import parameters_of, public_callables
+from formats.record import FOLDER, parameters_of, public_callables
 from harness import KernelLog
 
 pytestmark = pytest.mark.host
 
 
-@pytest.fixture(params=[1], ids="format-{}".format)
+@pytest.fixture(params=[1, 2], ids="format-{}".format)
 def stored(request):
-    path = Path(__file__).parent / f"formats/format-{request.param}.pt"
-    return torch.load(path, weights_only=False)
+    return torch.load(FOLDER / f"format-{request.param}.pt", weights_only=False)
 
 
 def assert_gives_the_stored_output(module, record):
@@ -31,13 +31,23 @@ def test_pickled_layers(stored):
     for record in stored["layers"]:
         assert repr(record["layer"]) == repr(getattr(ops.nn, record["name"])(**record["options"]))
         assert_gives_the_stored_output(record["layer"], record)
-        held = {name for name, value in record["options"].items() if torch.is_tensor(value)}
-        assert set(record["layer"].state_dict()) == held
+        options = record["options"].items()
+        held = {name for name, value in options if torch.is_tensor(value) and value.dim()}
+        assert set(record["layer"].state_dict()) == held | set(record["state_dict"])
 
 
 def test_pickled_fx_graphs(stored):
     for record in [*stored["layers"], stored["program"]]:
         assert_gives_the_stored_output(record["graph"], record)
+
+
+@pytest.mark.parametrize("operator", ["multiclass_nms", "matrix_nms", "viterbi_decode"])
+def test_exported_programs(operator):
+    name = f"format-2-{operator}.pt2"
+    record = torch.load(FOLDER / "format-2.pt", weights_only=False)["exported"][name]
+    exported = torch.export.load(FOLDER / name)
+    assert f"torch.ops.torch_paddle_ops.{operator}.default" in exported.graph_module.code
+    assert_gives_the_stored_output(exported.module(), record)
 
 
 def test_state_dicts(stored):
