@@ -37,7 +37,7 @@ class Build(cpp_extension.BuildExtension):
         self.force = True  # ninja knows what is out of date, headers included
 
     def build_extension(self, ext: Extension) -> None:
-        operators = [*sorted(CSRC.glob("ops/*.cpp")), CSRC / "bindings.cpp"]
+        operators = [*sorted(CSRC.glob("ops/**/*.cpp")), CSRC / "bindings.cpp"]
         ext.sources = [self.join_sources(operators), *ext.sources]
         ext.extra_objects = [
             path for name in INSTRUCTION_SETS for path in self.compile_kernels(ext, name)
@@ -62,7 +62,7 @@ class Build(cpp_extension.BuildExtension):
     def compile_kernels(self, ext: Extension, name: str) -> list[str]:
         capability = [f"-DCPU_CAPABILITY={name}", f"-DCPU_CAPABILITY_{name}"]
         return self.compiler.compile(
-            sorted(map(str, CSRC.glob("cpu/*.cpp"))),
+            sorted(map(str, CSRC.glob("cpu/**/*.cpp"))),
             output_dir=f"{self.build_temp}/{name}",
             include_dirs=ext.include_dirs,
             extra_postargs=[*CXX_FLAGS, *capability, *INSTRUCTION_SETS[name]],
@@ -75,7 +75,7 @@ def extension() -> Extension:
     if toolkit := choose_toolkit():
         cpp_extension.CUDA_HOME = str(toolkit)
         make_extension = cpp_extension.CUDAExtension
-        sources += ["csrc/cuda/stream.cpp", *sorted(map(str, CSRC.glob("cuda/*.cu")))]
+        sources += ["csrc/cuda/common/stream.cpp", *sorted(map(str, CSRC.glob("cuda/**/*.cu")))]
         flags.append("-DWITH_CUDA")
     return make_extension(
         "torch_paddle_ops._C",

@@ -2,7 +2,7 @@
 #include <torch/csrc/Exceptions.h>
 
 #include "core/instruction_set.h"
-#include "ops/define.h"
+#include "ops/common/define.h"
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   py::register_local_exception_translator([](std::exception_ptr error) {

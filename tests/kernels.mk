@@ -11,8 +11,8 @@ ASAN := -g1 -fsanitize=address,alignment -fno-sanitize-recover=all
 UBSAN := -fsanitize=undefined -fno-sanitize=vptr
 CPU := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma -mf16c -DCPU_CAPABILITY_AVX2)
 
-EMULATION := $(patsubst %,$(OUT)/%.o,$(wildcard csrc/cuda/*.cu tests/emulation/*.c*))
-SANITIZED_LOOPS := $(patsubst %,$(OUT)/%.o,$(wildcard csrc/cpu/*.cpp))
+EMULATION := $(patsubst %,$(OUT)/%.o,$(shell find csrc/cuda -name '*.cu') $(wildcard tests/emulation/*.c*))
+SANITIZED_LOOPS := $(patsubst %,$(OUT)/%.o,$(shell find csrc/cpu -name '*.cpp'))
 SANITIZED := $(OUT)/operators.o $(SANITIZED_LOOPS)
 
 $(OUT)/emulation.so: $(EMULATION)
@@ -32,7 +32,7 @@ $(OUT)/%.o: %
 	$(CCACHE) $(CXX) $(FLAGS) $(EXTRA) -x c++ -c $< -o $@
 
 # One translation unit, as in the real build. Optimising it would take minutes.
-OPERATORS := $(wildcard csrc/ops/*.cpp) csrc/bindings.cpp csrc/core/registry.cpp
+OPERATORS := $(shell find csrc/ops -name '*.cpp') csrc/bindings.cpp csrc/core/registry.cpp
 $(OUT)/operators.o: tests/sanitized/instruction_set.cpp $(OPERATORS)
 	@mkdir -p $(@D)
 	$(CCACHE) $(CXX) $(FLAGS) -O0 $(ASAN) $(UBSAN) -fvisibility=hidden -isystem $(PYTHON_INCLUDE) \

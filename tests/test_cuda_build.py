@@ -91,7 +91,9 @@ def has_kernels(source):
 
 @pytest.mark.skipif(not ops.build_info()["cuda"], reason="CUDA is not built in")
 @pytest.mark.parametrize(
-    "source", sorted(filter(has_kernels, ROOT.glob("csrc/cuda/*.cu"))), ids=lambda path: path.name
+    "source",
+    sorted(filter(has_kernels, ROOT.glob("csrc/cuda/**/*.cu"))),
+    ids=lambda path: path.name,
 )
 def test_no_spills_no_divisions_and_wide_accesses(source, tmp_path):
     tools, ptx = toolkit["find_toolkit"]() / "bin", tmp_path / "kernels.ptx"

@@ -1,7 +1,7 @@
 // Smoothed one-hot rows: copies of one background row, each with its class then corrected.
 #include <atomic>
 
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 #include "jobs/label_smooth.h"
 #include "math/label_smooth.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/run.h"
+#include "cpu/common/run.h"
 #include "jobs/own_loops.h"
 
 namespace tpo::CPU_CAPABILITY {

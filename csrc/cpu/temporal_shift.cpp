@@ -1,6 +1,6 @@
 // Copies runs of elements that all come from the same frame, or where runs are short, masks.
 #include "jobs/temporal_shift.h"
-#include "cpu/convert.h"
+#include "cpu/common/convert.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/class_index.cuh"
+#include "cuda/common/class_index.cuh"
 #include "jobs/label_smooth.h"
 
 namespace tpo::cuda {

@@ -1,4 +1,4 @@
-#include "cuda/launch.cuh"
+#include "cuda/common/launch.cuh"
 #include "jobs/own_loops.h"
 
 namespace tpo::cuda {

@@ -1,4 +1,4 @@
-#include "cuda/pack.cuh"
+#include "cuda/common/pack.cuh"
 #include "jobs/temporal_shift.h"
 
 namespace tpo::cuda {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "core/registry.h"
-#include "jobs/chains.h"
 #include "jobs/cross_entropy.h"
 #include "jobs/label_smooth.h"
 #include "jobs/maxout.h"
 #include "jobs/nms.h"
+#include "jobs/sequences.h"
 #include "jobs/temporal_shift.h"
 #include "jobs/yolo_box.h"
 

@@ -14,7 +14,7 @@
 // is worked out in logarithms instead. Its flow is then its probability, marked by a minus sign.
 #pragma once
 
-#include "jobs/chains.h"
+#include "jobs/sequences.h"
 #include "math/primitives.h"
 
 namespace tpo::math {

@@ -113,7 +113,7 @@ TPO_INLINE V twice_atanh(V s) {
   return s * polynomial(s * s, 2.f, 0.666664163f, 0.400215294f, 0.280017652f, 0.280122024f);
 }
 
-// For doubles. cpu/elementary.h has the vectors.
+// For doubles. cpu/common/elementary.h has the vectors.
 template <class V>
 struct Elementary {
   static TPO_INLINE V exp(V x) { return std::exp(x); }

@@ -1,7 +1,7 @@
 #include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
-#include "ops/loss.h"
+#include "ops/common/loss.h"
 
 namespace tpo::ops {
 namespace {

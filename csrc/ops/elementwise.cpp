@@ -2,7 +2,7 @@
 
 #include <ATen/ops/result_type.h>
 
-#include "ops/map.h"
+#include "ops/common/map.h"
 
 namespace tpo::ops {
 namespace {

@@ -1,6 +1,6 @@
 #include "math/hardsigmoid.h"
 
-#include "ops/map.h"
+#include "ops/common/map.h"
 
 namespace tpo::ops {
 

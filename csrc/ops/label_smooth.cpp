@@ -1,6 +1,6 @@
 #include "math/label_smooth.h"
 
-#include "ops/map.h"
+#include "ops/common/map.h"
 
 namespace tpo::ops {
 

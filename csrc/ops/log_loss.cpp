@@ -1,6 +1,6 @@
 #include "math/log_loss.h"
 
-#include "ops/loss.h"
+#include "ops/common/loss.h"
 
 namespace tpo::ops {
 

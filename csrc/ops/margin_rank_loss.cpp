@@ -1,6 +1,6 @@
 #include "math/margin_rank_loss.h"
 
-#include "ops/loss.h"
+#include "ops/common/loss.h"
 
 namespace tpo::ops {
 

@@ -1,6 +1,6 @@
 #include <c10/util/safe_numerics.h>
 
-#include "ops/call.h"
+#include "ops/common/call.h"
 
 namespace tpo::ops {
 namespace {

@@ -1,6 +1,6 @@
 #include <ATen/ops/stack.h>
 
-#include "ops/call.h"
+#include "ops/common/call.h"
 
 namespace tpo::ops {
 namespace {

@@ -1,6 +1,6 @@
 #include "math/sigmoid_focal_loss.h"
 
-#include "ops/loss.h"
+#include "ops/common/loss.h"
 
 namespace tpo::ops {
 

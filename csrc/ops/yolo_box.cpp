@@ -1,4 +1,4 @@
-#include "ops/call.h"
+#include "ops/common/call.h"
 
 namespace tpo::ops {
 

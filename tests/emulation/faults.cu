@@ -1,5 +1,5 @@
 // Kernels that hardware would reject, to show that the emulation does too.
-#include "cuda/pack.cuh"
+#include "cuda/common/pack.cuh"
 
 namespace {
 

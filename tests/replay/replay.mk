@@ -6,7 +6,7 @@ CCACHE := $(shell command -v ccache)
 # As in build_support/extension.py.
 FLAGS := -std=c++20 -O3 -ffp-contract=off -Wno-psabi -MMD -Icsrc -isystem $(TORCH_HOME)/include
 AVX512 := -mavx2 -mfma -mf16c -mtune=haswell -mavx512f -mavx512bw -mavx512vl -mavx512dq
-SOURCES := $(wildcard csrc/cpu/*.cpp) csrc/core/registry.cpp $(addprefix tests/replay/,replay.cpp without_torch.cpp)
+SOURCES := $(shell find csrc/cpu -name '*.cpp') csrc/core/registry.cpp $(addprefix tests/replay/,replay.cpp without_torch.cpp)
 
 COMPILER_avx512 := $(CXX) $(AVX512) -DCPU_CAPABILITY=AVX512 -DCPU_CAPABILITY_AVX512
 COMPILER_neon := aarch64-linux-gnu-g++ -DCPU_CAPABILITY=DEFAULT

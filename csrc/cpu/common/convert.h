@@ -1,0 +1,132 @@
+// Moves blocks between any dtype and stride and dense buffers, so that kernels need neither.
+#pragma once
+
+#include "cpu/common/vec.h"
+
+namespace tpo::CPU_CAPABILITY {
+
+// Not memcpy, which is a call for a short run, and for a long one bypasses the cache that a fresh
+// page has just been cleared into.
+template <class T>
+TPO_INLINE void copy_run(T* to, const T* from, int64_t n) {
+  constexpr int64_t width = Vec<T>::size();
+  if (n < width) return void(std::copy_n(from, n, to));
+  for (int64_t i = 0; i + width < n; i += width) Vec<T>::loadu(from + i).store(to + i);
+  Vec<T>::loadu(from + n - width).store(to + n - width);
+}
+
+template <class To, class From>
+TPO_INLINE void convert(To* __restrict to, const From* __restrict from, int64_t n) {
+  constexpr bool widens = std::is_same_v<To, float> && c10::is_reduced_floating_point_v<From>;
+  constexpr bool narrows = std::is_same_v<From, float> && c10::is_reduced_floating_point_v<To>;
+  if constexpr (std::is_same_v<To, From>) {
+    return copy_run(to, from, n);
+  } else if constexpr (widens || narrows) {
+    const auto step = [&](int64_t i, Whole) TPO_LAMBDA { store_step(to + i, load_step(from + i)); };
+    if (n >= kStep<float>) return for_each_whole_step<float>(n, step);
+  } else if constexpr (std::is_same_v<From, int64_t>) {
+    // Only AVX-512 converts vectors of int64, but labels nearly always fit int32.
+    uint64_t too_wide = 0;
+    for (int64_t k = 0; k < n; ++k) {
+      to[k] = To(int32_t(from[k]));
+      too_wide |= uint64_t(from[k]) + 0x80000000u;
+    }
+    if (too_wide >> 32 == 0) return;
+  }
+  for (int64_t i = 0; i < n; ++i) to[i] = static_cast<To>(from[i]);
+}
+
+// Stores whole vectors, so it may write up to one vector past the end.
+template <class T>
+TPO_INLINE void fill_padded(T* to, T value, int64_t n) {
+  const Vec<T> values(value);
+  for (int64_t i = 0; i < n; i += Vec<T>::size()) values.store(to + i);
+}
+
+template <class T>
+struct alignas(64) Buffer {
+  T data[kTile + 64 / sizeof(T)];  // the excess is for fill_padded
+};
+
+// A strided box of elements. Dimension 0 is the innermost.
+struct Box {
+  int rank;
+  const int64_t* size;
+  const int64_t* stride;
+};
+
+template <class To, class From>
+To* gather_typed(To* to, const From* from, Box box) {
+  if (box.rank > 2) {
+    const int outer = --box.rank;
+    for (int64_t i = 0; i < box.size[outer]; ++i) {
+      to = gather_typed(to, from + i * box.stride[outer], box);
+    }
+    return to;
+  }
+  const int64_t n = box.size[0], stride = box.stride[0];
+  const int64_t rows = box.rank == 2 ? box.size[1] : 1;
+  const int64_t row_stride = box.rank == 2 ? box.stride[1] : 0;
+  for (int64_t row = 0; row < rows; ++row, to += n, from += row_stride) {
+    if (stride == 0) {
+      fill_padded(to, static_cast<To>(*from), n);
+    } else if (stride == 1) {
+      convert(to, from, n);
+    } else {
+      for (int64_t i = 0; i < n; ++i) to[i] = static_cast<To>(from[i * stride]);
+    }
+  }
+  return to;
+}
+
+// Copies a box into a Buffer. A buffer of a half type takes only its own dtype.
+template <class T>
+__attribute__((noinline)) void gather(T* to, const void* from, DType dtype, int64_t offset,
+                                      Box box) {
+  if constexpr (std::is_same_v<T, Acc<T>>) {
+    Types::visit(dtype, [&](auto type) {
+      gather_typed(to, static_cast<const typename decltype(type)::type*>(from) + offset, box);
+    });
+  } else {
+    gather_typed(to, static_cast<const T*>(from) + offset, box);
+  }
+}
+
+template <class T>
+void gather(T* to, const void* from, DType dtype, int64_t offset, int64_t n) {
+  const int64_t stride = 1;
+  gather(to, from, dtype, offset, Box{1, &n, &stride});
+}
+
+template <class To, class From>
+const From* scatter_typed(To* to, const From* from, Box box) {
+  const int outer = --box.rank;
+  const int64_t n = box.size[outer], stride = box.stride[outer];
+  if (outer > 0) {
+    for (int64_t i = 0; i < n; ++i) from = scatter_typed(to + i * stride, from, box);
+    return from;
+  }
+  if (stride == 1) {
+    convert(to, from, n);
+  } else {
+    for (int64_t i = 0; i < n; ++i) to[i * stride] = static_cast<To>(from[i]);
+  }
+  return from + n;
+}
+
+// Copies dense floats or doubles out to a box of any floating dtype.
+template <class S>
+__attribute__((noinline)) void scatter(void* to, DType dtype, int64_t offset, const S* from,
+                                       Box box) {
+  Types::visit_floating(dtype, [&](auto type) {
+    scatter_typed(static_cast<typename decltype(type)::type*>(to) + offset, from, box);
+  });
+}
+
+template <class S>
+void scatter(void* to, DType dtype, int64_t offset, const S* from, int64_t n) {
+  const int64_t stride = 1;
+  scatter(to, dtype, offset, from, Box{1, &n, &stride});
+}
+
+}  // namespace tpo::CPU_CAPABILITY

@@ -1,8 +1,0 @@
-#include "cuda/sum.cuh"
-#include "jobs/formulas.h"
-
-namespace tpo::cuda {
-
-static const bool registered = register_formulas(LossJobs{});
-
-}  // namespace tpo::cuda

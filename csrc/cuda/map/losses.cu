@@ -1,0 +1,8 @@
+#include "cuda/map/sum.cuh"
+#include "jobs/formulas.h"
+
+namespace tpo::cuda {
+
+static const bool registered = register_formulas(LossJobs{});
+
+}  // namespace tpo::cuda

@@ -1,0 +1,68 @@
+#include "ops/common/define.h"
+
+namespace tpo::ops {
+namespace {
+
+[[maybe_unused]] void explain_missing_cuda(const c10::OperatorHandle& op, torch::jit::Stack*) {
+  TORCH_CHECK(false, op.schema().name(),
+              ": got a CUDA tensor, but this package was built without CUDA. Install the CUDA "
+              "toolkit that matches torch.version.cuda, then in the source folder run "
+              "`TORCH_PADDLE_OPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir .`");
+}
+
+// Reads the options that came as 0-d tensors, and calls the overload that takes floats.
+void call_with_floats(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto plain = c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "");
+  const auto& arguments = plain.schema().arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].type()->kind() != c10::TypeKind::FloatType) continue;
+    c10::IValue& option = torch::jit::peek(stack, i, arguments.size());
+    option = option.toTensor().item<double>();
+  }
+  plain.callBoxed(stack);
+}
+
+// A compiled graph fixes its floats, so one that changes must come as a tensor. A CUDA graph would
+// fix that too.
+void define_tensor_options(torch::Library& library, const std::string& name,
+                           std::string arguments) {
+  const std::string kFloat = "float ", overload = name + ".tensor_options";
+  if (arguments.find(kFloat) == std::string::npos) return;
+  for (size_t at; (at = arguments.find(kFloat)) != std::string::npos;) {
+    arguments.replace(at, kFloat.size(), "Tensor ");
+  }
+  library.def((overload + arguments).c_str(),
+              {at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe});
+  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    library.impl(
+        overload.c_str(),
+        torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<call_with_floats>()));
+  }
+}
+
+}  // namespace
+
+std::vector<Binding>& bindings() {
+  static std::vector<Binding> all;
+  return all;
+}
+
+std::string register_operator(torch::Library& library, const std::string& schema,
+                              torch::CppFunction&& cpu, torch::CppFunction&& cuda) {
+  const std::string name = schema.substr(0, schema.find('('));
+  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
+  library.impl(name.c_str(), std::move(cpu));
+#ifndef WITH_CUDA
+  cuda = torch::dispatch(c10::DispatchKey::CUDA,
+                         torch::CppFunction::makeFromBoxedFunction<explain_missing_cuda>());
+#endif
+  library.impl(name.c_str(), std::move(cuda));
+  define_tensor_options(library, name, schema.substr(name.size()));
+  return name;
+}
+
+void define_constant(const char* name, int64_t value) {
+  bindings().push_back([name, value](py::module_& module) { module.attr(name) = value; });
+}
+
+}  // namespace tpo::ops
