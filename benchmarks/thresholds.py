@@ -11,7 +11,7 @@ from unittest import mock
 import torch
 from tqdm import tqdm
 
-from torch_paddle_ops._route import Route
+from torch_paddle_ops._core.route import Route
 
 from . import measure, report
 from .cases import Case, scaled_cases

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from table import TABLE
-from torch_paddle_ops._extension import native
+from torch_paddle_ops._core.extension import native
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SMALL = (4, 3, 2)

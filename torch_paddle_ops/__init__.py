@@ -1,10 +1,10 @@
 """PaddlePaddle's operators for PyTorch, as fused C++ and CUDA kernels."""
 
 from . import nn
-from ._extension import build_info
-from ._load import load
-from ._run_check import run_check
-from ._state_dict import set_state_dict
+from ._core.extension import build_info
+from ._self_check.run_check import run_check
+from .files._load import load
+from .files._state_dict import set_state_dict
 from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub

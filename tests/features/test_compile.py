@@ -22,7 +22,7 @@ from harness import (
     with_one_output,
 )
 from table import TABLE, supporting
-from torch_paddle_ops._route import Route
+from torch_paddle_ops._core.route import Route
 
 ROWS = supporting("compile")
 

@@ -6,11 +6,9 @@ from pathlib import Path
 import torch
 
 import torch_paddle_ops
-from torch_paddle_ops import _torch_private as private
+from torch_paddle_ops._core import torch_private as private
 
-MOVED = (
-    f"torch {torch.__version__} changed a private name; update torch_paddle_ops/_torch_private.py"
-)
+MOVED = f"torch {torch.__version__} changed a private name; update torch_paddle_ops/_core/torch_private.py"
 
 
 def test_transforms_are_noticed():
@@ -73,5 +71,5 @@ def test_warning_helper_runs_while_compiling():
 
 def test_no_other_module_uses_a_private_name():
     for path in Path(torch_paddle_ops.__file__).parent.rglob("*.py"):
-        if path.name != "_torch_private.py":
+        if path.name != "torch_private.py":
             assert not re.search(r"\btorch(\.\w+)*(\._[a-zA-Z]| import _)", path.read_text()), path

@@ -25,8 +25,8 @@ from harness import (
     with_one_output,
 )
 from table import TABLE, supporting
-from torch_paddle_ops._kernel import Kernel
-from torch_paddle_ops._route import Route
+from torch_paddle_ops._core.kernel import Kernel
+from torch_paddle_ops._core.route import Route
 
 rows_with_grad_kernel = over([with_one_output(row) for row in TABLE if row.grads])
 

@@ -10,9 +10,9 @@ from torch import ones
 import torch_paddle_ops as ops
 from harness import bad_arguments, evaluate, inputs, kernels_run, over, reference_route
 from table import TABLE
-from torch_paddle_ops import _class_runs
-from torch_paddle_ops._class_runs import ClassRunFunction, Spread
-from torch_paddle_ops._loss import REDUCTIONS
+from torch_paddle_ops.ops._support import class_shards
+from torch_paddle_ops.ops._support.class_shards import ClassRunFunction, Spread
+from torch_paddle_ops.ops._support.loss import REDUCTIONS
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def on_ranks(monkeypatch):
             barrier.wait()
             return everyone
 
-        monkeypatch.setattr(_class_runs, "_gathered", gathered)
+        monkeypatch.setattr(class_shards, "_gathered", gathered)
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(work, range(count)))
 

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .._chains import End, bos_and_eos, check_chains, promoted_dtype
-from .._classes import is_class_index
-from .._dtensor import arange_for
-from .._dtypes import compute_dtype
-from .._gradients import Gradients, reference_gradients
-from .._kernel import Kernel
-from .._loss import NONE, finish, loss_dtype, reduction_code, widens
-from .._route import Route, backward_needs_reference
-from .._sizes import has_shape
+from .._core.gradients import Gradients, reference_gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference
+from ._support import checks as check
+from ._support.classes import is_class_index
+from ._support.dtensor import arange_for
+from ._support.dtypes import compute_dtype
+from ._support.loss import NONE, finish, loss_dtype, reduction_code, widens
+from ._support.sequences import End, bos_and_eos, check_chains, promoted_dtype
+from ._support.sizes import has_shape
 
 
 def crf_loss(

@@ -5,17 +5,17 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._classes import one_hot, smooth
-from .._dtensor import is_dtensor, replicated_like
-from .._dtypes import compute_dtype
-from .._extension import native
-from .._gradients import Gradients, reference_gradients
-from .._kernel import Kernel
-from .._labels import NEEDS_DISTRIBUTION, is_ignored, read_label
-from .._loss import MEAN, NONE, REDUCTIONS, loss_dtype, reduction_code, widens
-from .._route import Route, backward_needs_reference, needs_gradient
+from .._core.extension import native
+from .._core.gradients import Gradients, reference_gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference, needs_gradient
+from ._support import checks as check
+from ._support import options as option
+from ._support.classes import one_hot, smooth
+from ._support.dtensor import is_dtensor, replicated_like
+from ._support.dtypes import compute_dtype
+from ._support.labels import NEEDS_DISTRIBUTION, is_ignored, read_label
+from ._support.loss import MEAN, NONE, REDUCTIONS, loss_dtype, reduction_code, widens
 
 _OP = "cross_entropy"
 
@@ -99,7 +99,7 @@ def route(input: Tensor, *rest: Any) -> Tensor:
     """Takes the checked arguments of the reference."""
     if not is_dtensor(input):
         return _route(input, *rest)
-    from .._dtensor_rows import cross_entropy_of_dtensor  # which is slow to import
+    from ._support.dtensor_cross_entropy import cross_entropy_of_dtensor  # which is slow to import
 
     return cross_entropy_of_dtensor(cross_entropy_reference, input, *rest)
 

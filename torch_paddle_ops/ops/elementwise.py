@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _options as option
-from .._arithmetic import ACTIVATIONS, Arithmetic
-from .._broadcast import Shape, align, apply_aligned
-from .._dtypes import compute_dtype, result_dtype
-from .._extension import native
-from .._gradients import Gradients, reference_gradients
-from .._kernel import Kernel
-from .._route import Route, backward_needs_reference
-from .._sizes import has_shape
+from .._core.extension import native
+from .._core.gradients import Gradients, reference_gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference
+from ._support import options as option
+from ._support.arithmetic import ACTIVATIONS, Arithmetic
+from ._support.broadcast import Shape, align, apply_aligned
+from ._support.dtypes import compute_dtype, result_dtype
+from ._support.sizes import has_shape
 
 Operand = Tensor | int | float | complex
 

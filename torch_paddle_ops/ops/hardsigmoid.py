@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtypes import compute_dtype
-from .._gradients import Gradients, reference_gradients
-from .._kernel import Kernel
-from .._route import Route, backward_needs_reference
+from .._core.gradients import Gradients, reference_gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtypes import compute_dtype
 
 
 def hardsigmoid(

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtensor import arange_for, is_dtensor
-from .._extension import native
-from .._gradients import Gradients
-from .._kernel import Kernel
-from .._route import Route, backward_needs_reference, needs_gradient
+from .._core.extension import native
+from .._core.gradients import Gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference, needs_gradient
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtensor import arange_for, is_dtensor
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtypes import compute_dtype
-from .._kernel import Kernel
-from .._sizes import has_shape, provably
+from .._core.kernel import Kernel
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtypes import compute_dtype
+from ._support.sizes import has_shape, provably
 
 Detections = tuple[Tensor, Tensor | None, Tensor | None]
 

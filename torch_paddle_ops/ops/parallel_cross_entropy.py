@@ -5,13 +5,13 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._class_runs import ClassRunFunction, Spread
-from .._dtensor import is_dtensor
-from .._loss import reduction_code, widens
-from .._route import Route
-from .._sizes import has_shape
+from .._core.route import Route
+from ._support import checks as check
+from ._support import options as option
+from ._support.class_shards import ClassRunFunction, Spread
+from ._support.dtensor import is_dtensor
+from ._support.loss import reduction_code, widens
+from ._support.sizes import has_shape
 from .cross_entropy import cross_entropy_reference
 
 _OP = "parallel_cross_entropy"

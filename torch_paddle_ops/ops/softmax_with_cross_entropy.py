@@ -3,11 +3,11 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtypes import compute_dtype
-from .._labels import NEEDS_DISTRIBUTION, read_label
-from .._loss import NONE, loss_dtype, widens
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtypes import compute_dtype
+from ._support.labels import NEEDS_DISTRIBUTION, read_label
+from ._support.loss import NONE, loss_dtype, widens
 from .cross_entropy import route
 
 

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtensor import arange_for
-from .._dtypes import compute_dtype
-from .._gradients import Gradients
-from .._kernel import Kernel
-from .._options import Number
-from .._route import Route, backward_needs_reference
-from .._sizes import provably
+from .._core.gradients import Gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtensor import arange_for
+from ._support.dtypes import compute_dtype
+from ._support.options import Number
+from ._support.sizes import provably
 
 DATA_FORMATS = ("NCHW", "NHWC")
 

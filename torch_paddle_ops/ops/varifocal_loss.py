@@ -4,13 +4,20 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtypes import compute_dtype
-from .._gradients import Gradients, reference_gradients
-from .._kernel import Kernel
-from .._loss import fake_loss, finish, flat_ended, logit_cross_entropy, reduction_code, widens
-from .._route import Route, backward_needs_reference
+from .._core.gradients import Gradients, reference_gradients
+from .._core.kernel import Kernel
+from .._core.route import Route, backward_needs_reference
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtypes import compute_dtype
+from ._support.loss import (
+    fake_loss,
+    finish,
+    flat_ended,
+    logit_cross_entropy,
+    reduction_code,
+    widens,
+)
 
 
 def varifocal_loss(

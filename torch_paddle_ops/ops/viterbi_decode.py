@@ -2,9 +2,9 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _options as option
-from .._chains import End, bos_and_eos, check_chains, promoted_dtype
-from .._kernel import Kernel
+from .._core.kernel import Kernel
+from ._support import options as option
+from ._support.sequences import End, bos_and_eos, check_chains, promoted_dtype
 
 
 def viterbi_decode(

@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torch.overrides import handle_torch_function, has_torch_function
 
-from .. import _checks as check
-from .. import _options as option
-from .._dtypes import compute_dtype
-from .._extension import native
-from .._kernel import Kernel
-from .._route import Route
-from .._sizes import has_shape
+from .._core.extension import native
+from .._core.kernel import Kernel
+from .._core.route import Route
+from ._support import checks as check
+from ._support import options as option
+from ._support.dtypes import compute_dtype
+from ._support.sizes import has_shape
 
 _OP = "yolo_box"
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 import torch_paddle_ops as ops
 
-from ._broadcast import Shape
-from .ops.parallel_cross_entropy import across
+from ..ops._support.broadcast import Shape
+from ..ops.parallel_cross_entropy import across
 
 
 class Call(NamedTuple):

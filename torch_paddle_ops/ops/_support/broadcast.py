@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from . import _checks as check
-from ._dtypes import compute_dtype, result_dtype
-from ._sizes import provably, same_size
+from . import checks as check
+from .dtypes import compute_dtype, result_dtype
+from .sizes import provably, same_size
 
 Shape = tuple[int, ...]
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ._extension import native
-from ._torch_private import float_places
+from .extension import native
+from .torch_private import float_places
 
 
 def as_tensor_option(value: Any) -> torch.Tensor:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 import torch
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 _REBUILD = "`pip install --force-reinstall --no-deps --no-cache-dir .` in its source folder"
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._dtensor import arange_for
+from .dtensor import arange_for
 
 
 def is_class_index(label: Tensor, classes: int) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._extension import native
-from ._kernel import Kernel, with_changing_floats_as_tensors
-from ._torch_private import bare_apply, is_exporting, is_transforming
+from .extension import native
+from .kernel import Kernel, with_changing_floats_as_tensors
+from .torch_private import bare_apply, is_exporting, is_transforming
 
 
 class Route:

@@ -5,10 +5,10 @@ import functools
 import torch
 from torch import Tensor
 
-from . import _checks as check
-from . import _options as option
-from ._extension import native
-from ._sizes import has_shape
+from ..._core.extension import native
+from . import checks as check
+from . import options as option
+from .sizes import has_shape
 
 End = Tensor | None
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from . import _checks as check
-from ._options import warn
+from ..ops._support import checks as check
+from ..ops._support.options import warn
 
 
 class Layer(torch.nn.Module):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from . import _options as option
-from ._dtypes import HALF_DTYPES, compute_dtype
+from . import options as option
+from .dtypes import HALF_DTYPES, compute_dtype
 
 REDUCTIONS = ("none", "mean", "sum")
 NONE, MEAN, SUM = range(3)

@@ -7,15 +7,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from . import _checks as check
-from . import _options as option
-from ._chains import check_tags
-from ._layer import Layer
-from ._loss import REDUCTIONS, reduction_code
-from .ops.crf_loss import crf_loss
-from .ops.cross_entropy import check_options as check_cross_entropy_options
-from .ops.cross_entropy import cross_entropy
-from .ops.elementwise import (
+from ..ops._support import checks as check
+from ..ops._support import options as option
+from ..ops._support.loss import REDUCTIONS, reduction_code
+from ..ops._support.sequences import check_tags
+from ..ops.crf_loss import crf_loss
+from ..ops.cross_entropy import check_options as check_cross_entropy_options
+from ..ops.cross_entropy import cross_entropy
+from ..ops.elementwise import (
     ACTIVATIONS,
     Operand,
     elementwise_add,
@@ -23,15 +22,16 @@ from .ops.elementwise import (
     elementwise_mul,
     elementwise_sub,
 )
-from .ops.hardsigmoid import hardsigmoid
-from .ops.label_smooth import label_smooth
-from .ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
-from .ops.maxout import maxout
-from .ops.modified_huber_loss import modified_huber_loss
-from .ops.parallel_cross_entropy import check_group, parallel_cross_entropy
-from .ops.temporal_shift import DATA_FORMATS, temporal_shift
-from .ops.temporal_shift import check_options as check_shift_options
-from .ops.viterbi_decode import viterbi_decode
+from ..ops.hardsigmoid import hardsigmoid
+from ..ops.label_smooth import label_smooth
+from ..ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
+from ..ops.maxout import maxout
+from ..ops.modified_huber_loss import modified_huber_loss
+from ..ops.parallel_cross_entropy import check_group, parallel_cross_entropy
+from ..ops.temporal_shift import DATA_FORMATS, temporal_shift
+from ..ops.temporal_shift import check_options as check_shift_options
+from ..ops.viterbi_decode import viterbi_decode
+from ._layer import Layer
 
 __all__ = [
     "CrossEntropyLoss",

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._check_calls import Call, calls
-from ._dtypes import FLOATING_DTYPES
-from ._extension import build_info
+from .._core.extension import build_info
+from ..ops._support.dtypes import FLOATING_DTYPES
+from .calls import Call, calls
 
 
 def run_check() -> None:

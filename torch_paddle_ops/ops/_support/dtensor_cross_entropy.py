@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.distributed.tensor import DTensor, Replicate
 
-from ._class_runs import ClassRunFunction, Spread
-from ._dtensor import is_dtensor, replicated_like
-from ._kernel import with_changing_floats_as_tensors
-from ._loss import NONE
-from ._route import can_read_values, needs_gradient
-from ._torch_private import is_exporting, is_transforming
+from ..._core.kernel import with_changing_floats_as_tensors
+from ..._core.route import can_read_values, needs_gradient
+from ..._core.torch_private import is_exporting, is_transforming
+from .class_shards import ClassRunFunction, Spread
+from .dtensor import is_dtensor, replicated_like
+from .loss import NONE
 
 # In torch 2.11 the backward of `to_local` cuts the graph, which would lose a second derivative.
 _LOCAL_IS_TWICE_DIFFERENTIABLE = torch.__version__ >= "2.13"

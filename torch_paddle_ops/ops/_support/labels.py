@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _checks as check
-from ._dtypes import compute_dtype
-from ._options import warn
-from ._sizes import has_shape, provably
+from . import checks as check
+from .dtypes import compute_dtype
+from .options import warn
+from .sizes import has_shape, provably
 
 NEEDS_DISTRIBUTION = (
     "soft_label=True needs a floating label of the logits' shape, but got class indices; "

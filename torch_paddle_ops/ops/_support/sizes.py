@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ._torch_private import assume, is_compiling
+from ..._core.torch_private import assume, is_compiling
 
 
 def provably(condition: Any) -> bool:

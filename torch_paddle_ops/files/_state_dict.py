@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ._layer import Layer
+from ..nn._layer import Layer
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
 

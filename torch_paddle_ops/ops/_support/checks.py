@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._dtypes import FLOATING_DTYPES, REAL_DTYPES
-from ._options import integer
-from ._sizes import has_shape
+from .dtypes import FLOATING_DTYPES, REAL_DTYPES
+from .options import integer
+from .sizes import has_shape
 
 _FLOATING_NAMES = "float32, float64, float16 or bfloat16"
 

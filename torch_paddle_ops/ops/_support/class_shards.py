@@ -12,15 +12,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._classes import is_class_index
-from ._dtypes import compute_dtype
-from ._extension import native
-from ._gradients import Gradients, reference_gradients
-from ._kernel import Kernel
-from ._labels import is_ignored
-from ._loss import MEAN, NONE, loss_dtype
-from ._route import backward_needs_reference, can_read_values
-from ._torch_private import assert_on_device
+from ..._core.extension import native
+from ..._core.gradients import Gradients, reference_gradients
+from ..._core.kernel import Kernel
+from ..._core.route import backward_needs_reference, can_read_values
+from ..._core.torch_private import assert_on_device
+from .classes import is_class_index
+from .dtypes import compute_dtype
+from .labels import is_ignored
+from .loss import MEAN, NONE, loss_dtype
 
 
 class Spread(NamedTuple):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from . import _options as option
-from ._dtypes import FLOATING_DTYPES, REAL_DTYPES
-from ._extension import native
-from ._route import Route
+from ..._core.extension import native
+from ..._core.route import Route
+from . import options as option
+from .dtypes import FLOATING_DTYPES, REAL_DTYPES
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh")
 _ACTIVATE = (torch.relu, torch.sigmoid, torch.tanh)

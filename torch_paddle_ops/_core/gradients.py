@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._torch_private import is_transforming
+from .torch_private import is_transforming
 
 Gradients = tuple[Tensor | None, ...]
 

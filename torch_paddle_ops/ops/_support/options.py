@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ._route import can_read_values
-from ._torch_private import assert_on_device, runs_while_compiling
+from ..._core.route import can_read_values
+from ..._core.torch_private import assert_on_device, runs_while_compiling
 
 # A float option stays a 0-d float64 tensor where its value cannot be read: never branch on one.
 Number = Any

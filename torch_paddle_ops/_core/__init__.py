@@ -1,0 +1,1 @@
+"""How a call reaches a kernel. Nothing here knows any one operator."""

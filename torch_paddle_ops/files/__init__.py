@@ -1,0 +1,1 @@
+"""Paddle's weight files: reading them, and filling a torch module."""

@@ -1,0 +1,1 @@
+"""What the operators share: checks of arguments, and parts of their references."""
