@@ -60,10 +60,10 @@ figures: build $(PADDLE)
 	$(VENV)/bin/python -m benchmarks.publish
 
 fuzz: build
-	$(PYTEST) --fuzz --cases 100000 tests/test_sanitizers.py -k cpu_library
+	$(PYTEST) --fuzz --cases 100000 tests/kernels/test_sanitizers.py -k cpu_library
 
 test-huge: build
-	$(VENV)/bin/pytest --huge tests/test_huge.py
+	$(VENV)/bin/pytest --huge tests/kernels/test_huge.py
 
 # Installs the package beside another torch, in an environment of its own, and tests it there.
 OTHER := $(abspath .venv-torch-$(TORCH))
@@ -82,7 +82,7 @@ test-torches:
 # Compiles, links and imports the CUDA kernels, and inspects their PTX. It needs nvcc, but no GPU.
 test-cuda-build:
 	TORCH_PADDLE_OPS_CUDA=1 $(MAKE) test-torch TORCH=2.14.1 \
-	  ARGS="tests/test_cuda_build.py tests/test_kernels.py tests/test_paddle.py tests/ops $(ARGS)"
+	  ARGS="tests/install/test_cuda_build.py tests/kernels/test_kernels.py tests/against_paddle/test_paddle.py tests/ops $(ARGS)"
 
 # Runs the default steps of tools/gpu_check on the CPU, so that on a GPU only the device is new.
 rehearse: build
@@ -138,10 +138,10 @@ format: $(ENVIRONMENT)
 recordings: $(PADDLE)
 	$(PYTHON) -m venv .venv-paddle2
 	.venv-paddle2/bin/pip install -qq paddlepaddle==2.6.2 'numpy<2' setuptools
-	.venv-paddle2/bin/python tests/recordings/record.py
-	.venv-paddle2/bin/python tests/paddle_files/write.py
-	$(VENV)/bin/python tests/recordings/record.py
-	$(VENV)/bin/python tests/paddle_files/write.py
+	.venv-paddle2/bin/python tests/against_paddle/recordings/record.py
+	.venv-paddle2/bin/python tests/files/paddle_files/write.py
+	$(VENV)/bin/python tests/against_paddle/recordings/record.py
+	$(VENV)/bin/python tests/files/paddle_files/write.py
 
 clean:
 	rm -rf build dist results torch_paddle_ops/*.so $(LIBRARY)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest_plugins = ["harness"]
+pytest_plugins = ["support.harness"]
 
 
 def pytest_addoption(parser):

@@ -12,8 +12,8 @@ from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_paddle_ops as ops
-from harness import evaluate, inputs, kernels_run, with_one_output
-from table import TABLE, supporting
+from support.harness import evaluate, inputs, kernels_run, with_one_output
+from support.table import TABLE, supporting
 
 SHAPE = (8, 3, 2)
 

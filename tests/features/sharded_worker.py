@@ -13,8 +13,8 @@ from torch.distributed.tensor.parallel import loss_parallel
 from torch.utils._pytree import tree_leaves
 
 import torch_paddle_ops as ops
-from harness import KernelLog, evaluate, inputs, reference_route, upstream_for
-from table import TABLE
+from support.harness import KernelLog, evaluate, inputs, reference_route, upstream_for
+from support.table import TABLE
 
 KERNELS = ["parallel_cross_entropy", "parallel_cross_entropy_backward"]
 

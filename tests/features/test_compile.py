@@ -9,8 +9,8 @@ import torch
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
 
-import layouts
-from harness import (
+from support import layouts
+from support.harness import (
     KernelLog,
     each,
     evaluate,
@@ -21,7 +21,7 @@ from harness import (
     upstream_for,
     with_one_output,
 )
-from table import TABLE, supporting
+from support.table import TABLE, supporting
 from torch_paddle_ops._core.route import Route
 
 ROWS = supporting("compile")

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from suites import ROOT, run_python
+from support.suites import ROOT, run_python
 
 pytestmark = pytest.mark.host
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from harness import evaluate, inputs, leaves, over, with_one_output
-from suites import run_python
-from table import supporting
+from support.harness import evaluate, inputs, leaves, over, with_one_output
+from support.suites import run_python
+from support.table import supporting
 
 OTHER_BATCH = (7, 3, 2)
 IN_ONNX = list(map(with_one_output, supporting("onnx")))

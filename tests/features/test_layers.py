@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import torch_paddle_ops as ops
-from harness import inputs, kernels_run, over
-from table import TABLE
+from support.harness import inputs, kernels_run, over
+from support.table import TABLE
 
 rows_with_layer = over([row for row in TABLE if row.layer])
 

@@ -9,8 +9,8 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_paddle_ops as ops
-from harness import evaluate, inputs, kernels_run, over, with_one_output
-from table import TABLE, supporting
+from support.harness import evaluate, inputs, kernels_run, over, with_one_output
+from support.table import TABLE, supporting
 
 
 @pytest.fixture(autouse=True)

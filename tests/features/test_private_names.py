@@ -8,7 +8,7 @@ import torch
 import torch_paddle_ops
 from torch_paddle_ops._core import torch_private as private
 
-MOVED = f"torch {torch.__version__} changed a private name; update torch_paddle_ops/_core/torch_private.py"
+MOVED = f"torch {torch.__version__} changed a private name; update _core/torch_private.py"
 
 
 def test_transforms_are_noticed():

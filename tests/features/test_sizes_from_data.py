@@ -7,8 +7,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from harness import inputs, kernels_run, over
-from table import TABLE
+from support.harness import inputs, kernels_run, over
+from support.table import TABLE
 
 ROWS = [row for row in TABLE if row.syncs]
 

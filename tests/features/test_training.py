@@ -11,7 +11,7 @@ from torch.utils.checkpoint import (
     create_selective_checkpoint_contexts,
 )
 
-from harness import (
+from support.harness import (
     KernelLog,
     assert_matches_exact,
     each,
@@ -24,7 +24,7 @@ from harness import (
     upstream_for,
     with_one_output,
 )
-from table import TABLE, supporting
+from support.table import TABLE, supporting
 from torch_paddle_ops._core.kernel import Kernel
 from torch_paddle_ops._core.route import Route
 

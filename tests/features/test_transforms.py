@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.autograd import forward_ad, functional, gradcheck, gradgradcheck
 
-from harness import evaluate, inputs, over, positional, upstream_for, with_one_output
-from table import supporting
+from support.harness import evaluate, inputs, over, positional, upstream_for, with_one_output
+from support.table import supporting
 
 ROWS = [with_one_output(row) for row in supporting("func")]
 differentiable_rows = over([row for row in ROWS if row.grads or row.rare_grads])

@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import ones
 
-import layouts
 import torch_paddle_ops as ops
-from harness import (
+from support import layouts
+from support.harness import (
     assert_rounded,
     assert_values,
     bad_arguments,
@@ -21,7 +21,7 @@ from harness import (
     reference_route,
     rejects_label,
 )
-from table import TABLE
+from support.table import TABLE
 
 ROWS = [row for row in TABLE if row.function is ops.cross_entropy]
 LOG2, LOG4, INF = math.log(2), math.log(4), math.inf

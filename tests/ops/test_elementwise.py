@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import ones
 
-import layouts
 import torch_paddle_ops as ops
-from harness import (
+from support import layouts
+from support.harness import (
     KernelLog,
     assert_rounded,
     assert_values,
@@ -20,7 +20,7 @@ from harness import (
     over,
     reference_route,
 )
-from table import TABLE
+from support.table import TABLE
 
 OPERATORS = [
     (getattr(ops, f"elementwise_{n}"), getattr(torch, n)) for n in ("add", "sub", "mul", "div")

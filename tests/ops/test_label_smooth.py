@@ -6,7 +6,7 @@ from torch import ones
 from torch.nn.functional import one_hot
 
 import torch_paddle_ops as ops
-from harness import (
+from support.harness import (
     assert_values,
     bad_arguments,
     every_dtype,

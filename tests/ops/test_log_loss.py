@@ -4,7 +4,7 @@ import torch
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, kernels_run, leaf
+from support.harness import assert_values, bad_arguments, kernels_run, leaf
 
 
 def test_epsilon_bounds_the_loss(route, device):

@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch import ones
 
-import layouts
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, check_against_reference, every_dtype, leaf
-from table import Row
+from support import layouts
+from support.harness import assert_values, bad_arguments, check_against_reference, every_dtype, leaf
+from support.table import Row
 
 
 def maxout_row(**options):

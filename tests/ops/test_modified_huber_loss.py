@@ -3,7 +3,14 @@ import torch
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, every_dtype, leaf, reference_route, rejects_label
+from support.harness import (
+    assert_values,
+    bad_arguments,
+    every_dtype,
+    leaf,
+    reference_route,
+    rejects_label,
+)
 
 
 @every_dtype

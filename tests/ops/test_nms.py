@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import ones
 
-import plain_nms
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, kernels_run
-from scenes import random_call
+from support import plain_nms
+from support.harness import assert_values, bad_arguments, kernels_run
+from support.nms_calls import random_call
 
 KINDS = {"multiclass": (ops.multiclass_nms, ()), "matrix": (ops.matrix_nms, (0.0,))}
 both_kinds = pytest.mark.parametrize("kind", KINDS)

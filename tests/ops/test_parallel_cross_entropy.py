@@ -8,8 +8,8 @@ import torch
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import bad_arguments, evaluate, inputs, kernels_run, over, reference_route
-from table import TABLE
+from support.harness import bad_arguments, evaluate, inputs, kernels_run, over, reference_route
+from support.table import TABLE
 from torch_paddle_ops.ops._support import class_shards
 from torch_paddle_ops.ops._support.class_shards import ClassRunFunction, Spread
 from torch_paddle_ops.ops._support.loss import REDUCTIONS

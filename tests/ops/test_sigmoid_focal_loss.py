@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, evaluate, kernels_run, leaf
+from support.harness import assert_values, bad_arguments, evaluate, kernels_run, leaf
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5, 1, 2, 3.5])

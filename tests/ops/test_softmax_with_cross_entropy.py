@@ -4,7 +4,7 @@ import torch
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, leaf
+from support.harness import assert_values, bad_arguments, leaf
 
 
 def test_loss_keeps_the_axis_and_softmax_has_its_gradient(route, device):

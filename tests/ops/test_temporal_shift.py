@@ -4,7 +4,7 @@ import torch
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments
+from support.harness import assert_values, bad_arguments
 
 
 def test_first_channels_read_the_earlier_frame_and_clips_stay_apart(route, device):

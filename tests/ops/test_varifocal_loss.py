@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import ones
 
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, kernels_run, leaf, rejects_label
+from support.harness import assert_values, bad_arguments, kernels_run, leaf, rejects_label
 
 
 @pytest.mark.parametrize("gamma", [0, 1, 1.5, 2])

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import ones
 
-import layouts
 import torch_paddle_ops as ops
-from harness import assert_values, bad_arguments, check_against_reference, inputs
-from table.detection import yolo_row
+from support import layouts
+from support.harness import assert_values, bad_arguments, check_against_reference, inputs
+from support.table.detection import yolo_row
 
 SIZE = torch.tensor([[20, 60]])
 

@@ -1,0 +1,76 @@
+"""The examples, run as a user runs them."""
+
+import importlib.util
+import re
+
+import pytest
+
+import torch_paddle_ops as ops
+from support.suites import ROOT, run_python
+
+pytestmark = pytest.mark.host
+EXAMPLES = ROOT / "examples"
+
+
+def accuracy(output):
+    return float(re.search(r"accuracy: ([\d.]+)%", output)[1])
+
+
+def test_language_model():
+    pytest.importorskip("transformers")
+    output = run_python(
+        EXAMPLES / "language_model.py", "--steps=2", "--batch=1", "--length=32"
+    ).stdout
+    assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-4
+
+
+def test_port_from_paddle(tmp_path):
+    if not importlib.util.find_spec("paddle"):
+        pytest.skip("needs paddlepaddle")
+    output = run_python(EXAMPLES / "port_from_paddle.py", "--picture", tmp_path / "port.png").stdout
+    first, last = map(float, re.search(r"fell from (\S+) to (\S+)", output).groups())
+    assert last < first / 2
+    assert float(re.search(r"differ by at most (\S+)", output)[1]) < 1e-5
+
+
+def test_digits(tmp_path):
+    pytest.importorskip("sklearn")
+    output = run_python(EXAMPLES / "digits.py", "--picture", tmp_path / "curve.png").stdout
+    assert accuracy(output) >= 97
+    assert ops.build_info()["instruction_set"] in output
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_detect_shapes(tmp_path):
+    pytest.importorskip("matplotlib")
+    picture = tmp_path / "shapes.png"
+    output = run_python(EXAMPLES / "detect_shapes.py", "--picture", picture).stdout
+    found, drawn, extra = map(
+        int, re.search(r"Found (\d+) of (\d+).* (\d+) other", output).groups()
+    )
+    assert found > 0.9 * drawn and extra < 0.1 * drawn
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert ("Paddle keeps the same" in output) == bool(importlib.util.find_spec("paddle"))
+
+
+LAC = ROOT / "build/lac/LAC/lac_model"
+needs_lac = pytest.mark.skipif(not LAC.exists(), reason="`make demo-tagger` fetches the model")
+
+
+@needs_lac
+def test_tagger():
+    result = run_python("-X", "importtime", EXAMPLES / "tagger.py", LAC)
+    assert not re.search(r"\| +paddle$", result.stderr, re.MULTILINE)
+    assert "北京大学图书馆/" in result.stdout and "讨论/v" in result.stdout
+    losses = [float(loss) for loss in re.findall(r"crf_loss (\S+)", result.stdout)]
+    assert losses[-1] < losses[0] / 4
+    assert result.stdout.endswith("飞桨算子/nz\n")
+
+
+@needs_lac
+def test_tagger_gives_paddles_tags():
+    if not importlib.util.find_spec("paddle"):
+        pytest.skip("needs paddlepaddle")
+    output = run_python("-m", "against_paddle.live.tagger_tags", LAC, EXAMPLES / "tagger.py").stdout
+    equal, characters, kinds = map(int, output.split())
+    assert equal == characters >= 1000 and kinds > 20

@@ -1,0 +1,38 @@
+"""Calls of viterbi_decode and crf_loss, with scores of their own for the start and the stop."""
+
+import torch
+
+import torch_paddle_ops as ops
+from support.harness import evaluate, kernels_run, reference_route
+from support.table.sequences import chain
+
+SCORES = ("potentials", "transition_params", "start", "stop")
+
+
+def loss(tensors, reduction="none"):
+    return ops.crf_loss(**tensors, include_bos_eos_tag=False, reduction=reduction)
+
+
+def decode(tensors):
+    with kernels_run("viterbi_decode"):
+        given = {name: tensor for name, tensor in tensors.items() if name != "label"}
+        return ops.viterbi_decode(**given, include_bos_eos_tag=False)
+
+
+def labelled(shape, device, scale=1.0, dtype=torch.float32):
+    tensors = chain(shape, ends=True) | {"label": torch.randint(shape[2], shape[:2])}
+    return {
+        n: (t * scale).to(device, dtype) if n in SCORES else t.to(device)
+        for n, t in tensors.items()
+    }
+
+
+def assert_matches_float64(tensors, **tolerance):
+    with kernels_run("crf_loss", "crf_loss_backward"):
+        actual = evaluate(loss, tensors, SCORES)
+    with reference_route():
+        expected = evaluate(
+            loss, {n: t.double() if n in SCORES else t for n, t in tensors.items()}, SCORES
+        )
+    torch.testing.assert_close(actual, expected, check_dtype=False, equal_nan=True, **tolerance)
+    return actual

@@ -1,0 +1,14 @@
+"""The table of operators. A row here gets every shared check."""
+
+from . import cross_entropy, detection, elementwise, others, pointwise_losses, sequences
+from .row import EVERY_FEATURE, Row
+
+__all__ = ["EVERY_FEATURE", "TABLE", "Row", "supporting"]
+
+TABLE = [*pointwise_losses.ROWS, *elementwise.ROWS, *others.ROWS, *cross_entropy.ROWS]
+TABLE += detection.ROWS + sequences.ROWS
+
+
+def supporting(feature):
+    assert feature in EVERY_FEATURE
+    return [row for row in TABLE if feature in row.features]
