@@ -64,13 +64,14 @@ TPO_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) {
   return (a + b - 1) / b;
 }
 
+// As std::min and std::max, but by value, which lets device code pass them a constexpr variable.
 template <class T>
-TPO_INLINE constexpr T lesser(T a, T b) {
+TPO_INLINE constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-TPO_INLINE constexpr T greater(T a, T b) {
+TPO_INLINE constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 

@@ -14,7 +14,7 @@ bool smooth_indices_typed(const SmoothIndicesJob& job, Context& context) {
   const int64_t classes = job.classes;
   const math::Smoother<S> smooth(job.epsilon, classes, job.prior);
   // Short rows are repeated, so that one copy writes many of them.
-  const int64_t block = lesser(greater(kTile / classes, int64_t{1}), job.rows);
+  const int64_t block = min(max(kTile / classes, int64_t{1}), job.rows);
   T* background = nullptr;
   if (job.prior) {
     background = static_cast<T*>(context.scratch(block * classes * sizeof(T)));
@@ -24,8 +24,8 @@ bool smooth_indices_typed(const SmoothIndicesJob& job, Context& context) {
   std::atomic<bool> bad_label{false};
   parallel(ceil_div(job.rows, block), block * classes, [&](int64_t begin, int64_t end) {
     Buffer<double> labels;
-    for (int64_t row = begin * block; row < lesser(end * block, job.rows); row += block) {
-      const int64_t rows = lesser(block, job.rows - row);
+    for (int64_t row = begin * block; row < min(end * block, job.rows); row += block) {
+      const int64_t rows = min(block, job.rows - row);
       T* out = static_cast<T*>(job.out) + row * classes;
       if (background) {
         copy_run(out, background, rows * classes);

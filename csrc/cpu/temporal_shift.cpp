@@ -10,8 +10,7 @@ void shift_range(const TemporalShiftJob job, int64_t begin, int64_t end) {
   int64_t phase = begin % job.period, in_frame = begin % job.frame_size;
   int64_t frame = begin / job.frame_size % job.frames;
   for (int64_t i = begin; i < end;) {
-    const int64_t n =
-        lesser(lesser(job.run_end(phase) - phase, job.frame_size - in_frame), end - i);
+    const int64_t n = min(min(job.run_end(phase) - phase, job.frame_size - in_frame), end - i);
     const int step = job.step(phase);
     T* to = static_cast<T*>(job.out) + i;
     if (job.in_clip(frame + step)) {
@@ -35,13 +34,13 @@ template <class Bits>
 void shift_masked(const TemporalShiftJob job, int64_t begin, int64_t end) {
   constexpr int64_t kRun = 2048 / sizeof(Bits);
   Bits is_first[kRun + kMaxMaskedBytes], is_second[kRun + kMaxMaskedBytes];
-  for (int64_t i = 0, phase = 0; i < lesser(kRun, end - begin) + job.period; ++i) {
+  for (int64_t i = 0, phase = 0; i < min(kRun, end - begin) + job.period; ++i) {
     is_first[i] = -Bits(job.step(phase) == job.direction);
     is_second[i] = -Bits(job.step(phase) == -job.direction);
     if (++phase == job.period) phase = 0;
   }
   for (int64_t i = begin, n; i < end; i += n) {
-    n = lesser(lesser(kRun, job.frame_size - i % job.frame_size), end - i);
+    n = min(min(kRun, job.frame_size - i % job.frame_size), end - i);
     const int64_t frame = i / job.frame_size % job.frames, phase = i % job.period;
     const Bits has_first = -Bits(job.in_clip(frame + job.direction));
     const Bits has_second = -Bits(job.in_clip(frame - job.direction));

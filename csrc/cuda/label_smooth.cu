@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(kThreads)
   constexpr int N = kPack<T>;
   const int64_t position = global_thread() * N, numel = job.rows * job.classes;
   if (position >= numel) return;
-  const int count = lesser<int64_t>(N, numel - position);
+  const int count = min<int64_t>(N, numel - position);
   const auto class_of = [&](int64_t row) {
     const int64_t hot = load_class(job.label, job.label_dtype, row, job.classes, -1);
     TPO_DEVICE_CHECK(hot >= 0, "label_smooth: label should hold class indices below num_classes");
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kThreads)
   int64_t hot = class_of(row);
   Pack<S, N> values = {};
   if (column + N <= job.classes) {
-    const int lane = lesser(uint64_t(hot - column), uint64_t(N));
+    const int lane = min(uint64_t(hot - column), uint64_t(N));
 #pragma unroll
     for (int i = 0; i < N; ++i) values.v[i] = smooth(i == lane, column + i);
   } else {

@@ -34,7 +34,7 @@ struct Scenes {
 
   // Where image n starts in a list with room, in each image, for its scores or for `most`.
   TPO_INLINE int64_t place(int64_t n, int64_t most) const {
-    return lesser((ends ? first_box(n) : n * boxes) * classes, n * most);
+    return min((ends ? first_box(n) : n * boxes) * classes, n * most);
   }
 };
 

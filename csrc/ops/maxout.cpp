@@ -12,7 +12,7 @@ struct Resized {
 
   Resized(const Tensor& dense, int64_t axis, int64_t size)
       : shape(dense.sizes()), strides(dense.strides()) {
-    const int64_t old_size = greater(shape[axis], int64_t{1}), axis_stride = strides[axis];
+    const int64_t old_size = max(shape[axis], int64_t{1}), axis_stride = strides[axis];
     shape[axis] = size;
     for (int64_t d = 0; d < dense.dim(); ++d) {
       if (d == axis) continue;
@@ -65,7 +65,7 @@ Tensor maxout_backward(const Tensor& grad, const Tensor& index, int64_t groups, 
   TORCH_CHECK_TYPE(index.scalar_type() == index_dtype(groups), call.name, ": index should be ",
                    index_dtype(groups), ", but got ", index.scalar_type());
   int64_t numel;
-  TORCH_CHECK_VALUE(!c10::mul_overflows(greater(grad.numel(), grad.size(axis)), groups, &numel),
+  TORCH_CHECK_VALUE(!c10::mul_overflows(max(grad.numel(), grad.size(axis)), groups, &numel),
                     call.name, ": groups is too large: ", groups);
   const Tensor dense_index = as_dense(call, index);
   const Tensor dense_grad = with_layout_of(call, grad, dense_index);

@@ -37,7 +37,7 @@ class Batch {
   Detections detect(NmsJob job) {
     TORCH_CHECK_VALUE(job.candidates >= -1 && job.keep >= -1, call_.name,
                       ": nms_top_k and keep_top_k should be -1 or more");
-    const auto at_most = [](int64_t k, int64_t all) { return k < 0 ? all : lesser(k, all); };
+    const auto at_most = [](int64_t k, int64_t all) { return k < 0 ? all : min(k, all); };
     job.candidates = at_most(job.candidates, boxes_);
     job.keep = at_most(job.keep, job.candidates * classes_);
     const bool shares_on_device = two_stage() && !shares_.is_cpu();
@@ -51,7 +51,7 @@ class Batch {
     } else {
       const size_t pick_bytes = dtype == at::kDouble ? sizeof(Pick<double>) : sizeof(Pick<float>);
       job.scenes = scenes();
-      job.picks = call_.scratch(lesser(scores_.numel(), images_ * job.keep) * pick_bytes);
+      job.picks = call_.scratch(min(scores_.numel(), images_ * job.keep) * pick_bytes);
       job.counts = counts.mutable_data_ptr<int32_t>();
       call_.launch(job);
     }

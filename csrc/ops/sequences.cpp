@@ -44,7 +44,7 @@ class Sequences {
       TORCH_CHECK_VALUE(length >= 0 && length <= steps, call_.name,
                         ": lengths should hold numbers from 0 to the ", steps, " steps, but got ",
                         length);
-      most = greater(most, length);
+      most = max(most, length);
     }
     return most;
   }
@@ -203,7 +203,7 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
   const Tensor grad_potentials = call.empty(potentials.sizes(), given.potentials_dtype());
   const Tensor ends = call.empty({batch, 2, tags}, given.wide);
   // Enough parts to keep a device busy, in no more memory than the potentials take.
-  job.part_steps = greater(greater(tags, int64_t{128}), ceil_div(rows, 1024));
+  job.part_steps = max(max(tags, int64_t{128}), ceil_div(rows, 1024));
   job.parts = ceil_div(rows, job.part_steps);
   const Tensor partial_sums = call.empty({job.parts, side, given.pitch}, given.wide).zero_();
   job.grad_potentials = grad_potentials.mutable_data_ptr(), job.ends = ends.mutable_data_ptr();

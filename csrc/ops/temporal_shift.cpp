@@ -15,7 +15,7 @@ Tensor shift_frames(const char* name, const Tensor& x, int64_t frames, double ra
                     ": shift_ratio should be strictly between 0 and 0.5, but got ", ratio);
   // Paddle computes this in float32, where 100 * 0.29 reaches 29. In float64 it does not.
   const float shifted = double(channels) * float(ratio);
-  const int64_t first_end = shifted, second_end = lesser(int64_t(2 * shifted), channels);
+  const int64_t first_end = shifted, second_end = min(int64_t(2 * shifted), channels);
   const Tensor dense = as_dense(call, x);
   Tensor out = call.empty_like(dense, x.scalar_type());
   if (numel == 0) return out;

@@ -48,25 +48,25 @@ struct alignas(64) Buffer {
   T data[kTile + 64 / sizeof(T)];  // the excess is for fill_padded
 };
 
-// A strided box of elements. Dimension 0 is the innermost.
-struct Box {
+// The sizes and strides of a block of elements. Dimension 0 is the innermost.
+struct StridedLayout {
   int rank;
   const int64_t* size;
   const int64_t* stride;
 };
 
 template <class To, class From>
-To* gather_typed(To* to, const From* from, Box box) {
-  if (box.rank > 2) {
-    const int outer = --box.rank;
-    for (int64_t i = 0; i < box.size[outer]; ++i) {
-      to = gather_typed(to, from + i * box.stride[outer], box);
+To* gather_typed(To* to, const From* from, StridedLayout layout) {
+  if (layout.rank > 2) {
+    const int outer = --layout.rank;
+    for (int64_t i = 0; i < layout.size[outer]; ++i) {
+      to = gather_typed(to, from + i * layout.stride[outer], layout);
     }
     return to;
   }
-  const int64_t n = box.size[0], stride = box.stride[0];
-  const int64_t rows = box.rank == 2 ? box.size[1] : 1;
-  const int64_t row_stride = box.rank == 2 ? box.stride[1] : 0;
+  const int64_t n = layout.size[0], stride = layout.stride[0];
+  const int64_t rows = layout.rank == 2 ? layout.size[1] : 1;
+  const int64_t row_stride = layout.rank == 2 ? layout.stride[1] : 0;
   for (int64_t row = 0; row < rows; ++row, to += n, from += row_stride) {
     if (stride == 0) {
       fill_padded(to, static_cast<To>(*from), n);
@@ -79,31 +79,31 @@ To* gather_typed(To* to, const From* from, Box box) {
   return to;
 }
 
-// Copies a box into a Buffer. A buffer of a half type takes only its own dtype.
+// Copies strided elements into a Buffer. A buffer of a half type takes only its own dtype.
 template <class T>
 __attribute__((noinline)) void gather(T* to, const void* from, DType dtype, int64_t offset,
-                                      Box box) {
+                                      StridedLayout layout) {
   if constexpr (std::is_same_v<T, Acc<T>>) {
     Types::visit(dtype, [&](auto type) {
-      gather_typed(to, static_cast<const typename decltype(type)::type*>(from) + offset, box);
+      gather_typed(to, static_cast<const typename decltype(type)::type*>(from) + offset, layout);
     });
   } else {
-    gather_typed(to, static_cast<const T*>(from) + offset, box);
+    gather_typed(to, static_cast<const T*>(from) + offset, layout);
   }
 }
 
 template <class T>
 void gather(T* to, const void* from, DType dtype, int64_t offset, int64_t n) {
   const int64_t stride = 1;
-  gather(to, from, dtype, offset, Box{1, &n, &stride});
+  gather(to, from, dtype, offset, StridedLayout{1, &n, &stride});
 }
 
 template <class To, class From>
-const From* scatter_typed(To* to, const From* from, Box box) {
-  const int outer = --box.rank;
-  const int64_t n = box.size[outer], stride = box.stride[outer];
+const From* scatter_typed(To* to, const From* from, StridedLayout layout) {
+  const int outer = --layout.rank;
+  const int64_t n = layout.size[outer], stride = layout.stride[outer];
   if (outer > 0) {
-    for (int64_t i = 0; i < n; ++i) from = scatter_typed(to + i * stride, from, box);
+    for (int64_t i = 0; i < n; ++i) from = scatter_typed(to + i * stride, from, layout);
     return from;
   }
   if (stride == 1) {
@@ -114,19 +114,19 @@ const From* scatter_typed(To* to, const From* from, Box box) {
   return from + n;
 }
 
-// Copies dense floats or doubles out to a box of any floating dtype.
+// Copies dense floats or doubles out to strided elements of any floating dtype.
 template <class S>
 __attribute__((noinline)) void scatter(void* to, DType dtype, int64_t offset, const S* from,
-                                       Box box) {
+                                       StridedLayout layout) {
   Types::visit_floating(dtype, [&](auto type) {
-    scatter_typed(static_cast<typename decltype(type)::type*>(to) + offset, from, box);
+    scatter_typed(static_cast<typename decltype(type)::type*>(to) + offset, from, layout);
   });
 }
 
 template <class S>
 void scatter(void* to, DType dtype, int64_t offset, const S* from, int64_t n) {
   const int64_t stride = 1;
-  scatter(to, dtype, offset, from, Box{1, &n, &stride});
+  scatter(to, dtype, offset, from, StridedLayout{1, &n, &stride});
 }
 
 }  // namespace tpo::CPU_CAPABILITY

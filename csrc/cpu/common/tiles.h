@@ -19,7 +19,7 @@ struct Tiling {
   int64_t tiles = 1;
 
   Tiling(const Map& map, int highest_split, int64_t capacity) {
-    while (split < lesser(highest_split, map.rank - 1) && below * map.size[split] <= capacity) {
+    while (split < min(highest_split, map.rank - 1) && below * map.size[split] <= capacity) {
       below *= map.size[split++];
     }
     const int64_t size = map.size[split], most = capacity / below;
@@ -54,7 +54,7 @@ struct Tile {
   }
 
   int64_t extent(const Map& map, const Tiling& tiling) const {
-    return lesser(tiling.chunk, map.size[tiling.split] - index[tiling.split] * tiling.chunk);
+    return min(tiling.chunk, map.size[tiling.split] - index[tiling.split] * tiling.chunk);
   }
 
   int64_t offset(const Map& map, const Tiling& tiling, const Operand& operand) const {

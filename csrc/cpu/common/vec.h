@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "core/dtype.h"
+#include "cpu/common/prefetch.h"
 #include "cpu/common/run.h"
 #include "cpu/common/step.h"
 #include "math/primitives.h"
@@ -51,10 +52,8 @@ TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step) {
 // loads, an Intel core otherwise has too few of them in flight.
 template <class T>
 TPO_INLINE void read_ahead(const T* step) {
-  constexpr uintptr_t kAhead = 2048;
-  for (uintptr_t byte = 0; byte < kStep<T> * sizeof(T); byte += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(step) + kAhead + byte));
-  }
+  constexpr int64_t kBytesAhead = 2048;
+  prefetch(step, kBytesAhead, kStep<T> * sizeof(T));
 }
 
 // Spare lanes repeat the first element, so they raise no maximum and hold no bad label.
@@ -128,7 +127,7 @@ TPO_INLINE void for_each_step(int64_t begin, int64_t end, const Body& body) {
 template <class T, class Body>
 TPO_INLINE void for_each_whole_step(int64_t n, Body&& body) {
   const int64_t last = n - kStep<T>;
-  for (int64_t i = 0;; i = lesser(i + kStep<T>, last)) {
+  for (int64_t i = 0;; i = min(i + kStep<T>, last)) {
     body(i, Whole{});
     if (i == last) return;
   }

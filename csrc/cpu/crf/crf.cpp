@@ -25,7 +25,7 @@ struct CrfLines : TagLines<S> {
   }
 
   S log_sum_exp(const S* a, const S* b) const {
-    const S top = greater(this->largest_sum(a, b), math::kLowest<S>);
+    const S top = max(this->largest_sum(a, b), math::kLowest<S>);
     V sum(0);
     for_steps([&](int64_t j) {
       sum = sum + math::exp_nonpositive(load_step(a + j) + load_step(b + j) - V(top));
@@ -170,7 +170,7 @@ class Backward : CrfLines<S> {
       const V last = load_step(alpha_.data + j) + load_step(typed(job_.stop) + j);
       store_step(probability_.data + j, math::share_of(last, *job_.closing<S>(b)));
     });
-    const auto tag_at = [&](int64_t t) { return greater<int64_t>(this->label_at(job_, b, t), 0); };
+    const auto tag_at = [&](int64_t t) { return max<int64_t>(this->label_at(job_, b, t), 0); };
     for (int64_t t = length - 1, tag = tag_at(t);; --t) {
       for_steps([&](int64_t j) {
         const V hot = V(1) & (lane_numbers<S>() == V(tag - j));
@@ -238,13 +238,13 @@ struct TransitionSums : CrfLines<S> {
   const CrfGradJob& job;
   const Pairs<S>& pairs;
   int64_t part, first_tag;
-  int64_t end_tag = lesser(first_tag + kTags, tags), first_row = part * job.part_steps;
-  int64_t end_row = lesser(first_row + job.part_steps, job.batch* job.steps);
+  int64_t end_tag = min(first_tag + kTags, tags), first_row = part * job.part_steps;
+  int64_t end_row = min(first_row + job.part_steps, job.batch* job.steps);
 
   void run() const {
     for (int64_t row = first_row; row < end_row; row += kRowsAtOnce) {
       for (int64_t tag = first_tag; tag < end_tag; tag += kTagsAtOnce) {
-        add_products(tag, row, lesser(row + kRowsAtOnce, end_row));
+        add_products(tag, row, min(row + kRowsAtOnce, end_row));
       }
     }
     for (int64_t tag = first_tag; tag < end_tag; ++tag) {
@@ -272,7 +272,7 @@ struct TransitionSums : CrfLines<S> {
           products[k] = fmadd(V(flow, flow), sources, products[k]);
         }
       }
-      for (int k = 0; k < lesser(kTagsAtOnce, end_tag - tag); ++k) {
+      for (int k = 0; k < min(kTagsAtOnce, end_tag - tag); ++k) {
         store_step(sums(tag + k) + i, load_step(sums(tag + k) + i) + products[k]);
       }
     });

@@ -26,7 +26,7 @@ class Decoder : TagLines<S> {
     S& score = static_cast<S*>(job_.scores)[b] = 0;
     std::fill(path + length, path + job_.width, 0);
     if (length == 0) return;
-    best_.resize(greater<size_t>(best_.size(), length * padded));
+    best_.resize(max<size_t>(best_.size(), length * padded));
     const bool saw_nan = climb(b, length);
     const S* onward = typed(job_.stop);
     score = saw_nan ? NAN : largest_sum(&best_[(length - 1) * padded], onward);
@@ -65,7 +65,7 @@ class Decoder : TagLines<S> {
     const V top(largest_sum(best, onward));
     for (int64_t j = 0; j < padded; j += kStep<S>) {
       const uint32_t bits = lane_bits(load_step(best + j) + load_step(onward + j) == top);
-      if (bits) return lesser(j + __builtin_ctz(bits), job_.tags - 1);
+      if (bits) return min(j + __builtin_ctz(bits), job_.tags - 1);
     }
     return 0;
   }

@@ -60,32 +60,33 @@ class AcrossRows {
   template <class Body>
   TPO_INLINE void for_each_panel(int64_t lines, const Body& body) const {
     const int64_t classes = job_.classes;
-    const int64_t rows = turns_ ? lesser(kTile / classes / 32 * 32, int64_t{128}) : kTileRows;
+    const int64_t rows = turns_ ? min(kTile / classes / 32 * 32, int64_t{128}) : kTileRows;
     if (turns_) lines = classes;
     for (int64_t row = 0; row < tile_.rows; row += rows) {
       for (int64_t first = 0; first < classes; first += lines) {
-        body(Panel{row, lesser(rows, tile_.rows - row), first, lesser(lines, classes - first),
+        body(Panel{row, min(rows, tile_.rows - row), first, min(lines, classes - first),
                    turns_ ? rows : kPitch});
       }
     }
   }
 
-  // Calls move(offset, box) with a turned panel's place in an operand.
+  // Calls move(offset, layout) with a turned panel's place in an operand.
   template <class Move>
   void place(const Panel& panel, const Operand& operand, int64_t stride, const Move& move) const {
     const bool one_run = operand.stride[0] == stride * panel.lines;
     const int64_t sizes[] = {one_run ? panel.lines * panel.rows : panel.lines, panel.rows};
     const int64_t strides[] = {stride, operand.stride[0]};
     move(tile_.offset(operand) + panel.first_row * operand.stride[0],
-         Box{one_run ? 1 : 2, sizes, strides});
+         StridedLayout{one_run ? 1 : 2, sizes, strides});
   }
 
   // Spare lanes hold 1, which is an ordinary logit, probability and label.
   void read(S* lines, const Panel& panel, const Operand& from, int64_t stride) {
     const int64_t padded = round_up(panel.rows, kStep<S>);
     if (turns_) {
-      place(panel, from, stride,
-            [&](int64_t at, Box box) { gather(dense_.data, from.data, from.dtype, at, box); });
+      place(panel, from, stride, [&](int64_t at, StridedLayout layout) {
+        gather(dense_.data, from.data, from.dtype, at, layout);
+      });
       fill_padded(dense_.data + panel.rows * panel.lines, S(1),
                   (padded - panel.rows) * panel.lines);
       return rows_to_lines(lines, panel.pitch, dense_.data, padded, panel.lines);
@@ -105,8 +106,8 @@ class AcrossRows {
     const Operand& out = job_.map.out[0];
     if (turns_) {
       lines_to_rows(dense_.data, logit_lines_, panel.pitch, panel.rows, panel.lines);
-      return place(panel, out, job_.out_stride, [&](int64_t at, Box box) {
-        scatter(out.data, out.dtype, at, dense_.data, box);
+      return place(panel, out, job_.out_stride, [&](int64_t at, StridedLayout layout) {
+        scatter(out.data, out.dtype, at, dense_.data, layout);
       });
     }
     for (int64_t line = 0; line < panel.lines; ++line) {
@@ -187,7 +188,7 @@ class AcrossRows {
   void number_own_lines(const Panel panel) {
     const int64_t* __restrict classes = &tile_.classes_of[panel.first_row];
     for (int64_t r = 0; !job_.soft && r < round_up(panel.rows, kStep<S>); ++r) {
-      const int32_t line = lesser(uint64_t(classes[r] - panel.first_class), uint64_t(panel.lines));
+      const int32_t line = min(uint64_t(classes[r] - panel.first_class), uint64_t(panel.lines));
       own_line_[r] = S(classes[r] < 0 ? -1 : line);
     }
   }
@@ -235,16 +236,13 @@ class AcrossRows {
                                         load_step(weight + r))
                      : math::probability_grad(x, q, load_step(weight + r));
     };
-    const auto fetch = [](const T* line, int64_t i) TPO_LAMBDA {
-      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(line) + i * sizeof(T)));
-    };
     const bool soft = job_.soft;
     for_each_whole_step<T>(in.n, [&](int64_t r, Whole) TPO_LAMBDA {
-      fetch(in.x, in.logits_ahead + r);
-      fetch(in.grad, in.grad_ahead + r);
+      prefetch(in.x, (in.logits_ahead + r) * sizeof(T), kCacheLine);
+      prefetch(in.grad, (in.grad_ahead + r) * sizeof(T), kCacheLine);
       const V x = load_step(in.x + r);
       if (soft) {
-        fetch(in.label, in.labels_ahead + r);
+        prefetch(in.label, (in.labels_ahead + r) * sizeof(T), kCacheLine);
         store_step(in.grad + r, grad(r, x, fmadd(keep, load_step(in.label + r), under)));
       } else {
         const V own = load_step(&own_line_[r]);

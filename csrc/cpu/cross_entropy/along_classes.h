@@ -48,7 +48,7 @@ class AlongClasses {
           job_.softmax ? differentiate_block<true>(to, row, first, n)
                        : differentiate_block<false>(to, row, first, n);
         }
-        if (!in_place) scatter(out.data, out.dtype, at, to, Box{1, &n, &job_.out_stride});
+        if (!in_place) scatter(out.data, out.dtype, at, to, StridedLayout{1, &n, &job_.out_stride});
       });
     }
   }
@@ -71,7 +71,7 @@ class AlongClasses {
   static TPO_INLINE const S* classes_in(const Operand& from, int64_t at, int64_t stride, int64_t n,
                                         Buffer<S>& buffer) {
     if (from.dtype == Types::of<S> && stride == 1) return static_cast<const S*>(from.data) + at;
-    gather(buffer.data, from.data, from.dtype, at, Box{1, &n, &stride});
+    gather(buffer.data, from.data, from.dtype, at, StridedLayout{1, &n, &stride});
     return buffer.data;
   }
 
@@ -106,8 +106,8 @@ class AlongClasses {
   static TPO_INLINE S block_max(const S* x, int64_t n) {
     V a(math::kNoMaximum<S>), b = a;
     for (int64_t i = 0, last = n - kStep<S>; i < n; i += 2 * kStep<S>) {
-      a = clamp_min(a, load_step(x + lesser(i, last)));
-      b = clamp_min(b, load_step(x + lesser(i + kStep<S>, last)));
+      a = clamp_min(a, load_step(x + min(i, last)));
+      b = clamp_min(b, load_step(x + min(i + kStep<S>, last)));
     }
     return max_lane(clamp_min(a, b));
   }

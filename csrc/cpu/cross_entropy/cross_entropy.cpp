@@ -22,7 +22,7 @@ struct RowPlan {
         along(!job.picks_only() && suits_along(job)),
         tiling(job.map, !along && AcrossRows<S>::turns(job) ? 0 : kMaxRank, rows_a_tile()),
         parts(along && job.map.numel < kRowsForAllThreads
-                  ? greater(job.classes / kPartClasses, int64_t{1})
+                  ? max(job.classes / kPartClasses, int64_t{1})
                   : 1) {}
 
   ClassRange part(int64_t number) const {
@@ -41,7 +41,7 @@ struct RowPlan {
   int64_t rows_a_tile() const {
     if (job.picks_only()) return kTileRows;
     const int64_t rows = (along ? kGrain / 2 : 4 * kGrain) / job.classes;
-    return lesser(greater(rows, int64_t{along ? 1 : 64}), kTileRows);
+    return min(max(rows, int64_t{along ? 1 : 64}), kTileRows);
   }
 };
 
@@ -60,12 +60,12 @@ LossAndWeight finish_rows(const CrossEntropyJob& job, RowTile<S>& tile) {
   fill_padded(&counted[rows], S(0), padded - rows);
   const bool weighs_class = target.weight && !job.soft;
   for (int64_t r = 0; weighs_class && r < padded; ++r) {
-    class_weight[r] = target.weight[greater(tile.classes_of[r], int64_t{0})];
+    class_weight[r] = target.weight[max(tile.classes_of[r], int64_t{0})];
   }
   LossAndWeight total;
   for (int64_t first = 0; first < padded; first += 16 * kStep<S>) {
     V losses(0), weights(0);
-    for (int64_t r = first; r < lesser(padded, first + 16 * kStep<S>); r += kStep<S>) {
+    for (int64_t r = first; r < min(padded, first + 16 * kStep<S>); r += kStep<S>) {
       auto sums = tile.sums_at(r);
       if (!job.soft) {
         const V picked = load_step(&tile.picked[r]);
@@ -156,7 +156,7 @@ void cross_entropy_typed(const CrossEntropyJob& job, Context& context) {
   std::atomic<bool> bad_label{false};
   parallel(runs, parts ? 1 : run_length * plan.tile_cost(), [&](int64_t begin, int64_t end) {
     RowTile<S> tile(job, tiling);
-    for (int64_t t = begin * run_length; t < lesser(end * run_length, tiling.tiles); ++t) {
+    for (int64_t t = begin * run_length; t < min(end * run_length, tiling.tiles); ++t) {
       if (!tile.open(t)) bad_label = true;
       sum_rows(plan, tile, parts ? parts + t * plan.parts : nullptr);
       if (job.is_run) {

@@ -97,11 +97,11 @@ class RowTile {
   // One value for each row, to or from an operand.
   template <class To>
   void read(To* to, const Operand& from, int64_t shift = 0) const {
-    gather(to, from.data, from.dtype, offset(from) + shift, box(from));
+    gather(to, from.data, from.dtype, offset(from) + shift, layout(from));
   }
 
   void write(const Operand& to, const S* from, int64_t shift = 0) const {
-    scatter(to.data, to.dtype, offset(to) + shift, from, box(to));
+    scatter(to.data, to.dtype, offset(to) + shift, from, layout(to));
   }
 
   bool has_own_class(int64_t r) const { return uint64_t(classes_of[r]) < uint64_t(job.classes); }
@@ -140,7 +140,9 @@ class RowTile {
   }
 
  private:
-  Box box(const Operand& operand) const { return {tiling.split + 1, size_, operand.stride}; }
+  StridedLayout layout(const Operand& operand) const {
+    return {tiling.split + 1, size_, operand.stride};
+  }
 
   template <class Label>
   bool classify(const Label* __restrict labels) {
@@ -161,19 +163,17 @@ class RowTile {
 // Fetches what a loop will read next, while its arithmetic runs.
 template <class S>
 struct Prefetcher {
-  uintptr_t address;
+  const char* first;
   int64_t item;
 
   Prefetcher(const Operand& from, int64_t offset)
       : item(from.dtype == DType::F16 || from.dtype == DType::BF16 ? 2 : sizeof(S)) {
-    address = reinterpret_cast<uintptr_t>(from.data) + offset * item;
+    first = reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from.data) + offset * item);
   }
 
   // One step, from element i.
   TPO_INLINE void operator()(int64_t i) const {
-    for (int64_t byte = 0; byte < int64_t(kStep<S> * sizeof(S)); byte += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address + i * item + byte), 0, 2);
-    }
+    prefetch<Cache::kSecondLevel>(first, i * item, kStep<S> * sizeof(S));
   }
 };
 

@@ -58,10 +58,10 @@ class CandidateScan {
     std::mutex merging;
     parallel(ceil_div(count_, kPiece), kPiece / 4, [&](int64_t begin, int64_t end) {
       Shortlist<S> own{wanted};
-      end = lesser(end * kPiece, count_);
+      end = min(end * kPiece, count_);
       for (int64_t at = begin * kPiece; at < end;) {
         const int64_t line = at / length_, column = at % length_;
-        const int64_t n = pitch_ == length_ ? end - at : lesser(end - at, length_ - column);
+        const int64_t n = pitch_ == length_ ? end - at : min(end - at, length_ - column);
         scan(scores_ + line * pitch_ + column, at, n, after, own);
         at += n;
       }

@@ -60,7 +60,7 @@ class ClassSearch {
   std::vector<Pick<S>> waiting, kept;
 
   void take_waiting(const NmsJob& job, int64_t image) {
-    const auto last = waiting.begin() + lesser<int64_t>(waiting.size(), job.candidates - taken_);
+    const auto last = waiting.begin() + min<int64_t>(waiting.size(), job.candidates - taken_);
     std::nth_element(waiting.begin(), last, waiting.end(), math::ByScore{});
     waiting.erase(last, waiting.end());
     std::sort(waiting.begin(), waiting.end(), math::ByScore{});
@@ -145,7 +145,7 @@ void search(const NmsJob& job) {
   using Scan = std::function<Shortlist<S>(int64_t, const std::optional<Pick<S>>&)>;
   // Decay lowers a positive score, but may raise a negative one.
   const bool greedy = job.method == NmsJob::kGreedy, falls = !greedy && job.score_threshold >= 0;
-  const S threshold = falls ? greater(job.score_threshold, job.threshold) : job.score_threshold;
+  const S threshold = falls ? max(job.score_threshold, job.threshold) : job.score_threshold;
   const auto search_images = [&](int64_t begin, int64_t end) {
     for (int64_t image = begin; image < end; ++image) {
       const CandidateScan<T> scan(job, image, threshold);

@@ -25,7 +25,7 @@ class CellTile {
         image_(plane / job.anchors),
         anchor_(plane % job.anchors),
         first_(first),
-        count_(lesser(kCells, job.cells() - first)),
+        count_(min(kCells, job.cells() - first)),
         offset_(job.plane(image_, anchor_) + first * job.cell_stride),
         boxes_(static_cast<S*>(job.boxes) + (plane * job.cells() + first) * 4),
         scores_(static_cast<S*>(job.scores) + (plane * job.cells() + first) * job.classes) {}
@@ -41,7 +41,7 @@ class CellTile {
 
  private:
   void read_at(Line& line, int64_t offset) const {
-    gather(line.data, job_.x, job_.dtype, offset, Box{1, &count_, &job_.cell_stride});
+    gather(line.data, job_.x, job_.dtype, offset, StridedLayout{1, &count_, &job_.cell_stride});
     std::fill(line.data + count_, line.data + round_up(count_, kStep<S>), S(0));
   }
 
@@ -50,13 +50,10 @@ class CellTile {
   }
 
   // A tile's part of a channel is too short for the processor to notice that it is being read.
-  void prefetch(int64_t channel) const {
+  void prefetch_channel(int64_t channel) const {
     const int64_t item = job_.dtype == DType::F16 || job_.dtype == DType::BF16 ? 2 : sizeof(S);
-    const char* from =
-        static_cast<const char*>(job_.x) + (offset_ + channel * job_.channel_stride) * item;
-    for (int64_t byte = 0; job_.cell_stride == 1 && byte < count_ * item; byte += 64) {
-      __builtin_prefetch(from + byte);
-    }
+    if (job_.cell_stride != 1) return;
+    prefetch(job_.x, (offset_ + channel * job_.channel_stride) * item, count_ * item);
   }
 
   TPO_INLINE V is_dropped(const V& confidence) const { return confidence < V(job_.threshold); }
@@ -109,10 +106,10 @@ class CellTile {
     for (int k = 0; k < confident_count_; ++k) {
       const int64_t i = confident_[k];
       for (int64_t c = 0; c < classes; c += kCells) {
-        const int64_t n = lesser(kCells, classes - c);
+        const int64_t n = min(kCells, classes - c);
         const int64_t channel = (job_.kFirstClass + c) * job_.channel_stride;
         gather(line.data, job_.x, job_.dtype, offset_ + channel + i * job_.cell_stride,
-               Box{1, &n, &job_.channel_stride});
+               StridedLayout{1, &n, &job_.channel_stride});
         for (int64_t j = 0; j < n; j += kStep<S>) {
           store_step(line.data + j,
                      V(confidence_.data[i]) * math::sigmoid(load_step(line.data + j)));
@@ -124,15 +121,15 @@ class CellTile {
 
   __attribute__((flatten)) void score_by_transposing() const {
     constexpr int64_t kPitch = sizeof(Line) / sizeof(S);
-    const int64_t classes = job_.classes, width = lesser(classes, kLanes<S>);
+    const int64_t classes = job_.classes, width = min(classes, kLanes<S>);
     Line buffer[2 * kLanes<S>];
     for (int64_t next = 0; next < classes; next += width) {
       // The last group overlaps the one before, and starts with the lines that that one left.
-      const int64_t c = lesser(next, classes - width), reused = next - c;
+      const int64_t c = min(next, classes - width), reused = next - c;
       Line* const lines = buffer + (reused ? width - reused : 0);
       for (int64_t k = reused; k < width; ++k) {
         read(lines[k], job_.kFirstClass + c + k);
-        if (c + k + 2 < classes) prefetch(job_.kFirstClass + c + k + 2);
+        if (c + k + 2 < classes) prefetch_channel(job_.kFirstClass + c + k + 2);
         for (int64_t i = 0; i < count_; i += kStep<S>) {
           const V confidence = load_step(confidence_.data + i);
           const V score = confidence * math::sigmoid(load_step(lines[k].data + i));
@@ -146,7 +143,7 @@ class CellTile {
           continue;
         }
         for (int64_t k = 0; k < width; ++k) {
-          for (int64_t j = 0; j < lesser(kLanes<S>, count_ - i); ++j) {
+          for (int64_t j = 0; j < min(kLanes<S>, count_ - i); ++j) {
             to[j * classes + k] = lines[k].data[i + j];
           }
         }
@@ -164,7 +161,7 @@ class CellTile {
 template <class S>
 void decode(const YoloBoxJob& job) {
   const int64_t tiles = ceil_div(job.cells(), kCells);
-  const int64_t cost = lesser(job.cells(), kCells) * (job.kFirstClass + job.classes);
+  const int64_t cost = min(job.cells(), kCells) * (job.kFirstClass + job.classes);
   parallel(job.images * job.anchors * tiles, cost, [&](int64_t begin, int64_t end) {
     for (int64_t t = begin; t < end; ++t) CellTile<S>(job, t / tiles, t % tiles * kCells).decode();
   });

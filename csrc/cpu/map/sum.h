@@ -21,9 +21,9 @@ TPO_INLINE Acc<T> sum_steps(int64_t n, Terms&& terms) {
   Vec<Acc<T>> total(0);
   for (int64_t i = 0; i < n;) {
     V fold(0);
-    for (const int64_t end = lesser(i + kTermsPerFold * kStep<T>, n); i < end; i += kStep<T>) {
+    for (const int64_t end = min(i + kTermsPerFold * kStep<T>, n); i < end; i += kStep<T>) {
       // The last step overlaps the one before.
-      const int64_t at = lesser(i, n - kStep<T>);
+      const int64_t at = min(i, n - kStep<T>);
       auto step = terms(at, Whole{});
       if (C10_UNLIKELY(at < i))
         step = clear_first_lanes(in_element_order<T>(step, Whole{}), i - at);
@@ -100,7 +100,7 @@ struct SumPlan {
       if (d <= tiling.split && kept) sums_per_tile *= tile_size(d);
     }
     const int64_t least = ceil_div(kMinPartElements, tiling.tile_size());
-    parts = lesser(ceil_div(kWantedTasks, lines), greater(line_length / least, int64_t{1}));
+    parts = min(ceil_div(kWantedTasks, lines), max(line_length / least, int64_t{1}));
     if (parts > 2) parts -= parts % 2;
     part_length = ceil_div(line_length, parts);
     parts = ceil_div(line_length, part_length);
@@ -148,7 +148,7 @@ struct SumPlan {
     }
     for (int64_t i = 0; i < sums_per_tile; ++i) sums[i] *= map.scale;
     scatter(target.data, target.dtype, tile.offset(map, tiling, target), sums,
-            Box{greater(rank, 1), size, stride});
+            StridedLayout{max(rank, 1), size, stride});
   }
 };
 
@@ -170,7 +170,7 @@ __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void*
     Tile tile;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t line = task / plan.parts, first = task % plan.parts * plan.part_length;
-      const int64_t length = lesser(plan.part_length, plan.line_length - first);
+      const int64_t length = min(plan.part_length, plan.line_length - first);
       tile.seek(map, plan.tiling, line, plan.kept_dims);
       std::fill_n(sums, width, 0.0);
       for (int64_t t = 0; t < length; ++t) {

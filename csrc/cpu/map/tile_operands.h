@@ -82,12 +82,12 @@ class TileOperands : public Rows<T> {
   void fill_buffer(int k, int64_t offset) {
     const Operand& from = map_.in[k];
     if (in[k]) {
-      const Box box{tiling_.split + 1, size_, from.stride};
-      return gather(in_buffer_[k].elements.data, from.data, from.dtype, offset, box);
+      const StridedLayout layout{tiling_.split + 1, size_, from.stride};
+      return gather(in_buffer_[k].elements.data, from.data, from.dtype, offset, layout);
     }
     S* const to = in_buffer_[k].values.data;
     const int64_t n = this->stride[k] ? count : 1, step = this->stride[k] ? from.stride[1] : 1;
-    gather(to, from.data, from.dtype, offset, Box{1, &n, &step});
+    gather(to, from.data, from.dtype, offset, StridedLayout{1, &n, &step});
     if constexpr (std::is_same_v<T, c10::BFloat16>) {
       // store_any_order needs the standard NaN.
       for (int64_t i = 0; i < n; ++i) to[i] = to[i] == to[i] ? to[i] : NAN;
@@ -128,8 +128,8 @@ bool runs_in_place(const Map& map, int inputs, int64_t least_row = kStep<T>) {
 
 // With no buffer to fit, tiles grow until there are just enough for equal shares among threads.
 inline Tiling in_place_tiling(const Map& map) {
-  const int64_t most = lesser(kGrain, kTile * map.size[0]);
-  return Tiling(map, 1, lesser(greater(map.numel / 32, 2 * kTile), most));
+  const int64_t most = min(kGrain, kTile * map.size[0]);
+  return Tiling(map, 1, min(max(map.numel / 32, 2 * kTile), most));
 }
 
 // The type that a Map's rows are run in: its own if every operand has it, else the type to compute

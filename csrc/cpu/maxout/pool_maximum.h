@@ -37,7 +37,7 @@ __attribute__((noinline, flatten)) void pool_rows(const T* x, int groups, int64_
   };
   for (; rows > 0; --rows, x += groups * stride, out += columns, index += columns) {
     // A short row takes a whole step, while later rows will overwrite what that spills.
-    cover_with_steps<T>(rows * columns >= kStep<T> ? greater(columns, kStep<T>) : columns, step);
+    cover_with_steps<T>(rows * columns >= kStep<T> ? max(columns, kStep<T>) : columns, step);
   }
 }
 
@@ -69,7 +69,7 @@ void pool_turned(const T* x, int groups, int64_t n, T* out, Acc<T>* index) {
   constexpr int64_t kPools = 64;
   alignas(64) S dense[(kPools + 1) * kMaxShortRow], lines[kMaxShortRow * kPools], best[kPools];
   for (int64_t first = 0; first < n; first += kPools) {
-    const int64_t count = lesser(kPools, n - first);
+    const int64_t count = min(kPools, n - first);
     convert(dense, x + first * groups, count * groups);
     for (int64_t i = 0; i < count * groups; i += kStep<T>) read_ahead(x + first * groups + i);
     rows_to_lines(lines, kPools, dense, count, groups);
@@ -82,7 +82,7 @@ template <bool Indexed, class T>
 void pool_narrow(const MaxoutJob& job) {
   const Pools& pools = job.pools;
   // Enough pools that few of a piece's short rows are left to partial steps.
-  const int64_t most = greater(pools_in(kGrain / 4, pools), 8 * kStep<T>);
+  const int64_t most = max(pools_in(kGrain / 4, pools), 8 * kStep<T>);
   for_each_piece(pools, most, [&](const Piece& piece) {
     const T* x = static_cast<const T*>(job.x) + piece.wide;
     T* out = static_cast<T*>(job.out) + piece.narrow;
@@ -122,7 +122,7 @@ void pool_wide(const MaxoutJob& job) {
     T slice_value[kTile];
     alignas(64) S slice_index[kTile + kStep<T>];
     for (int64_t g = 0; g < pools.groups; g += Pools::kMaxByteGroups) {
-      pool_rows<true>(x + g * pools.inner, lesser(pools.groups - g, Pools::kMaxByteGroups),
+      pool_rows<true>(x + g * pools.inner, min(pools.groups - g, Pools::kMaxByteGroups),
                       pools.inner, 1, piece.columns, slice_value, slice_index);
       for (int64_t i = 0; i < piece.columns; ++i) {
         if (g > 0 && math::holds(S(out[i]), S(slice_value[i]))) continue;
@@ -164,7 +164,7 @@ TPO_INLINE int64_t first_place(const T* x, int64_t n, Acc<T> value) {
 // Finds the block that holds a dense pool's maximum, and only in that block its place.
 template <class T>
 __attribute__((flatten)) void pool_along(const MaxoutJob& job) {
-  const int64_t groups = job.pools.groups, block = lesser(groups, int64_t{1024});
+  const int64_t groups = job.pools.groups, block = min(groups, int64_t{1024});
   parallel(job.pools.rows, groups, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const T* x = static_cast<const T*>(job.x) + row * groups;
@@ -172,7 +172,7 @@ __attribute__((flatten)) void pool_along(const MaxoutJob& job) {
       Acc<T> best = largest(x, block);
       int64_t member = 0;
       for (int64_t next = block; next < groups; next += block) {
-        const int64_t first = lesser(next, groups - block);
+        const int64_t first = min(next, groups - block);
         const Acc<T> top = largest(x + first, block);
         if (math::beats(top, best)) best = top, member = first;
       }
@@ -195,7 +195,7 @@ __attribute__((flatten)) void pool_along(const MaxoutJob& job) {
 
 template <class T>
 void pool(const MaxoutJob& job) {
-  constexpr int64_t kLongPool = lesser<int64_t>(2 * kStep<T>, 128 / sizeof(Acc<T>));
+  constexpr int64_t kLongPool = min<int64_t>(2 * kStep<T>, 128 / sizeof(Acc<T>));
   static_assert(kLongPool >= kStep<T>);
   if (job.pools.inner == 1 && job.pools.groups >= kLongPool) return pool_along<T>(job);
   if (!job.pools.byte_index()) return pool_wide<T>(job);

@@ -17,12 +17,12 @@ struct Piece {
 template <class Body>
 void for_each_piece(const Pools& pools, int64_t most_pools, const Body& body) {
   const int64_t per_row = ceil_div(pools.inner, kTile), columns = ceil_div(pools.inner, per_row);
-  const int64_t rows = greater(most_pools / pools.inner, int64_t{1});
+  const int64_t rows = max(most_pools / pools.inner, int64_t{1});
   parallel(ceil_div(pools.rows, rows) * per_row, rows * columns * pools.groups,
            [&](int64_t begin, int64_t end) {
              for (int64_t number = begin; number < end; ++number) {
                const int64_t row = number / per_row * rows, column = number % per_row * columns;
-               body(Piece{lesser(rows, pools.rows - row), lesser(columns, pools.inner - column),
+               body(Piece{min(rows, pools.rows - row), min(columns, pools.inner - column),
                           row * pools.groups * pools.inner + column, row * pools.inner + column});
              }
            });
@@ -30,7 +30,7 @@ void for_each_piece(const Pools& pools, int64_t most_pools, const Body& body) {
 
 // Whole steps of pools that take about `elements` of the wide side.
 inline int64_t pools_in(int64_t elements, const Pools& pools) {
-  return lesser(greater(elements / pools.groups / 32, int64_t{1}) * 32, kTile);
+  return min(max(elements / pools.groups / 32, int64_t{1}) * 32, kTile);
 }
 
 // Calls body with the pool size as a constant, if the members lie side by side and suit shuffles.

@@ -85,7 +85,7 @@ struct Divider {
   };
 
   __device__ __forceinline__ Result<uint32_t> narrow(uint32_t n) const {
-    const uint32_t quotient = (__umulhi(n, narrow_magic) + n) >> lesser(shift, 31);
+    const uint32_t quotient = (__umulhi(n, narrow_magic) + n) >> min(shift, 31);
     return {quotient, n - quotient * uint32_t(size)};
   }
 

@@ -173,7 +173,7 @@ struct Packed {
   // The first `count` elements, as one access if it can. Spare lanes repeat the last.
   __device__ __forceinline__ void load_some(const T* from, int count) {
     if (count == N && is_aligned<N>(from)) return load_whole(from);
-    load_each([&](int i) { return from + lesser(i, count - 1); });
+    load_each([&](int i) { return from + min(i, count - 1); });
   }
 
   __device__ __forceinline__ void store_whole(T* to) const {

@@ -45,13 +45,13 @@ struct Team {
   template <bool ForAll, class S, int N, class Combine>
   __device__ __forceinline__ Pack<S, N> reduce(Pack<S, N> values, Combine combine) const {
 #pragma unroll 1
-    for (int lanes = 1 << low; lanes < lesser(1 << high, kWarp); lanes *= 2) {
+    for (int lanes = 1 << low; lanes < min(1 << high, kWarp); lanes *= 2) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         values.v[i] = combine(values.v[i], __shfl_xor_sync(0xffffffffu, values.v[i], lanes));
       }
     }
-    const int first = greater(low, kWarpBits);
+    const int first = tpo::max(low, kWarpBits);
     if (high <= first) return values;
     __shared__ S shared[N][kThreads];
 #pragma unroll

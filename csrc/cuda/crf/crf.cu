@@ -8,7 +8,7 @@ namespace {
 __device__ __forceinline__ int label_at(const CrfChains& job, int64_t b, int64_t t) {
   const int64_t tag = load_class(job.labels, job.label_dtype, b * job.steps + t, job.tags, -1);
   TPO_DEVICE_CHECK(tag >= 0, "crf_loss: label should hold a tag at each step within a length");
-  return greater<int64_t>(tag, 0);
+  return max<int64_t>(tag, 0);
 }
 
 // The arrival at a remote tag.
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       for (int j = 0; j < own.tags; ++j) {
         const S factor = own.entry(job.factors.by_to, j, i);
         sum = math::multiply_add(math::at_least(flows[j], S(0)), factor, sum);
-        lowest = lesser(lowest, flows[j]);
+        lowest = min(lowest, flows[j]);
       }
       sum *= math::exp_nonpositive(alpha);
       for (int j = 0; lowest < 0 && j < own.tags; ++j) {
@@ -177,7 +177,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const auto [part, j] = tags(line);
   if (part >= job.parts) return;
   const S transition = load(static_cast<const S*>(job.transitions.by_to) + j * job.pitch + i);
-  const int64_t end = lesser((part + 1) * job.part_steps, job.batch * job.steps);
+  const int64_t end = min((part + 1) * job.part_steps, job.batch * job.steps);
   S sum = 0;
   for (int64_t row = part * job.part_steps; row < end; ++row) {
     const math::LabelStep<S> step = load(pairs.labels + row);

@@ -8,7 +8,7 @@
 namespace tpo::cuda {
 
 inline Team team_for(const Chains& chains) {
-  return {0, lesser(bits_for(chains.tags), kThreadBits)};
+  return {0, min(bits_for(chains.tags), kThreadBits)};
 }
 
 template <class S>
@@ -23,7 +23,7 @@ struct ChainTeam {
   __device__ __forceinline__ int64_t longest() const {
     int64_t most = 0;
     for (int k = 0; k < team.per_block(); ++k) {
-      most = greater(most, length_of(b - team.number() + k));
+      most = max(most, length_of(b - team.number() + k));
     }
     return most;
   }

@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
 #pragma unroll 1
   for (int first = 0; first < tile.rows; first += plan.team.per_block()) {
     // Spare teams repeat the last row, since every thread must take part in the sums.
-    const int row = lesser(first + plan.team.number(), tile.rows - 1);
+    const int row = min(first + plan.team.number(), tile.rows - 1);
     const RowOffsets at = rows.moved(tile.first, 0, uint32_t(row));
     T* const x = logits + row * plan.row_step;
 

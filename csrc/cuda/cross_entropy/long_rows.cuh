@@ -22,15 +22,15 @@ struct LongRows {
     if (job.logit_stride == 1 || rows < kWarp) {
       // Eight packs a thread pay for a row's set-up, but a team must read whole sectors.
       const int least = job.classes % (2 * pack) == 0 ? 1 : 3;
-      const int bits = greater(greater(bits_for(packs / 8), least), bits_to_fill);
-      team = {0, lesser(lesser(bits, bits_for(packs)), kThreadBits)};
+      const int bits = max(max(bits_for(packs / 8), least), bits_to_fill);
+      team = {0, min(min(bits, bits_for(packs)), kThreadBits)};
     } else {
-      team = {kThreadBits - (bits_to_fill == 0 ? 0 : lesser(bits_for(packs), 3)), kThreadBits};
+      team = {kThreadBits - (bits_to_fill == 0 ? 0 : min(bits_for(packs), 3)), kThreadBits};
     }
     row_blocks = Divider(ceil_div(rows, team.per_block()));
     const int64_t wanted_parts = ceil_div(kWantedBlocks / 4, row_blocks.size);
     const int64_t packs_each = ceil_div(packs, team.size() * wanted_parts);
-    part_classes = pack * team.size() * lesser<int64_t>(greater<int64_t>(packs_each, 4), 1024);
+    part_classes = pack * team.size() * min<int64_t>(max<int64_t>(packs_each, 4), 1024);
     parts = ceil_div(job.classes, part_classes);
   }
 
@@ -89,7 +89,7 @@ class RowPart {
       : first_class(part * plan.part_classes),
         rows_(rows),
         team_(plan.team),
-        length_(lesser<int64_t>(plan.part_classes, rows.classes - first_class)),
+        length_(min<int64_t>(plan.part_classes, rows.classes - first_class)),
         x_(static_cast<const T*>(rows.map.in[In::kLogits].data) + at.logits +
            first_class * rows.logit_stride),
         label_at_(at.label + first_class * rows.label_stride) {}
@@ -98,7 +98,7 @@ class RowPart {
   // plus the class is a multiple of their size, so that rows of an odd length still load 128 bits.
   template <class Body>
   __device__ __forceinline__ void for_each(bool in_packs, int64_t offset, const Body& body) const {
-    const int head = lesser(int(-offset & (N - 1)), length_);
+    const int head = min(int(-offset & (N - 1)), length_);
     const int packs = in_packs ? (length_ - head) / N : 0;
 
     constexpr int kInFlight = Uniform ? 2 : 1;

@@ -14,7 +14,7 @@ struct ProbabilityRows {
   // rows.
   explicit ProbabilityRows(const CrossEntropyRows& job) : picks_only(job.picks_only()) {
     const bool shares_rows = !picks_only && (job.logit_stride == 1 || job.map.numel < kWarp);
-    team = {0, shares_rows ? bits_for(lesser<int64_t>(ceil_div(job.classes, 4), kThreads)) : 0};
+    team = {0, shares_rows ? bits_for(min<int64_t>(ceil_div(job.classes, 4), kThreads)) : 0};
     blocks = ceil_div(job.map.numel, team.per_block());
   }
 

@@ -35,11 +35,11 @@ struct ShortRows {
 
     ShortRows plan{in_planes};
     // Few rows make small tiles, to spread over the GPU.
-    const int64_t spread = greater<int64_t>(map.numel / (kWantedBlocks / 2), kThreads);
-    const int64_t most = lesser(lesser(kRowTileBytes / row_bytes, spread),
-                                lesser<int64_t>(2 * map.size[0] - 1, kThreads * 16 / item));
+    const int64_t spread = max<int64_t>(map.numel / (kWantedBlocks / 2), kThreads);
+    const int64_t most = min(min(kRowTileBytes / row_bytes, spread),
+                             min<int64_t>(2 * map.size[0] - 1, kThreads * 16 / item));
     plan.pitch_bits = bits_for(most + 1) - 1;
-    const int team_bits = greater(kThreadBits - plan.pitch_bits, 0);
+    const int team_bits = max(kThreadBits - plan.pitch_bits, 0);
     plan.team = in_planes ? Team{kThreadBits - team_bits, kThreadBits} : Team{0, team_bits};
     plan.tile_rows = in_planes ? 1 << plan.pitch_bits : most - most % plan.team.per_block();
     plan.row_step = in_planes ? 1 : job.classes;
@@ -59,7 +59,7 @@ struct ShortRows {
     const auto [line, number] = tiles_per_line.narrow(blockIdx.x);
     const int64_t first = int64_t(number) * tile_rows;
     return {rows.moved(rows.locate(line, 1), 0, first),
-            int(lesser<int64_t>(tile_rows, rows.map.size[0] - first))};
+            int(min<int64_t>(tile_rows, rows.map.size[0] - first))};
   }
 
   __device__ __forceinline__ Runs runs(const Tile& tile, int classes, int64_t class_stride) const {

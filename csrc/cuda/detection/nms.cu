@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t column = pack * N;
   const int64_t box = walk.along_classes ? line : column,
                 label = walk.along_classes ? column : line;
-  const int count = lesser<int64_t>(N, walk.length - column);
+  const int count = min<int64_t>(N, walk.length - column);
   Packed<T> packed;
   packed.load_some(static_cast<const T*>(scenes.scores) + scenes.score_stride.of(plane, box, label),
                    count);
@@ -131,11 +131,11 @@ void search(const NmsJob& job, Context& context) {
   const bool greedy = job.method == NmsJob::kGreedy;
   const int64_t planes = scenes.ends ? 1 : scenes.images, per_plane = scenes.boxes * scenes.classes;
   const int64_t lists_count = scenes.images * scenes.classes;
-  const int64_t most_survivors = scenes.classes * lesser(job.candidates, job.keep);
+  const int64_t most_survivors = scenes.classes * min(job.candidates, job.keep);
   const int64_t scores = planes * per_plane;
   const Lists<S> lists{context.scratch_for<Pick<S>>(scores),
                        context.scratch_for<S>(greedy ? 0 : scores),
-                       context.scratch_for<Pick<S>>(lesser(scores, scenes.images * most_survivors)),
+                       context.scratch_for<Pick<S>>(min(scores, scenes.images * most_survivors)),
                        most_survivors, context.scratch_for<int>(lists_count)};
 
   const bool along_classes = scenes.classes > 1 && scenes.score_stride.label == 1;

@@ -51,7 +51,7 @@ __device__ __forceinline__ int compact(Pick<S>* list, int count, const Passes& p
   if (threadIdx.x == 0) moved = 0;
   for (int64_t first = 0; first < count; first += kThreads) {
     const int64_t i = first + threadIdx.x;
-    const Pick<S> pick = load(list + lesser<int64_t>(i, count - 1));
+    const Pick<S> pick = load(list + min<int64_t>(i, count - 1));
     __syncthreads();
     if (i < count && passes(pick)) store(list + atomicAdd(&moved, 1), pick);
   }

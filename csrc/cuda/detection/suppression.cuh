@@ -45,7 +45,7 @@ struct ClassCandidates {
       };
       for (int64_t earlier = 0; earlier < kept; earlier += kThreads) {
         share(boxes, load_box(job.scenes, image, pick_at(earlier + threadIdx.x), extra));
-        for (int j = 0; j < lesser<int64_t>(kThreads, kept - earlier); ++j) meet(boxes[j]);
+        for (int j = 0; j < min<int64_t>(kThreads, kept - earlier); ++j) meet(boxes[j]);
       }
       share(boxes, own);
       // Each warp in turn settles its own boxes by ballots, and the others then meet those it kept.
@@ -72,7 +72,7 @@ struct ClassCandidates {
         for (unsigned left = kept_lanes[turn]; left; left &= left - 1) keep(__ffs(left) - 1);
       }
     }
-    return lesser<int64_t>(kept, job.keep);
+    return min<int64_t>(kept, job.keep);
   }
 
   // `largest` has room for each candidate's largest IoU with an earlier one.
@@ -110,7 +110,7 @@ struct ClassCandidates {
       __syncthreads();
     }
     const S threshold = job.threshold;
-    return compact(list, lesser<int64_t>(first, count),
+    return compact(list, min<int64_t>(first, count),
                    [&](const Pick<S>& pick) { return pick.score > threshold; });
   }
 
@@ -131,7 +131,7 @@ struct ClassCandidates {
   }
 
   __device__ __forceinline__ Pick<S> pick_at(int64_t i) const {
-    return load(list + lesser<int64_t>(i, count - 1));
+    return load(list + min<int64_t>(i, count - 1));
   }
 
   template <class T>

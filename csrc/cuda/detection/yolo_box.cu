@@ -22,8 +22,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
   __shared__ S turned[kCells][kClasses + 1];
   const int own = threadIdx.x & (kCells - 1), sharer = threadIdx.x >> kCellBits;
   const int64_t first = int64_t(blockIdx.x) * kCells;
-  const int count = lesser<int64_t>(kCells, walk.cells - first);
-  const int64_t number = first + lesser(own, count - 1);
+  const int count = min<int64_t>(kCells, walk.cells - first);
+  const int64_t number = first + min(own, count - 1);
   const auto [plane, cell] = walk.plane(number);
   const auto [image, anchor] = walk.anchors(plane);
   const T* const x = static_cast<const T*>(job.x) + cell * job.cell_stride;
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
   const int chunk = walk.chunk.size;
 #pragma unroll 1
   for (int64_t c = 0; c < job.classes; c += chunk) {
-    const int classes = lesser<int64_t>(chunk, job.classes - c), wanted = stays ? classes : 0;
+    const int classes = min<int64_t>(chunk, job.classes - c), wanted = stays ? classes : 0;
     const T* from = channels + (job.kFirstClass + c + sharer) * job.channel_stride;
     T logits[kClassesEach] = {};
 #pragma unroll

@@ -69,8 +69,8 @@ class OwnInput {
                at.cursor.column + N <= (walk.size[1].size - at.cursor.row) * width) {
       // Short rows, as of 3 channels or a 7 x 7 map. Within a plane, counting replaces dividing.
       const int64_t to_next_row = source.stride[1] - (width - 1) * step;
-      const int row_length = lesser<int64_t>(width, N);
-      int left = lesser<int64_t>(width - at.cursor.column, N);
+      const int row_length = min<int64_t>(width, N);
+      int left = min<int64_t>(width - at.cursor.column, N);
       packed_.load_each([&](int) {
         const T* const here = from;
         from += --left == 0 ? to_next_row : step;

@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     map_kernel(const F formula, const __grid_constant__ Walk walk) {
   const int64_t position = global_thread() * kPack<T>;
   if (position >= walk.numel) return;
-  apply<F, T, Mixed>(formula, walk, position, lesser<int64_t>(kPack<T>, walk.numel - position));
+  apply<F, T, Mixed>(formula, walk, position, min<int64_t>(kPack<T>, walk.numel - position));
 }
 
 // Calls body(walk, Type<T>, Mixed as a constant) for the leanest kernel that can serve the Map.

@@ -3,7 +3,7 @@
 
 namespace tpo::cuda {
 
-Walk::Walk(const Map& map, int inputs, int label) : rank(greater(map.rank, 3)), numel(map.numel) {
+Walk::Walk(const Map& map, int inputs, int label) : rank(max(map.rank, 3)), numel(map.numel) {
   for (int d = 0; d < rank; ++d) size[d] = Divider(d < map.rank ? map.size[d] : 1);
   for (int k = 0; k < inputs; ++k) {
     const Operand& operand = map.in[k];
@@ -57,17 +57,17 @@ SumPlan::SumPlan(const Map& map, int pack, Context& context, Map& next)
 
   // Neighbouring threads take neighbouring packs, whichever side dimension 0 is on.
   if (packs_kept) {
-    const int bits = lesser(bits_for(ceil_div(line_length, 4)),
-                            kThreadBits - bits_for(lesser<int64_t>(lines, kWarp)));
+    const int bits =
+        min(bits_for(ceil_div(line_length, 4)), kThreadBits - bits_for(min<int64_t>(lines, kWarp)));
     team = {kThreadBits - bits, kThreadBits};
   } else {
     const bool warps_suffice = lines >= kWantedBlocks * (kThreads / kWarp);
-    team = {0, bits_for(lesser<int64_t>(line_length, warps_suffice ? kWarp : kThreads))};
+    team = {0, bits_for(min<int64_t>(line_length, warps_suffice ? kWarp : kThreads))};
   }
   line_blocks = Divider(ceil_div(lines, team.per_block()));
   const int64_t wanted_parts = ceil_div(kWantedBlocks, line_blocks.size);
   const int64_t terms = ceil_div(line_length, team.size() * wanted_parts);
-  part_length = team.size() * lesser<int64_t>(greater<int64_t>(terms, 4), 32);
+  part_length = team.size() * min<int64_t>(max<int64_t>(terms, 4), 32);
   const int64_t parts = ceil_div(line_length, part_length);
   blocks = line_blocks.size * parts;
 

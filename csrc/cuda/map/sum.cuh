@@ -73,13 +73,13 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
   const SumPlan::Place start =
       F::kSumsToShape ? plan.locate(line, 0, plan.kept_rank) : SumPlan::Place{};
   const int64_t first = part * plan.part_length;
-  const int length = line < plan.lines ? lesser(plan.line_length - first, plan.part_length) : 0;
+  const int length = line < plan.lines ? min(plan.line_length - first, plan.part_length) : 0;
 
   // A loss needs one accumulator, and so fewer registers.
   Pack<S, F::kSumsToShape ? N : 1> sums = {};
   for (int at = plan.team.member(); at < length; at += plan.team.size()) {
     const SumPlan::Place place = plan.locate(first + at, plan.kept_rank, plan.rank);
-    const int count = lesser<int64_t>(N, plan.width - (packs_kept ? start.pack : place.pack) * N);
+    const int count = min<int64_t>(N, plan.width - (packs_kept ? start.pack : place.pack) * N);
     Pack<S, N> terms =
         apply<F, T, Mixed>(formula, walk, start.position + place.position, count, plan.summed);
     if (count < N) {
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
     sums.v[0] = plan.team.sum(splat<1>(sum_lanes(sums))).v[0];
   }
   if (line >= plan.lines || plan.team.member() > 0) return;
-  const int lanes = packs_kept ? lesser<int64_t>(N, plan.width - start.pack * N) : 1;
+  const int lanes = packs_kept ? min<int64_t>(N, plan.width - start.pack * N) : 1;
   Types::visit_floating(plan.target_dtype, [&](auto type) {
     using To = typename decltype(type)::type;
     To* const to = static_cast<To*>(plan.target) + start.target + part * plan.part_stride;

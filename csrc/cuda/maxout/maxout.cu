@@ -95,7 +95,7 @@ struct PoolTiles {
   // Of this block, on the narrow side.
   __device__ __forceinline__ int64_t first() const { return blockIdx.x * (rows * inner.size); }
   __device__ __forceinline__ int count(const Pools& pools) const {
-    return lesser(rows * inner.size, pools.rows * inner.size - first());
+    return min(rows * inner.size, pools.rows * inner.size - first());
   }
 
   // Where a pool starts in the tile.
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(kThreads)
     int members[kInFlight];
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
-      const int pool = lesser(first + k * kThreads, count - 1);
+      const int pool = min(first + k * kThreads, count - 1);
       values[k] = load(grad + pool), members[k] = load(index + pool);
     }
 #pragma unroll
@@ -191,7 +191,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t position = global_thread() * kPack<T>;
   const int64_t numel = job.pools.rows * groups.size * inner.size;
   if (position >= numel) return;
-  const int count = lesser<int64_t>(kPack<T>, numel - position);
+  const int count = min<int64_t>(kPack<T>, numel - position);
   auto [channel, column] = inner(position);
   auto [row, member] = groups(channel);
   int64_t row_start = row * inner.size;
