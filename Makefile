@@ -80,9 +80,12 @@ test-torches:
 	for version in 2.11.0 2.13.0 2.14.1 2.16.0; do $(MAKE) test-torch TORCH=$$version || exit; done
 
 # Compiles, links and imports the CUDA kernels, and inspects their PTX. It needs nvcc, but no GPU.
+CUDA_BUILD_TESTS := tests/install/test_cuda_build.py tests/kernels/test_kernels.py tests/ops
+CUDA_BUILD_TESTS += tests/against_paddle/test_paddle.py
+CUDA_BUILD_TESTS += tests/features/test_compile.py::test_threshold_on_a_fake_gpu
 test-cuda-build:
 	TORCH_PADDLE_OPS_CUDA=1 $(MAKE) test-torch TORCH=2.14.1 \
-	  ARGS="tests/install/test_cuda_build.py tests/kernels/test_kernels.py tests/against_paddle/test_paddle.py tests/ops $(ARGS)"
+	  ARGS="$(CUDA_BUILD_TESTS) $(ARGS)"
 
 # Runs the default steps of tools/gpu_check on the CPU, so that on a GPU only the device is new.
 rehearse: build

@@ -37,7 +37,7 @@ def time_both(case: Case, seconds: float) -> report.Row:
         return torch_runner(peer, call, tensors, case.grads, upstream)
 
     runners = [runner("ours"), runner("reference")]
-    with mock.patch.object(Route, "_suits_compiled", lambda *_: choice.peer == "ours"):
+    with mock.patch.object(Route, "_compiles_to_kernel", lambda *_: choice.peer == "ours"):
         check_equal(case, runners)
         times = measure.best_times(runners, measure.cpu_clock, seconds)
     return {"operator": case.operator, "numel": case.numel, "seconds": times}

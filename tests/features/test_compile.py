@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
+from torch._subclasses import FakeTensorMode
 
 from support import layouts
 from support.harness import (
@@ -22,7 +23,6 @@ from support.harness import (
     with_one_output,
 )
 from support.table import TABLE, supporting
-from torch_paddle_ops._core.route import Route
 
 ROWS = supporting("compile")
 
@@ -99,16 +99,29 @@ def test_compiles_to_the_kernel_from_its_threshold(row, device):
 
 @over(ROWS)
 @pytest.mark.host
-def test_policy_for_cuda(row, monkeypatch):
-    """What the test above shows on a GPU, read from the route that the row takes."""
-    policies = []
-    monkeypatch.setattr(
-        Route,
-        "__call__",
-        lambda route, *args: policies.append(route.compiles_to_kernel) or route.reference(*args),
-    )
-    row(inputs(row))
-    assert [policy.get("cuda") for policy in policies] == [threshold(row, torch.device("cuda"))]
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch, but no GPU")
+def test_threshold_on_a_fake_gpu(row):
+    def kernels_at(batch):
+        tensors = inputs(row, (batch, 4, 64))
+        with FakeTensorMode():
+            fakes = {
+                n: torch.empty(t.shape, dtype=t.dtype, device="cuda") for n, t in tensors.items()
+            }
+            return kernels_compiled(row, fakes)
+
+    least = threshold(row, torch.device("cuda"))
+    batch = batch_reaching(row, 2**18 if least is None else least)
+    assert kernels_at(batch) == (set() if least is None else {row.kernel_name})
+    if least:
+        assert not kernels_at(batch - 1)
+
+
+def test_each_operator_has_its_own_limit_on_recompiling(device):
+    """They share a decorator, and Dynamo counts the graphs of each code object."""
+    for row in {row.function: row for row in ROWS}.values():
+        compiled = torch.compile(row.function, fullgraph=True, backend="eager")
+        tensors = inputs(row, device=device)
+        torch.testing.assert_close(compiled(**tensors, **row.options), row(tensors))
 
 
 @pytest.mark.parametrize("large", [False, True], ids=["small", "large"])

@@ -62,6 +62,21 @@ def test_held_tensor_follows_to_and_is_saved(layer_type, name, options, argument
     assert (moved.device.type, moved.dtype) == ("meta", torch.float64)
 
 
+@holders
+@pytest.mark.filterwarnings("error")
+def test_pickle_names_only_the_layer_and_still_takes_any_checkpoint(
+    layer_type, name, options, arguments
+):
+    layer = layer_type(**{name: torch.tensor([0.5, 0.25, 0.25])}, **options)
+    torch.save(layer, saved := io.BytesIO())
+    with torch.serialization.safe_globals([layer_type]):
+        loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+    for variant in (layer, loaded, copy.deepcopy(layer), copy.copy(layer)):
+        for assign in (False, True):
+            variant.load_state_dict({}, strict=True, assign=assign)
+            assert getattr(variant, name).tolist() == [0.5, 0.25, 0.25]
+
+
 def on_meta(layer_type, name, options, values_too):
     values = torch.tensor([0.5, 0.25, 0.25])
     with torch.device("meta"):

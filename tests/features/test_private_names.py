@@ -1,11 +1,7 @@
-"""torch's private names stay in one module, and still mean what it expects."""
-
-import re
-from pathlib import Path
+"""torch's private names still mean what _core/torch_private.py expects. ruff keeps them there."""
 
 import torch
 
-import torch_paddle_ops
 from torch_paddle_ops._core import torch_private as private
 
 MOVED = f"torch {torch.__version__} changed a private name; update _core/torch_private.py"
@@ -67,9 +63,3 @@ def test_warning_helper_runs_while_compiling():
 
     marked = private.runs_while_compiling(ours), torch.compiler.assume_constant_result(torchs)
     assert vars(marked[0]) == vars(marked[1]), MOVED
-
-
-def test_no_other_module_uses_a_private_name():
-    for path in Path(torch_paddle_ops.__file__).parent.rglob("*.py"):
-        if path.name != "torch_private.py":
-            assert not re.search(r"\btorch(\.\w+)*(\._[a-zA-Z]| import _)", path.read_text()), path

@@ -17,6 +17,7 @@ from support.harness import (
     each,
     evaluate,
     every_row,
+    forced_route,
     inputs,
     kernels_run,
     leaves,
@@ -25,7 +26,7 @@ from support.harness import (
     with_one_output,
 )
 from support.table import TABLE, supporting
-from torch_paddle_ops._core.kernel import Kernel
+from torch_paddle_ops._core.extension import native
 from torch_paddle_ops._core.route import Route
 
 rows_with_grad_kernel = over([with_one_output(row) for row in TABLE if row.grads])
@@ -188,5 +189,6 @@ def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatc
     tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads
     expected = evaluate(row, tensors, wrt)
     monkeypatch.setattr(Route, "__call__", lambda route, *args: route.kernel(*args))
-    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *args: kernel.registered(*args))
-    torch.testing.assert_close(evaluate(row, tensors, wrt), expected)
+    with forced_route(native.TRACED), KernelLog() as log:
+        torch.testing.assert_close(evaluate(row, tensors, wrt), expected)
+    assert log.names.count(row.kernel_name) == 1

@@ -1,4 +1,4 @@
-"""Runs of classes on threads that stand in for ranks, so that the emulation can run them too."""
+"""Shards of classes on threads that stand in for ranks, so that the emulation can run them too."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ import torch_paddle_ops as ops
 from support.harness import bad_arguments, evaluate, inputs, kernels_run, over, reference_route
 from support.table import TABLE
 from torch_paddle_ops.ops._support import class_shards
-from torch_paddle_ops.ops._support.class_shards import ClassRunFunction, Spread
+from torch_paddle_ops.ops._support.class_shards import ShardedCrossEntropyFunction, Sharding
 from torch_paddle_ops.ops._support.loss import REDUCTIONS
 
 
@@ -29,14 +29,14 @@ def on_ranks(monkeypatch):
             barrier.wait()
             return everyone
 
-        monkeypatch.setattr(class_shards, "_gathered", gathered)
+        monkeypatch.setattr(class_shards, "_all_gather", gathered)
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(work, range(count)))
 
     return run
 
 
-def assert_runs_give_the_whole(on_ranks, row, tensors, widths, **tolerance):
+def assert_shards_give_the_whole(on_ranks, row, tensors, widths, **tolerance):
     options, axis = row.options, row.class_axis % tensors["input"].dim()
     soft = tensors["label"].shape == tensors["input"].shape
 
@@ -48,10 +48,12 @@ def assert_runs_give_the_whole(on_ranks, row, tensors, widths, **tolerance):
             own.append(tensors[name][first : first + width] if name in tensors else None)
         own += [soft, axis, options.get("label_smoothing", 0.0), options.get("ignore_index", -100)]
         own += [REDUCTIONS.index(options["reduction"]), False, options.get("use_softmax", True)]
-        spread = Spread("test", (rank,), run=(first, sum(widths)))
+        sharding = Sharding("test", (rank,), first_class=first, total_classes=sum(widths))
         with kernels_run("parallel_cross_entropy", "parallel_cross_entropy_backward"):
             shard = {"x": tensors["input"].narrow(axis, first, width)}
-            return evaluate(lambda t: ClassRunFunction.apply(t["x"], *own, spread), shard, "x")
+            return evaluate(
+                lambda t: ShardedCrossEntropyFunction.apply(t["x"], *own, sharding), shard, "x"
+            )
 
     losses, grads = zip(*on_ranks(len(widths), work), strict=True)
     with reference_route():
@@ -67,22 +69,22 @@ ROWS = [row for row in TABLE if row.function is ops.cross_entropy]
 
 @over(ROWS)
 @pytest.mark.parametrize("widths", [(3, 0, 1, 15), (70, 500), (40_000, 66_000)], ids=str)
-def test_uneven_and_empty_runs(row, widths, on_ranks, device):
+def test_uneven_and_empty_shards(row, widths, on_ranks, device):
     shape = (2, sum(widths), 1) if sum(widths) > 1000 else (3, sum(widths), 35)
     shape = shape if row.class_axis == 1 else (shape[0], shape[2], shape[1])
     for dtype, tolerance in [(torch.float32, 1e-5), (torch.bfloat16, 5e-3)]:
         tensors = inputs(row, shape, dtype, device)
-        assert_runs_give_the_whole(on_ranks, row, tensors, widths, rtol=tolerance, atol=1e-5)
+        assert_shards_give_the_whole(on_ranks, row, tensors, widths, rtol=tolerance, atol=1e-5)
 
 
 @over([row for row in ROWS if row.name.split("-")[1] in ("indices", "smoothed")])
-def test_run_of_minus_infinity_and_nan_in_an_ignored_row(row, on_ranks, device):
+def test_shard_of_minus_infinity_and_nan_in_an_ignored_row(row, on_ranks, device):
     tensors = inputs(row, (6, 9), torch.float64, device)
     tensors["label"] = torch.tensor(
         [0, 2, 3, 0, 2, row.options.get("ignore_index", -100)], device=device
     )
     tensors["input"][:, 4:], tensors["input"][-1] = -torch.inf, torch.nan
-    assert_runs_give_the_whole(on_ranks, row, tensors, (4, 5))
+    assert_shards_give_the_whole(on_ranks, row, tensors, (4, 5))
 
 
 def test_label_outside_the_classes():

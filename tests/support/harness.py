@@ -72,8 +72,15 @@ def kernels_run(*names):
     assert set(names) <= set(log.names), f"expected the kernels {names}, but {log.names} ran"
 
 
+def forced_route(route):
+    """Every eager call takes this route, whatever its tensors."""
+    return mock.patch.multiple(
+        native, route=lambda *args: route, elementwise_route=lambda *args: None
+    )
+
+
 def reference_route():
-    return mock.patch.object(native, "route", lambda *args: native.REFERENCE)
+    return forced_route(native.REFERENCE)
 
 
 @pytest.fixture(params=["kernel", "reference"])

@@ -1,4 +1,7 @@
-"""Gradients from an operator's reference, for second derivatives and for rare inputs."""
+"""Gradients from an operator's reference.
+
+A backward uses them for second derivatives, and for the inputs that its grad kernel does not serve.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,23 +19,25 @@ def reference_gradients(
     ctx: Any, grad: Tensor, reference: Callable[..., Tensor], *args: Any
 ) -> Gradients:
     """What a backward returns, where forward computed ``reference(*args)``."""
-    needs = ctx.needs_input_grad
-    places = [place for place, needed in enumerate(needs) if needed]
+    positions = [position for position, needed in enumerate(ctx.needs_input_grad) if needed]
 
-    def reference_of(*wanted: Tensor) -> Tensor:
+    def reference_of(*differentiated: Tensor) -> Tensor:
         inputs = list(args)
-        for place, tensor in zip(places, wanted, strict=True):
-            inputs[place] = tensor
+        for position, tensor in zip(positions, differentiated, strict=True):
+            inputs[position] = tensor
         return reference(*inputs)
 
+    differentiated = [args[position] for position in positions]
     if is_dynamo_compiling() or is_transforming():
-        grads = torch.func.vjp(reference_of, *[args[i] for i in places])[1](grad)
+        pull_back = torch.func.vjp(reference_of, *differentiated)[1]
+        grads = pull_back(grad)
     else:
         # torch.func refuses saved-tensor hooks, and so checkpointing.
         create_graph = torch.is_grad_enabled()
         with torch.enable_grad():
-            # Fresh views, so that a tensor passed twice is not counted twice in each place.
-            wanted = [args[i].view_as(args[i]) for i in places]
-            output = reference_of(*wanted)
-        grads = torch.autograd.grad(output, wanted, grad, create_graph=create_graph)
-    return tuple(grads[places.index(i)] if i in places else None for i in range(len(needs)))
+            # Fresh views, so that a tensor passed twice is not counted twice in each position.
+            views = [tensor.view_as(tensor) for tensor in differentiated]
+            output = reference_of(*views)
+        grads = torch.autograd.grad(output, views, grad, create_graph=create_graph)
+    by_position = dict(zip(positions, grads, strict=True))
+    return tuple(by_position.get(position) for position in range(len(ctx.needs_input_grad)))

@@ -1,4 +1,8 @@
-"""Chooses among an operator's kernel, its autograd.Function and its reference."""
+"""Chooses among an operator's kernel, its autograd.Function and its reference.
+
+The reference is the operator written in plain torch. csrc/ops/common/route.cpp inspects the
+tensors and the state of the thread, which Python is too slow to do on every call.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,11 +17,15 @@ from .torch_private import bare_apply, is_exporting, is_transforming
 
 
 class Route:
-    """Three ways to the same result, from the same arguments.
+    """Three ways to the same result. Calling it takes the one that suits the arguments.
 
-    ``compiles_to_kernel`` gives, for a device, the number of elements in the first argument from
-    which torch.compile calls the kernel. On a device that it leaves out, the reference is compiled.
-    benchmarks/thresholds.py finds the number. An operator with no gradient has no ``function``.
+    Args:
+        kernel: Runs when no gradient is needed.
+        function: Runs when a gradient is needed. It is None for an operator that has none.
+        reference: Runs under a transform or a tracer, and on a device without kernels.
+        compiles_to_kernel: For each type of device, the number of elements in the first argument
+            from which torch.compile calls the kernel. Below it, and on a device that is left out,
+            the reference is compiled. benchmarks/thresholds.py measures the number.
     """
 
     def __init__(
@@ -25,40 +33,43 @@ class Route:
         kernel: Callable[..., Any],
         function: type[torch.autograd.Function] | None,
         reference: Callable[..., Any],
+        *,
         compiles_to_kernel: Mapping[str, int] | None = None,
     ) -> None:
         self.kernel = kernel
-        # The route already knows what a Kernel would ask again.
-        self.eager_kernel = kernel.bound if isinstance(kernel, Kernel) else kernel
-        self.apply = bare_apply(function) if function else self.eager_kernel
+        # A Kernel would ask again whether the call is eager.
+        self.eager_kernel = kernel.binding if isinstance(kernel, Kernel) else kernel
+        self.apply_function = bare_apply(function) if function else self.eager_kernel
         self.reference = reference
         self.compiles_to_kernel = dict(compiles_to_kernel or {})
 
     def __call__(self, *args: Any) -> Any:
         if is_dynamo_compiling():
             args = with_changing_floats_as_tensors(args)
-            return self.kernel(*args) if self._suits_compiled(*args) else self.reference(*args)
+            if self._compiles_to_kernel(*args):
+                return self.kernel(*args)
+            return self.reference(*args)
         route = native.route(*args)
         if route == native.AUTOGRAD:
-            return self.apply(*args)
-        return self.eager_kernel(*args) if route == native.KERNEL else self.reference(*args)
+            return self.apply_function(*args)
+        if route == native.KERNEL:
+            return self.eager_kernel(*args)
+        return self.reference(*args)
 
-    def _suits_compiled(self, first: Tensor, *rest: Any) -> bool:
+    def _compiles_to_kernel(self, first: Tensor, *rest: Any) -> bool:
         from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
 
-        least = self.compiles_to_kernel.get(first.device.type)
-        return (
-            least is not None
-            # A dynamic size counts as large, since a guard on it would recompile.
-            and not statically_known_true(first.numel() < least)
-            and not is_exporting()
-            and not is_transforming()
-            and all(_is_plain(arg) for arg in (first, *rest))
-        )
+        threshold = self.compiles_to_kernel.get(first.device.type)
+        # A dynamic size counts as large, since a guard on it would recompile.
+        if threshold is None or statically_known_true(first.numel() < threshold):
+            return False
+        if is_exporting() or is_transforming():
+            return False
+        return not any(_is_tensor_subclass(arg) for arg in (first, *rest))
 
 
-def _is_plain(value: Any) -> bool:
-    return not isinstance(value, Tensor) or type(value) in (Tensor, torch.nn.Parameter)
+def _is_tensor_subclass(value: Any) -> bool:
+    return isinstance(value, Tensor) and type(value) not in (Tensor, torch.nn.Parameter)
 
 
 def backward_needs_reference(*tensors: Tensor | None) -> bool:

@@ -1,4 +1,8 @@
-"""Every private name of torch that the package uses. test_private_names.py watches them."""
+"""The private names of torch that the package calls or reads. ruff allows them only here.
+
+tests/features/test_private_names.py checks that each still means what it did. Apart from these,
+nn/_layer.py overrides Module._apply, and the C++ uses torch's internal headers.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -43,9 +47,17 @@ def runs_while_compiling(function: Function) -> Function:
     return function
 
 
-def float_places(op: Any) -> list[int]:
+def float_argument_positions(op: Any) -> list[int]:
     """Where a registered operator takes floats."""
-    return [i for i, argument in enumerate(op._schema.arguments) if str(argument.type) == "float"]
+    arguments = enumerate(op._schema.arguments)
+    return [position for position, argument in arguments if str(argument.type) == "float"]
+
+
+def without_load_hook(state: dict[str, Any], hook: Callable[..., None]) -> dict[str, Any]:
+    """The pickled state of a module, less a hook from register_load_state_dict_pre_hook."""
+    hooks = state["_load_state_dict_pre_hooks"]
+    others = {key: each for key, each in hooks.items() if getattr(each, "hook", None) is not hook}
+    return {**state, "_load_state_dict_pre_hooks": type(hooks)(others)}
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -10,6 +10,8 @@ from .._core.extension import build_info
 from ..ops._support.dtypes import FLOATING_DTYPES
 from .calls import Call, calls
 
+_MAX_FAILURES_SHOWN = 20  # for each device
+
 
 def run_check() -> None:
     """Prints the build and the devices, and compares every operator on each with plain torch.
@@ -25,23 +27,24 @@ def run_check() -> None:
         All checks passed.
     """
     print("torch_paddle_ops", build_info())
-    devices = {"cpu": "CPU"}
-    devices |= {
-        f"cuda:{i}": torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())
-    }
-    failures: dict[str, list[str]] = {device: [] for device in devices}
+    device_names = {"cpu": "CPU"}
+    for index in range(torch.cuda.device_count()):
+        device_names[f"cuda:{index}"] = torch.cuda.get_device_name(index)
+
+    failures: dict[str, list[str]] = {device: [] for device in device_names}
     count = 0
     with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
         for dtype in FLOATING_DTYPES:
             for call in calls(dtype):
                 count += 1
-                expected = call.known or _in_plain_torch(call)
-                for device, failed in failures.items():
-                    if problem := _problem(call, device, expected):
-                        failed.append(f"{_describe(call, dtype)}: {problem}")
+                expected = call.expected or _results_of_reference(call)
+                for device in device_names:
+                    if problem := _find_problem(call, device, expected):
+                        failures[device].append(f"{_describe(call, dtype)}: {problem}")
+
     for device, failed in failures.items():
-        print(f"{device} ({devices[device]}): {count - len(failed)} of {count} calls agree")
-        for line in failed[:20]:
+        print(f"{device} ({device_names[device]}): {count - len(failed)} of {count} calls agree")
+        for line in failed[:_MAX_FAILURES_SHOWN]:
             print(f"  {line}")
     if wrong := [device for device, failed in failures.items() if failed]:
         raise RuntimeError(f"torch_paddle_ops does not match plain torch on {', '.join(wrong)}.")
@@ -49,47 +52,62 @@ def run_check() -> None:
 
 
 def _describe(call: Call, dtype: torch.dtype) -> str:
-    function, options, inputs, others, _ = call
-    shapes = {name: tuple(tensor.shape) for name, tensor in (inputs | others).items()}
-    return f"{function.__name__} {dtype} {shapes} {options}"
+    shapes = {name: tuple(tensor.shape) for name, tensor in (call.inputs | call.constants).items()}
+    return f"{call.function.__name__} {dtype} {shapes} {call.options}"
 
 
-def _upstream(output: Tensor) -> Tensor:
+def _output_gradient(output: Tensor) -> Tensor:
     """Values that differ from their neighbours, and that every dtype holds."""
     values = torch.arange(output.numel(), device=output.device) % 7 + 1
     return values.view(output.shape).to(output.dtype)
 
 
-def _each(output: Any) -> list[Tensor]:
+def _as_list(output: Any) -> list[Tensor]:
     return [output] if isinstance(output, Tensor) else list(output)
 
 
-def _in_plain_torch(call: Call) -> list[Tensor]:
-    """The output and gradients in float64. Under torch.func, an operator runs its reference."""
-    function, options, inputs, others, _ = call
-    wide = {name: tensor.double() for name, tensor in inputs.items()}
+def _results_of_reference(call: Call) -> list[Tensor]:
+    """The outputs and gradients in float64. Under torch.func, an operator runs its reference."""
+
     # vjp needs a tensor to differentiate, even where the call has none.
-    output, pull_back, *_ = torch.func.vjp(
-        lambda t, _: function(**t, **others, **options), wide, torch.ones(())
-    )
-    return [output, *pull_back(_upstream(output))[0].values()] if inputs else _each(output)
+    def run(inputs: dict[str, Tensor], _unused: Tensor) -> Any:
+        return call.function(**inputs, **call.constants, **call.options)
+
+    inputs = {name: tensor.double() for name, tensor in call.inputs.items()}
+    output, pull_back, *_ = torch.func.vjp(run, inputs, torch.ones(()))
+    if not inputs:
+        return _as_list(output)
+    gradients, _ = pull_back(_output_gradient(output))
+    return [output, *gradients.values()]
 
 
-def _problem(call: Call, device: str, expected: Sequence[Tensor]) -> str | None:
-    function, options, inputs, others, _ = call
+def _results_of_kernels(call: Call, device: str) -> list[tuple[str, Tensor]]:
+    """The outputs and gradients, each with its name for a message."""
+    inputs = {name: t.detach().to(device).requires_grad_() for name, t in call.inputs.items()}
+    constants = {name: tensor.to(device) for name, tensor in call.constants.items()}
+    output = call.function(**inputs, **constants, **call.options)
+    results = [("the output", tensor) for tensor in _as_list(output)]
+    if inputs:
+        gradients = torch.autograd.grad(output, list(inputs.values()), _output_gradient(output))
+        results += zip([f"the gradient of {name}" for name in inputs], gradients, strict=True)
+    return [(name, tensor.detach().cpu()) for name, tensor in results]
+
+
+def _find_problem(call: Call, device: str, expected: Sequence[Tensor]) -> str | None:
     try:
-        leaves = {name: t.detach().to(device).requires_grad_() for name, t in inputs.items()}
-        output = function(**leaves, **{n: t.to(device) for n, t in others.items()}, **options)
-        grads = torch.autograd.grad(output, [*leaves.values()], _upstream(output)) if leaves else ()
-        results = [result.detach().cpu() for result in (*_each(output), *grads)]
+        results = _results_of_kernels(call, device)
     except (RuntimeError, IndexError, ValueError) as error:
         return str(error).partition("\n")[0]
-    names = [*["the output"] * len(_each(output)), *(f"the gradient of {name}" for name in inputs)]
-    for name, got, want in zip(names, results, expected, strict=True):
-        limits = torch.finfo(got.dtype if got.is_floating_point() else torch.float64)
-        want = want.double()
-        relative = limits.eps + (1e-12 if got.dtype == torch.float64 else 1e-5)
-        absolute = relative * want.abs().mean().item() + limits.smallest_normal * limits.eps
-        if got.shape != want.shape or not torch.allclose(got.double(), want, relative, absolute):
+    for (name, actual), exact in zip(results, expected, strict=True):
+        if not _is_close(actual, exact.double()):
             return f"{name} differs"
     return None
+
+
+def _is_close(actual: Tensor, exact: Tensor) -> bool:
+    """Allows one rounding to the result's dtype, and the noise of the arithmetic before it."""
+    limits = torch.finfo(actual.dtype if actual.is_floating_point() else torch.float64)
+    noise = 1e-12 if actual.dtype == torch.float64 else 1e-5
+    rtol = limits.eps + noise
+    atol = rtol * exact.abs().mean().item() + limits.smallest_normal * limits.eps
+    return actual.shape == exact.shape and torch.allclose(actual.double(), exact, rtol, atol)

@@ -137,7 +137,9 @@ def _source_of(layer: nn.Module | None, name: str) -> _Source:
 
 
 def _may_be_absent(layer: nn.Module | None, name: str) -> bool:
-    return name == "num_batches_tracked" or (isinstance(layer, Layer) and name in layer._held())
+    return name == "num_batches_tracked" or (
+        isinstance(layer, Layer) and name in layer.optional_buffers()
+    )
 
 
 def _wrong_values(

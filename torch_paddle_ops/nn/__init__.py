@@ -1,4 +1,7 @@
-"""The operators as layers. Each takes the options of its function, and checks them when built."""
+"""The operators as layers. Each takes the options of its function, and checks them when built.
+
+A pickle names a class by the module that defines it, so the layers are all defined here.
+"""
 
 import copy
 from collections.abc import Callable
@@ -79,7 +82,7 @@ class MarginRankLoss(_Loss):
 
     def __init__(self, margin: float = 0.1, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self._hold_number("margin", margin, option.number("MarginRankLoss", "margin", margin))
+        self._set_number("margin", margin, option.number("MarginRankLoss", "margin", margin))
 
     def forward(self, label: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return margin_rank_loss(label, left, right, self.margin, reduction=self.reduction)
@@ -97,7 +100,7 @@ class MarginRankingLoss(_Loss):
         super().__init__(reduction)
         if name is not None:
             option.unused_name("MarginRankingLoss", name, "reduction", REDUCTIONS)
-        self._hold_number("margin", margin, option.number("MarginRankingLoss", "margin", margin))
+        self._set_number("margin", margin, option.number("MarginRankingLoss", "margin", margin))
 
     def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
         return margin_ranking_loss(input, other, label, self.margin, self.reduction)
@@ -116,7 +119,7 @@ class CrossEntropyLoss(_Loss):
         "label_smoothing",
         "prior_dist",
     )
-    _per_class = ("weight", "prior_dist")
+    _tensor_options = ("weight", "prior_dist")
     weight: Tensor | None
     prior_dist: Tensor | None
 
@@ -140,17 +143,17 @@ class CrossEntropyLoss(_Loss):
         self.ignore_index, _, smoothing = check_cross_entropy_options(
             layer, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
         )
-        self._hold_number("label_smoothing", label_smoothing, smoothing)
+        self._set_number("label_smoothing", label_smoothing, smoothing)
         self.soft_label, self.use_softmax = soft_label, use_softmax
         self.axis = option.integer(layer, "axis", axis)
-        self._hold_per_class("weight", weight)
-        self._hold_per_class("prior_dist", prior_dist, None if weight is None else weight.numel())
+        self._set_per_class("weight", weight)
+        classes = None if weight is None else weight.numel()
+        self._set_per_class("prior_dist", prior_dist, classes)
 
     def forward(
         self, input: Tensor, label: Tensor | None = None, *, target: Tensor | None = None
     ) -> Tensor:
-        options = {name: getattr(self, name) for name in self._options}
-        return cross_entropy(input, label, target=target, **options)
+        return cross_entropy(input, label, target=target, **self._option_values())
 
 
 class ParallelCrossEntropy(_Loss):
@@ -173,30 +176,28 @@ class ParallelCrossEntropy(_Loss):
         if name is not None:
             option.unused_name(layer, name, "reduction", REDUCTIONS)
         check_group(layer, "mp_group", mp_group)
-        self.mp_group, self.ignore_index = (
-            mp_group,
-            option.int64(layer, "ignore_index", ignore_index),
-        )
-        smoothing = option.number(layer, "label_smoothing", label_smoothing, 0, 1)
-        self._hold_number("label_smoothing", label_smoothing, smoothing)
+        self.mp_group = mp_group
+        self.ignore_index = option.int64(layer, "ignore_index", ignore_index)
+        smoothing = option.number(layer, "label_smoothing", label_smoothing, low=0, high=1)
+        self._set_number("label_smoothing", label_smoothing, smoothing)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ParallelCrossEntropy":
         """A copy shares the group, which cannot be copied."""
         memo[id(self.mp_group)] = self.mp_group
-        twin = memo[id(self)] = type(self).__new__(type(self))
-        twin.__setstate__(copy.deepcopy(self.__dict__, memo))
-        return twin
+        duplicate = type(self).__new__(type(self))
+        memo[id(self)] = duplicate
+        duplicate.__setstate__(copy.deepcopy(self.__dict__, memo))
+        return duplicate
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        options = {name: getattr(self, name) for name in self._options}
-        return parallel_cross_entropy(input, label, self.mp_group, **options)
+        return parallel_cross_entropy(input, label, self.mp_group, **self._option_values())
 
 
 class LabelSmooth(Layer):
     """``label_smooth(label)``. With ``num_classes``, the label holds class indices."""
 
     _options = ("epsilon", "prior_dist", "num_classes")
-    _per_class = ("prior_dist",)
+    _tensor_options = ("prior_dist",)
     epsilon: float
     prior_dist: Tensor | None
 
@@ -207,13 +208,13 @@ class LabelSmooth(Layer):
         num_classes: int | None = None,
     ) -> None:
         super().__init__()
-        self._hold_number(
-            "epsilon", epsilon, option.number("LabelSmooth", "epsilon", epsilon, 0, 1)
+        self._set_number(
+            "epsilon", epsilon, option.number("LabelSmooth", "epsilon", epsilon, low=0, high=1)
         )
         if num_classes is not None:
             num_classes = option.positive_integer("LabelSmooth", "num_classes", num_classes)
         self.num_classes = num_classes
-        self._hold_per_class("prior_dist", prior_dist, num_classes)
+        self._set_per_class("prior_dist", prior_dist, num_classes)
 
     def forward(self, label: Tensor) -> Tensor:
         return label_smooth(label, self.prior_dist, self.epsilon, num_classes=self.num_classes)
@@ -226,38 +227,39 @@ class _Elementwise(Layer):
     def __init__(self, axis: int = -1, act: str | None = None) -> None:
         super().__init__()
         layer = type(self).__name__
-        self.axis, self.act = option.integer(layer, "axis", axis), act
+        self.axis = option.integer(layer, "axis", axis)
+        self.act = act
         if self.axis < -1:
             raise ValueError(f"{layer}: axis should be -1 or more, but got {axis}")
         if act is not None:
             option.choice(layer, "act", act, ACTIVATIONS)
 
     def forward(self, x: Operand, y: Operand) -> Tensor:
-        return type(self)._function(x, y, self.axis, self.act)
+        return self._function(x, y, self.axis, self.act)
 
 
 class ElementwiseAdd(_Elementwise):
     """``elementwise_add(x, y)``."""
 
-    _function = elementwise_add
+    _function = staticmethod(elementwise_add)
 
 
 class ElementwiseSub(_Elementwise):
     """``elementwise_sub(x, y)``."""
 
-    _function = elementwise_sub
+    _function = staticmethod(elementwise_sub)
 
 
 class ElementwiseMul(_Elementwise):
     """``elementwise_mul(x, y)``."""
 
-    _function = elementwise_mul
+    _function = staticmethod(elementwise_mul)
 
 
 class ElementwiseDiv(_Elementwise):
     """``elementwise_div(x, y)``."""
 
-    _function = elementwise_div
+    _function = staticmethod(elementwise_div)
 
 
 class Maxout(Layer):
@@ -290,8 +292,8 @@ class Hardsigmoid(Layer):
         # Hardsigmoid(0.2) would otherwise take the slope for a name, and ignore it.
         if name is not None and not isinstance(name, str):
             raise TypeError(f"Hardsigmoid: name should be a string, but got {name!r}; pass slope=")
-        self._hold_number("slope", slope, option.number("Hardsigmoid", "slope", slope))
-        self._hold_number("offset", offset, option.number("Hardsigmoid", "offset", offset))
+        self._set_number("slope", slope, option.number("Hardsigmoid", "slope", slope))
+        self._set_number("offset", offset, option.number("Hardsigmoid", "offset", offset))
 
     def forward(self, x: Tensor) -> Tensor:
         return hardsigmoid(x, self.slope, self.offset)
@@ -316,7 +318,7 @@ class TemporalShift(Layer):
         self.seg_num, ratio, _ = check_shift_options(
             "TemporalShift", seg_num, shift_ratio, data_format
         )
-        self._hold_number("shift_ratio", shift_ratio, ratio)
+        self._set_number("shift_ratio", shift_ratio, ratio)
         self.data_format = data_format
 
     def forward(self, x: Tensor) -> Tensor:
@@ -327,7 +329,7 @@ class ViterbiDecoder(Layer):
     """``viterbi_decode(potentials, transitions, lengths)``, with the transitions that it holds."""
 
     _options = ("transitions", "include_bos_eos_tag")
-    _per_class = ("transitions",)
+    _tensor_options = ("transitions",)
     transitions: Tensor
 
     def __init__(
@@ -343,7 +345,7 @@ class ViterbiDecoder(Layer):
                 f"{layer}: transitions should be square, but got shape {tuple(transitions.shape)}"
             )
         check_tags(layer, len(transitions), include_bos_eos_tag)
-        self._hold("transitions", transitions)
+        self._set_tensor("transitions", transitions)
         self.include_bos_eos_tag = include_bos_eos_tag
 
     def forward(self, potentials: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -357,8 +359,9 @@ class LinearChainCrf(_Loss):
 
     def __init__(self, num_tags: int, *, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        tags = self.num_tags = option.positive_integer("LinearChainCrf", "num_tags", num_tags)
-        check_tags("LinearChainCrf", tags, False)
+        tags = option.positive_integer("LinearChainCrf", "num_tags", num_tags)
+        check_tags("LinearChainCrf", tags, include_bos_eos_tag=False)
+        self.num_tags = tags
         self.transitions = torch.nn.Parameter(torch.empty(tags, tags))
         self.start = torch.nn.Parameter(torch.empty(tags))
         self.stop = torch.nn.Parameter(torch.empty(tags))
@@ -369,10 +372,24 @@ class LinearChainCrf(_Loss):
             torch.nn.init.uniform_(parameter, -0.1, 0.1)
 
     def forward(self, potentials: Tensor, lengths: Tensor, label: Tensor) -> Tensor:
-        given = (potentials, self.transitions, lengths, label, False)
-        return crf_loss(*given, start=self.start, stop=self.stop, reduction=self.reduction)
+        return crf_loss(
+            potentials,
+            self.transitions,
+            lengths,
+            label,
+            include_bos_eos_tag=False,
+            start=self.start,
+            stop=self.stop,
+            reduction=self.reduction,
+        )
 
     def decode(self, potentials: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The best scores and paths, as from ``viterbi_decode``."""
-        given = (potentials, self.transitions, lengths, False)
-        return viterbi_decode(*given, start=self.start, stop=self.stop)
+        return viterbi_decode(
+            potentials,
+            self.transitions,
+            lengths,
+            include_bos_eos_tag=False,
+            start=self.start,
+            stop=self.stop,
+        )

@@ -1,4 +1,4 @@
-"""The base of the layers: their repr, and the weights and priors that they hold."""
+"""The base of the layers: their repr, and the tensors that they are built with."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -6,84 +6,102 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from .._core.torch_private import without_load_hook
 from ..ops._support import checks as check
 from ..ops._support.options import warn
 
 
 class Layer(torch.nn.Module):
-    _options: ClassVar[tuple[str, ...]]
-    _per_class: ClassVar[tuple[str, ...]] = ()
-    # Those that left the meta device, and have not been loaded since.
+    """A layer whose options are attributes, some of which may be tensors.
+
+    A tensor option, such as class weights, is a buffer unless it was given as a Parameter. It is
+    saved in ``state_dict``. A checkpoint may lack it, as Paddle's and those of format 1 do, and the
+    layer then keeps the values that it was built with.
+    """
+
+    _options: ClassVar[tuple[str, ...]]  # the attributes that repr shows
+    _tensor_options: ClassVar[tuple[str, ...]] = ()
+    # The buffers that to_empty() took off the meta device, and that have not been loaded since.
     _without_values: frozenset[str] = frozenset()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._register_load_hook()
 
     def extra_repr(self) -> str:
         def show(value: object) -> str:
             return f"Tensor{tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
 
-        options = {name: getattr(self, name) for name in self._options}
-        return ", ".join(f"{k}={show(v)}" for k, v in options.items() if v is not None)
+        options = self._option_values().items()
+        return ", ".join(f"{name}={show(value)}" for name, value in options if value is not None)
 
-    def _hold_number(self, name: str, given: Any, checked: float) -> None:
-        """A tensor is kept as it is, so that a schedule can change it in place."""
+    def _option_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._options}
+
+    def _set_number(self, name: str, given: Any, checked: float) -> None:
+        """A 0-d tensor is kept as it was given, so that a schedule can change it in place."""
         setattr(self, name, given if isinstance(given, Tensor) else checked)
 
-    def _hold_per_class(self, name: str, values: Tensor | None, classes: int | None = None) -> None:
+    def _set_per_class(self, name: str, values: Tensor | None, classes: int | None = None) -> None:
         if values is not None:
             check.per_class(type(self).__name__, name, values, classes)
-        self._hold(name, values)
+        self._set_tensor(name, values)
 
-    def _hold(self, name: str, values: Tensor | None) -> None:
+    def _set_tensor(self, name: str, values: Tensor | None) -> None:
         if isinstance(values, torch.nn.Parameter):
             self.register_parameter(name, values)
         else:
             self.register_buffer(name, values)
 
-    def _held(self) -> dict[str, Tensor]:
+    def optional_buffers(self) -> dict[str, Tensor]:
+        """The buffers that a checkpoint may lack."""
         buffers = dict(self.named_buffers(recurse=False, remove_duplicate=False))
-        return {name: buffers[name] for name in self._per_class if name in buffers}
+        return {name: buffers[name] for name in self._tensor_options if name in buffers}
+
+    def _register_load_hook(self) -> None:
+        if self._tensor_options:
+            self.register_load_state_dict_pre_hook(Layer._reconcile_checkpoint)
+
+    def _reconcile_checkpoint(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        """Gives torch's copy of a checkpoint just those tensor options that this layer has."""
+        layer = type(self).__name__
+        buffers = self.optional_buffers()
+        for name in self._tensor_options:
+            key = prefix + name
+            if key in state_dict and getattr(self, name) is None:
+                warn(f"{layer}: passing over {key!r}, since this layer was built without {name}")
+                del state_dict[key]
+            elif key in state_dict:
+                self._without_values -= {name}
+            elif name in buffers:
+                state_dict[key] = buffers[name]
+                if buffers[name].is_meta or name in self._without_values:
+                    warn(
+                        f"{layer}: the checkpoint has no {key!r}, and {name} was on the meta "
+                        "device, so it holds no values; assign them"
+                    )
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The hook would write private names, ours and torch's, into every user's pickle.
+        return without_load_hook(super().__getstate__(), Layer._reconcile_checkpoint)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for name in self._per_class:  # format 1 left them out of state_dict
-            if name in self._buffers:
-                self.register_buffer(name, self._buffers[name])
+        self._register_load_hook()
+        for name in self._tensor_options:
+            if name in self._buffers:  # format 1 left them out of state_dict
+                self.register_buffer(name, self._buffers[name], persistent=True)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Layer":
-        """Keeps the values through to_empty(), since a checkpoint may lack them."""
-        before = self._held()
+        """Keeps the buffers' values through to_empty(), since a checkpoint may lack them.
+
+        torch has no hook for this, and a parent's to_empty() calls only its children's _apply.
+        """
+        before = self.optional_buffers()
         super()._apply(fn, *args, **kwargs)
-        for name, tensor in self._held().items():
+        for name, tensor in self.optional_buffers().items():
             if before[name].is_meta:
                 self._without_values |= {name}
             elif tensor is not before[name]:
                 tensor.detach().copy_(before[name].detach())
         return self
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        *rest: Any,
-    ) -> None:
-        layer, held, absent = type(self).__name__, self._held(), set()
-        for name in self._per_class:
-            key = prefix + name
-            if key in state_dict and getattr(self, name) is None:
-                warn(f"{layer}: passing over {key!r}, since this layer was built without {name}")
-                state_dict = {k: value for k, value in state_dict.items() if k != key}
-            elif key in state_dict:
-                self._without_values -= {name}
-            elif name in held:
-                absent.add(key)
-                if held[name].is_meta or name in self._without_values:
-                    warn(
-                        f"{layer}: the checkpoint has no {key!r}, and {name} was on the meta "
-                        "device, so it holds no values; assign them"
-                    )
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, *rest
-        )
-        missing_keys[:] = [key for key in missing_keys if key not in absent]

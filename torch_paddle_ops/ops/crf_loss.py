@@ -1,21 +1,24 @@
+"""The loss that trains a linear-chain conditional random field (CRF)."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support.classes import is_class_index
-from ._support.dtensor import arange_for
+from ._support.dtensor import arange_like
 from ._support.dtypes import compute_dtype
-from ._support.loss import NONE, finish, loss_dtype, reduction_code, widens
-from ._support.sequences import End, bos_and_eos, check_chains, promoted_dtype
+from ._support.loss import NONE, autocast_widens, loss_dtype, reduce_loss, reduction_code
+from ._support.sequences import bos_and_eos, check_sequences, promoted_dtype
 from ._support.sizes import has_shape
 
 
+@overridable
 def crf_loss(
     potentials: Tensor,
     transition_params: Tensor,
@@ -48,11 +51,8 @@ def crf_loss(
         >>> crf_loss(torch.zeros(1, 3, 2), torch.zeros(2, 2), lengths, label).exp()
         tensor(4.)
     """
-    op, given = "crf_loss", (potentials, transition_params, lengths)
-    if has_torch_function(tensors := (*given, label, start, stop)):
-        named: dict[str, Any] = {"start": start, "stop": stop, "reduction": reduction}
-        return handle_torch_function(crf_loss, tensors, *given, label, include_bos_eos_tag, **named)
-    check_chains(op, *given, include_bos_eos_tag, start, stop)
+    op = "crf_loss"
+    check_sequences(op, potentials, transition_params, lengths, include_bos_eos_tag, start, stop)
     label = check.real(op, "label", label).detach()
     if not has_shape(label, potentials.shape[:2]):
         raise ValueError(
@@ -61,14 +61,16 @@ def crf_loss(
         )
     if torch.compiler.is_dynamo_compiling():  # a CUDA graph cannot hold the kernel's own copy
         lengths = lengths.to(potentials.device)
-    widen = widens(potentials)
-    rest = (lengths, label, reduction_code(op, reduction), widen)
+    widen = autocast_widens(potentials)
+    code = reduction_code(op, reduction)
     if not include_bos_eos_tag:
-        return _route(potentials, transition_params, start, stop, *rest)
+        return _route(potentials, transition_params, start, stop, lengths, label, code, widen)
     # Widened once, so that the two gradients of its last rows are added before they are rounded.
     dtype = promoted_dtype(potentials, transition_params)
-    wide = transition_params.to(compute_dtype(dtype))
-    return _route(potentials, wide, *bos_and_eos(wide), *rest).to(loss_dtype(dtype, widen))
+    transitions = transition_params.to(compute_dtype(dtype))
+    start, stop = bos_and_eos(transitions)
+    loss = _route(potentials, transitions, start, stop, lengths, label, code, widen)
+    return loss.to(loss_dtype(dtype, widen))
 
 
 class CrfLossFunction(torch.autograd.Function):
@@ -77,14 +79,15 @@ class CrfLossFunction(torch.autograd.Function):
         ctx: Any,
         potentials: Tensor,
         transitions: Tensor,
-        start: End,
-        stop: End,
+        start: Tensor | None,
+        stop: Tensor | None,
         lengths: Tensor,
         label: Tensor,
         reduction: int,
         widen: bool,
     ) -> Tensor:
         tensors = (potentials, transitions, start, stop, lengths, label)
+        # `history` is what the forward algorithm found at each step, which backward retraces.
         loss, history = _kernel(*tensors, reduction, widen)
         ctx.save_for_backward(*tensors, history)
         ctx.reduction, ctx.widen = reduction, widen
@@ -96,78 +99,110 @@ class CrfLossFunction(torch.autograd.Function):
         if backward_needs_reference(grad, *tensors):
             args = (*tensors, ctx.reduction, ctx.widen)
             return reference_gradients(ctx, grad, crf_loss_reference, *args)
-        needs = ctx.needs_input_grad
-        *grads, ends = _grad_kernel(grad, *tensors, history, ctx.reduction, needs[1])
-        grads += [ends[0], ends[1]]
-        wanted = [grads[i].to(tensors[i].dtype) if needs[i] else None for i in range(4)]
-        return (*wanted, None, None, None, None)
+        potentials, transitions, start, stop, _lengths, _label = tensors
+        need_potentials, need_transitions, need_start, need_stop, *_ = ctx.needs_input_grad
+        grad_potentials, grad_transitions, grad_start_and_stop = _grad_kernel(
+            grad, *tensors, history, ctx.reduction, need_transitions
+        )
+        return (
+            grad_potentials.to(potentials.dtype) if need_potentials else None,
+            grad_transitions.to(transitions.dtype) if need_transitions else None,
+            grad_start_and_stop[0].to(start.dtype) if need_start else None,
+            grad_start_and_stop[1].to(stop.dtype) if need_stop else None,
+        ) + (None,) * 4
 
 
 def crf_loss_reference(
     potentials: Tensor,
     transitions: Tensor,
-    start: End,
-    stop: End,
+    start: Tensor | None,
+    stop: Tensor | None,
     lengths: Tensor,
     label: Tensor,
     reduction: int,
     widen: bool,
 ) -> Tensor:
     dtype = promoted_dtype(potentials, transitions, start, stop)
-    x, transitions = (t.to(compute_dtype(dtype)) for t in (potentials, transitions))
-    _, steps, tags = x.shape
-    lengths = lengths.to(x.device, torch.int64)[:, None]
-    if steps < 2:  # so that the loop below uses the transitions
-        x = torch.nn.functional.pad(x, (0, 0, 0, 2))
+    potentials = potentials.to(compute_dtype(dtype))
+    transitions = transitions.to(compute_dtype(dtype))
+    _, steps, tags = potentials.shape
+    lengths = lengths.to(potentials.device, torch.int64)[:, None]
+    if steps < 2:  # so that the loops use the transitions, which then get a gradient
+        potentials = torch.nn.functional.pad(potentials, (0, 0, 0, 2))
         label = torch.nn.functional.pad(label.double(), (0, 2))
-    inside = arange_for(x, x.shape[1]) < lengths
-    hot = (label.long()[..., None] == arange_for(x, tags)) & inside[..., None]
-    x = torch.where(inside[..., None], x, 0.0)
+    in_sequence = arange_like(potentials, potentials.shape[1]) < lengths
+    is_label = (label.long()[..., None] == arange_like(potentials, tags)) & in_sequence[..., None]
+    potentials = torch.where(in_sequence[..., None], potentials, 0.0)
 
-    def add_end(scores: Tensor, end: End) -> Tensor:
-        return scores if end is None else scores + torch.where(lengths > 0, end.to(x.dtype), 0.0)
+    def add_unless_empty(scores: Tensor, start_or_stop: Tensor | None) -> Tensor:
+        if start_or_stop is None:
+            return scores
+        return scores + torch.where(lengths > 0, start_or_stop.to(scores.dtype), 0.0)
 
-    # `path` is 0 but at the label's tag, where it is the score of the label so far.
-    alpha = add_end(x[:, 0], start)
-    path, last = torch.where(hot[:, 0], alpha, 0.0), hot[:, 0]
-    for t in range(1, x.shape[1]):
-        moves = inside[:, t, None]
-        pairs = torch.where(moves[..., None], alpha[..., None] + transitions, 0.0)
-        alpha = torch.where(moves, _log_sum_exp(pairs, 1) + x[:, t], alpha)
-        onward = torch.where(last[..., None], path[..., None] + transitions, 0.0).sum(1)
-        path = torch.where(moves, torch.where(hot[:, t], onward + x[:, t], 0.0), path)
-        last = hot[:, t] | (last & ~moves)  # onnxruntime has no Where for bools
-    all_paths = _log_sum_exp(add_end(alpha, stop), 1)
-    all_paths = torch.where((all_paths == -torch.inf) | (lengths[:, 0] == 0), 0.0, all_paths)
-    loss = all_paths - torch.where(last, add_end(path, stop), 0.0).sum(1)
+    first_scores = add_unless_empty(potentials[:, 0], start)
+    alpha = _forward_algorithm(first_scores, potentials, transitions, in_sequence)
+    log_partition = _log_sum_exp(add_unless_empty(alpha, stop), dim=1)
+    has_no_path = (log_partition == -torch.inf) | (lengths[:, 0] == 0)
+    log_partition = torch.where(has_no_path, 0.0, log_partition)
 
-    is_bad = (inside & ~is_class_index(label, tags)) | (lengths < 0) | (lengths > steps)
-    return finish(torch.where(is_bad.any(1), torch.nan, loss), reduction, dtype, widen)
+    path, is_last_tag = _score_label(first_scores, potentials, transitions, in_sequence, is_label)
+    label_score = torch.where(is_last_tag, add_unless_empty(path, stop), 0.0).sum(1)
+
+    is_invalid = (in_sequence & ~is_class_index(label, tags)) | (lengths < 0) | (lengths > steps)
+    loss = torch.where(is_invalid.any(1), torch.nan, log_partition - label_score)
+    return reduce_loss(loss, reduction, dtype, widen)
+
+
+def _forward_algorithm(
+    first_scores: Tensor, potentials: Tensor, transitions: Tensor, in_sequence: Tensor
+) -> Tensor:
+    """For each last tag, the log of the sum of exp(score) over all paths that end in it."""
+    alpha = first_scores
+    for step in range(1, potentials.shape[1]):
+        continues = in_sequence[:, step, None]
+        pairs = torch.where(continues[..., None], alpha[..., None] + transitions, 0.0)
+        alpha = torch.where(continues, _log_sum_exp(pairs, dim=1) + potentials[:, step], alpha)
+    return alpha
+
+
+def _score_label(
+    first_scores: Tensor,
+    potentials: Tensor,
+    transitions: Tensor,
+    in_sequence: Tensor,
+    is_label: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The score of the label's path, at its last tag and with 0 at the others; and that mask."""
+    is_last_tag = is_label[:, 0]
+    path = torch.where(is_last_tag, first_scores, 0.0)
+    for step in range(1, potentials.shape[1]):
+        continues = in_sequence[:, step, None]
+        arrivals = torch.where(is_last_tag[..., None], path[..., None] + transitions, 0.0).sum(1)
+        extended = torch.where(is_label[:, step], arrivals + potentials[:, step], 0.0)
+        path = torch.where(continues, extended, path)
+        # onnxruntime has no Where for bools.
+        is_last_tag = is_label[:, step] | (is_last_tag & ~continues)
+    return path, is_last_tag
 
 
 def _log_sum_exp(x: Tensor, dim: int) -> Tensor:
     """With a gradient of 0, where torch's is NaN, if every term is -inf."""
-    top = x.detach().amax(dim)
-    is_empty = top == -torch.inf
-    total = (x - torch.where(is_empty, 0.0, top).unsqueeze(dim)).exp().sum(dim)
-    return top + torch.where(is_empty, 1.0, total).log()
+    largest = x.detach().amax(dim)
+    is_empty = largest == -torch.inf
+    total = (x - torch.where(is_empty, 0.0, largest).unsqueeze(dim)).exp().sum(dim)
+    return largest + torch.where(is_empty, 1.0, total).log()
 
 
-def _call_kernel(*args: Any) -> Tensor:
-    return _kernel(*args)[0]
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    *tensors, ctx.reduction, ctx.widen = inputs
-    ctx.save_for_backward(*tensors, output[1])
-    ctx.mark_non_differentiable(output[1])
+def _loss_from_kernel(*args: Any) -> Tensor:
+    loss, _history = _kernel(*args)
+    return loss
 
 
 def _fake(
     potentials: Tensor,
     transitions: Tensor,
-    start: End,
-    stop: End,
+    start: Tensor | None,
+    stop: Tensor | None,
     lengths: Tensor,
     label: Tensor,
     reduction: int,
@@ -181,10 +216,19 @@ def _fake(
     )
 
 
-def _grad_fake(
-    grad: Tensor, potentials: Tensor, transitions: Tensor, start: End, stop: End, *rest: Any
+def _fake_grad(
+    grad: Tensor,
+    potentials: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    stop: Tensor | None,
+    lengths: Tensor,
+    label: Tensor,
+    history: Tensor,
+    reduction: int,
+    need_transitions: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    need_transitions, tags = rest[-1], potentials.shape[2]
+    tags = potentials.shape[2]
     dtype = compute_dtype(promoted_dtype(potentials, transitions, start, stop))
     return (
         potentials.new_empty(potentials.shape),
@@ -194,6 +238,8 @@ def _grad_fake(
 
 
 _kernel = Kernel("crf_loss", _fake)
-_grad_kernel = Kernel("crf_loss_backward", _grad_fake)
-_kernel.register_backward(lambda ctx, grad, _: CrfLossFunction.backward(ctx, grad), _set_up)
-_route = Route(_call_kernel, CrfLossFunction, crf_loss_reference, {"cpu": 0, "cuda": 0})
+_grad_kernel = Kernel("crf_loss_backward", _fake_grad)
+_kernel.register_backward(CrfLossFunction)
+_route = Route(
+    _loss_from_kernel, CrfLossFunction, crf_loss_reference, compiles_to_kernel={"cpu": 0, "cuda": 0}
+)

@@ -1,13 +1,15 @@
+"""Softmax cross entropy, fused with label smoothing, class weights and soft labels."""
+
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.extension import native
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference, needs_gradient
 from ._support import checks as check
 from ._support import options as option
@@ -15,11 +17,12 @@ from ._support.classes import one_hot, smooth
 from ._support.dtensor import is_dtensor, replicated_like
 from ._support.dtypes import compute_dtype
 from ._support.labels import NEEDS_DISTRIBUTION, is_ignored, read_label
-from ._support.loss import MEAN, NONE, REDUCTIONS, loss_dtype, reduction_code, widens
+from ._support.loss import MEAN, NONE, REDUCTIONS, SUM, autocast_widens, loss_dtype, reduction_code
 
 _OP = "cross_entropy"
 
 
+@overridable
 def cross_entropy(
     input: Tensor,
     label: Tensor | None = None,
@@ -63,24 +66,12 @@ def cross_entropy(
     """
     if name is not None:
         option.unused_name(_OP, name, "reduction", REDUCTIONS)
-    if has_torch_function(tensors := (input, label, weight, prior_dist, target)):
-        options = (ignore_index, reduction, soft_label, axis, use_softmax, label_smoothing)
-        return handle_torch_function(
-            cross_entropy,
-            tensors,
-            input,
-            label,
-            weight,
-            *options,
-            prior_dist=prior_dist,
-            target=target,
-        )
     if target is not None:
         if label is not None:
             raise TypeError(f"{_OP}: target is another name for label, but got both; pass one")
         label = target
     check.floating(_OP, "input", input)
-    axis = check.axis_of(_OP, "input", input, axis)
+    axis = check.normalize_axis(_OP, "input", input, axis)
     ignore_index, code, epsilon = check_options(
         _OP, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
     )
@@ -90,18 +81,55 @@ def cross_entropy(
         prior_dist = check.per_class(_OP, "prior_dist", prior_dist, input.shape[axis])
     label, soft = read_label(_OP, input, label, axis, soft_label)
     if soft_label and not soft:
-        epsilon = _nonzero(epsilon, TypeError, f"{_OP}: {NEEDS_DISTRIBUTION}")
-    checked = (soft, axis, epsilon, ignore_index, code, widens(input), bool(use_softmax))
-    return route(input, label, weight, prior_dist, *checked)
+        epsilon = _require_nonzero(epsilon, TypeError, f"{_OP}: {NEEDS_DISTRIBUTION}")
+    return checked_cross_entropy(
+        input,
+        label,
+        weight=weight,
+        prior=prior_dist,
+        soft=soft,
+        axis=axis,
+        epsilon=epsilon,
+        ignore_index=ignore_index,
+        reduction=code,
+        widen=autocast_widens(input),
+        softmax=bool(use_softmax),
+    )
 
 
-def route(input: Tensor, *rest: Any) -> Tensor:
-    """Takes the checked arguments of the reference."""
+def checked_cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    *,
+    weight: Tensor | None = None,
+    prior: Tensor | None = None,
+    soft: bool,
+    axis: int,
+    epsilon: float = 0.0,
+    ignore_index: int,
+    reduction: int,
+    widen: bool,
+    softmax: bool = True,
+) -> Tensor:
+    """The loss, from checked arguments. `soft` says that `label` is a distribution."""
+    args = (
+        input,
+        label,
+        weight,
+        prior,
+        soft,
+        axis,
+        epsilon,
+        ignore_index,
+        reduction,
+        widen,
+        softmax,
+    )
     if not is_dtensor(input):
-        return _route(input, *rest)
-    from ._support.dtensor_cross_entropy import cross_entropy_of_dtensor  # which is slow to import
+        return _route(*args)
+    from ._support.dtensor_cross_entropy import cross_entropy_of_dtensor  # slow to import
 
-    return cross_entropy_of_dtensor(cross_entropy_reference, input, *rest)
+    return cross_entropy_of_dtensor(cross_entropy_reference, *args)
 
 
 def check_options(
@@ -113,20 +141,20 @@ def check_options(
     label_smoothing: float,
     prior_dist: Tensor | None,
 ) -> tuple[int, int, float]:
-    """ignore_index, the reduction's code and epsilon."""
+    """Returns ignore_index, the code of the reduction, and label_smoothing."""
     option.flag(op, "soft_label", soft_label)
     option.flag(op, "use_softmax", use_softmax)
-    epsilon = option.number(op, "label_smoothing", label_smoothing, 0, 1)
+    epsilon = option.number(op, "label_smoothing", label_smoothing, low=0, high=1)
     if prior_dist is not None:
         rule = f"{op}: prior_dist should come with a label_smoothing above 0, but got 0"
-        epsilon = _nonzero(epsilon, ValueError, rule)
+        epsilon = _require_nonzero(epsilon, ValueError, rule)
     ignore_index = option.int64(op, "ignore_index", ignore_index)
     return ignore_index, reduction_code(op, reduction), epsilon
 
 
-def _nonzero(epsilon: option.Number, error: type[Exception], message: str) -> option.Number:
+def _require_nonzero(epsilon: option.Number, error: type[Exception], message: str) -> option.Number:
     if isinstance(epsilon, Tensor):
-        return option.checked(epsilon, epsilon != 0, message)
+        return option.checked_in_graph(epsilon, epsilon != 0, message)
     if epsilon == 0:
         raise error(message)
     return epsilon
@@ -149,7 +177,8 @@ class CrossEntropyFunction(torch.autograd.Function):
         softmax: bool,
     ) -> Tensor:
         options = (soft, axis, epsilon, ignore_index, reduction, widen, softmax)
-        loss, statistics = _kernel(input, label, weight, prior, *options, True)
+        keep_statistics = True  # a few numbers for each row, from which backward gets the softmax
+        loss, statistics = _kernel(input, label, weight, prior, *options, keep_statistics)
         ctx.save_for_backward(input, label, weight, prior, statistics)
         ctx.options = options
         return loss
@@ -159,10 +188,10 @@ class CrossEntropyFunction(torch.autograd.Function):
         input, label, weight, prior, statistics = ctx.saved_tensors
         need_input, need_label, need_weight, need_prior, *_ = ctx.needs_input_grad
         tensors = (input, label, weight, prior)
-        is_rare = need_weight or need_prior or (need_label and weight is not None)
-        if is_rare or backward_needs_reference(grad, *tensors):
+        has_no_kernel = need_weight or need_prior or (need_label and weight is not None)
+        if has_no_kernel or backward_needs_reference(grad, *tensors):
             return reference_gradients(ctx, grad, cross_entropy_reference, *tensors, *ctx.options)
-        soft, axis, epsilon, ignore_index, reduction, _, softmax = ctx.options
+        soft, axis, epsilon, ignore_index, reduction, _widen, softmax = ctx.options
         grad_input = grad_label = None
         if need_input:
             grad_input = _grad_kernel(
@@ -186,64 +215,71 @@ def cross_entropy_reference(
     widen: bool,
     softmax: bool,
 ) -> Tensor:
-    dtype, keeps_axis = compute_dtype(input.dtype), label.dim() == input.dim()
+    dtype = compute_dtype(input.dtype)
+    label_has_axis = label.dim() == input.dim()
     label = replicated_like(input, label)
-    weight, prior = (None if t is None else replicated_like(input, t) for t in (weight, prior))
+    weight = None if weight is None else replicated_like(input, weight)
+    prior = None if prior is None else replicated_like(input, prior)
+
+    # The classes move to the last dimension. `q` is the smoothed label, and 0 in an ignored row.
     x = input.to(dtype).movedim(axis, -1)
     if soft:
         q = smooth(label.to(dtype).movedim(axis, -1), prior, epsilon)
     else:
-        indices = label.squeeze(axis) if keeps_axis else label
+        indices = label.squeeze(axis) if label_has_axis else label
         ignored = is_ignored(indices, ignore_index).unsqueeze(-1)
         q = torch.where(ignored, 0.0, smooth(one_hot(indices, x.shape[-1], dtype), prior, epsilon))
         x = torch.where(ignored, 1.0, x)
-
-    # A term with q = 0 is 0, even where the logarithm is -inf, which gives q no gradient.
-    if softmax:
-        log_p = _log_softmax(x)
-        log_p = torch.where((q == 0) & (log_p == -torch.inf), 0.0, log_p)
-    else:
-        log_p = torch.where((q == 0) & ~((x > 0) & x.isfinite()), 1.0, x).log()
-    loss = 0 - (torch.where(log_p == -torch.inf, q.detach(), q) * log_p).sum(-1)
+    loss = _row_losses(x, q, softmax)
 
     if weight is not None:
         # Inverse frequencies give a class that never occurs an infinite weight.
         weight = weight.to(dtype)
         row_weight = (q * torch.where((q == 0) & ~weight.isfinite(), 0.0, weight)).sum(-1)
         loss = row_weight * loss
+    elif soft:
+        row_weight = torch.ones_like(loss)
     else:
-        row_weight = torch.ones_like(loss) if soft else (~ignored).squeeze(-1).to(dtype)
+        row_weight = (~ignored).squeeze(-1).to(dtype)
 
-    if reduction == NONE:
-        loss = loss.unsqueeze(axis) if keeps_axis else loss
-    elif reduction == MEAN:
+    if reduction == MEAN:
         # As a ratio of means, so that an empty batch gives NaN without a test on its size.
-        total = row_weight.mean()
-        loss = loss.mean() * (total != 0) / torch.where(total == 0, 1.0, total)
-    else:
+        mean_weight = row_weight.mean()
+        loss = loss.mean() * (mean_weight != 0) / torch.where(mean_weight == 0, 1.0, mean_weight)
+    elif reduction == SUM:
         loss = loss.sum()
+    elif label_has_axis:
+        loss = loss.unsqueeze(axis)
     return loss.to(loss_dtype(input.dtype, widen))
 
 
+def _row_losses(x: Tensor, q: Tensor, softmax: bool) -> Tensor:
+    """-sum(q * log(p)), in which a term with q = 0 is 0 even if p is 0."""
+    if softmax:
+        log_p = _log_softmax(x)
+        log_p = torch.where((q == 0) & (log_p == -torch.inf), 0.0, log_p)
+    else:
+        has_finite_log = (x > 0) & x.isfinite()
+        log_p = torch.where((q == 0) & ~has_finite_log, 1.0, x).log()
+    q = torch.where(log_p == -torch.inf, q.detach(), q)  # whose gradient would be infinite
+    return 0 - (q * log_p).sum(-1)  # a plain minus would give -0.0
+
+
 def _log_softmax(x: Tensor) -> Tensor:
-    # The backward of log_softmax loses tens of ulps on a long row, and float64 is the yardstick.
-    # loss_parallel() replaces that backward with one that only suits nll_loss.
-    if not (is_dtensor(x) or (x.dtype == torch.float64 and x.shape[-1])):
+    # torch's log_softmax has two faults. Its backward loses tens of ulps on a long row, which
+    # matters in float64, where the tests take this as exact. And for a DTensor, loss_parallel()
+    # replaces that backward with one that only suits nll_loss.
+    needs_spelling_out = is_dtensor(x) or (x.dtype == torch.float64 and x.shape[-1])
+    if not needs_spelling_out:
         return x.log_softmax(-1)
-    below = x - x.detach().amax(-1, keepdim=True)
-    return below - below.exp().sum(-1, keepdim=True).log()
+    shifted = x - x.detach().amax(-1, keepdim=True)
+    return shifted - shifted.exp().sum(-1, keepdim=True).log()
 
 
-def _call_kernel(input: Tensor, *rest: Any) -> Tensor:
-    return _kernel(input, *rest, needs_gradient(input))[0]
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    input, label, weight, prior, *options, _keep_statistics = inputs
-    ctx.options = tuple(options)
-    _loss, statistics = output
-    ctx.save_for_backward(input, label, weight, prior, statistics)
-    ctx.mark_non_differentiable(statistics)
+def _loss_from_kernel(input: Tensor, *other_args: Any) -> Tensor:
+    keep_statistics = needs_gradient(input)
+    loss, _statistics = _kernel(input, *other_args, keep_statistics)
+    return loss
 
 
 def _fake(
@@ -260,9 +296,10 @@ def _fake(
     softmax: bool,
     keep_statistics: bool,
 ) -> tuple[Tensor, Tensor]:
-    shape = [1 if soft and d == axis else size for d, size in enumerate(label.shape)]
+    shape = [1 if soft and dim == axis else size for dim, size in enumerate(label.shape)]
     loss = input.new_empty(shape if reduction == NONE else (), dtype=loss_dtype(input.dtype, widen))
     per_row = native.STATISTICS_PER_ROW if weight is None else native.STATISTICS_PER_WEIGHTED_ROW
+    # The last number is the factor that turns the sum into the mean.
     size = per_row * math.prod(shape) + 1 if keep_statistics else 0
     return loss, input.new_empty(size, dtype=compute_dtype(input.dtype))
 
@@ -272,8 +309,10 @@ _grad_kernel = Kernel("cross_entropy_backward", lambda grad, input, *_: torch.em
 _label_grad_kernel = Kernel(
     "cross_entropy_label_backward", lambda grad, input, label, *_: torch.empty_like(label)
 )
-# The kernel has one more input and one more output than the Function.
-_kernel.register_backward(
-    lambda ctx, grad, _: (*CrossEntropyFunction.backward(ctx, grad), None), _set_up
+_kernel.register_backward(CrossEntropyFunction)
+_route = Route(
+    _loss_from_kernel,
+    CrossEntropyFunction,
+    cross_entropy_reference,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
 )
-_route = Route(_call_kernel, CrossEntropyFunction, cross_entropy_reference, {"cpu": 0, "cuda": 0})

@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
-from .._core.extension import native
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
-from .._core.route import Route, backward_needs_reference
+from .._core.overrides import overridable
+from .._core.route import backward_needs_reference
 from ._support import options as option
-from ._support.arithmetic import ACTIVATIONS, Arithmetic
+from ._support.arithmetic import ACTIVATIONS, ElementwiseRoute
 from ._support.broadcast import Shape, align, apply_aligned
 from ._support.dtypes import compute_dtype, result_dtype
 from ._support.sizes import has_shape
@@ -20,6 +19,7 @@ from ._support.sizes import has_shape
 Operand = Tensor | int | float | complex
 
 
+@overridable
 def elementwise_sub(
     x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -39,11 +39,10 @@ def elementwise_sub(
     """
     if name is not None:
         option.unused_name("elementwise_sub", name, "act", ACTIVATIONS)
-    if has_torch_function(tensors := (x, y)):
-        return handle_torch_function(elementwise_sub, tensors, x, y, axis, act)
-    return _sub.call(x, y, axis, act)
+    return _sub_route.compute(x, y, axis, act)
 
 
+@overridable
 def elementwise_add(
     x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -58,11 +57,10 @@ def elementwise_add(
     """
     if name is not None:
         option.unused_name("elementwise_add", name, "act", ACTIVATIONS)
-    if has_torch_function(tensors := (x, y)):
-        return handle_torch_function(elementwise_add, tensors, x, y, axis, act)
-    return _add.call(x, y, axis, act)
+    return _add_route.compute(x, y, axis, act)
 
 
+@overridable
 def elementwise_mul(
     x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -77,11 +75,10 @@ def elementwise_mul(
     """
     if name is not None:
         option.unused_name("elementwise_mul", name, "act", ACTIVATIONS)
-    if has_torch_function(tensors := (x, y)):
-        return handle_torch_function(elementwise_mul, tensors, x, y, axis, act)
-    return _mul.call(x, y, axis, act)
+    return _mul_route.compute(x, y, axis, act)
 
 
+@overridable
 def elementwise_div(
     x: Operand, y: Operand, axis: int = -1, act: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -96,15 +93,13 @@ def elementwise_div(
     """
     if name is not None:
         option.unused_name("elementwise_div", name, "act", ACTIVATIONS)
-    if has_torch_function(tensors := (x, y)):
-        return handle_torch_function(elementwise_div, tensors, x, y, axis, act)
-    return _div.call(x, y, axis, act)
+    return _div_route.compute(x, y, axis, act)
 
 
 class ElementwiseAddFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, axis: int) -> Tensor:
-        _keep_shapes(ctx, x, y, axis)
+        _save_shapes(ctx, x, y, axis)
         return _add_kernel(x, y, axis)
 
     @staticmethod
@@ -115,7 +110,7 @@ class ElementwiseAddFunction(torch.autograd.Function):
 class ElementwiseSubFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, y: Tensor, axis: int) -> Tensor:
-        _keep_shapes(ctx, x, y, axis)
+        _save_shapes(ctx, x, y, axis)
         return _sub_kernel(x, y, axis)
 
     @staticmethod
@@ -147,16 +142,20 @@ class ElementwiseDivFunction(torch.autograd.Function):
         return _mul_or_div_gradients(ctx, grad, _div_grad_kernel, div_reference)
 
 
-def _keep_shapes(ctx: Any, x: Tensor, y: Tensor, axis: int) -> None:
+def _save_shapes(ctx: Any, x: Tensor, y: Tensor, axis: int) -> None:
+    """The gradient of a sum or a difference does not depend on the values."""
     ctx.x_shape, ctx.y_shape, ctx.axis = x.shape, y.shape, axis
-    # The kernel sums in the gradient's dtype, which would round a wider operand's sum.
-    ctx.sums_wider = x.dtype != y.dtype and any(t.requires_grad and not t.dim() for t in (x, y))
+    # A 0-d operand may have a wider dtype than the result. The grad kernel sums in the result's
+    # dtype, which would round that operand's gradient.
+    ctx.needs_wider_sum = x.dtype != y.dtype and any(
+        t.requires_grad and not t.dim() for t in (x, y)
+    )
 
 
 def _add_or_sub_gradients(ctx: Any, grad: Tensor, grad_kernel: Kernel, y_sign: int) -> Gradients:
     need_x, need_y, _ = ctx.needs_input_grad
     x_shape, y_shape = ctx.x_shape, ctx.y_shape
-    if ctx.sums_wider or backward_needs_reference(grad):
+    if ctx.needs_wider_sum or backward_needs_reference(grad):
         x_aligned, y_aligned = align("elementwise", tuple(x_shape), tuple(y_shape), ctx.axis)
         grad = grad.to(compute_dtype(grad.dtype))
         return (
@@ -164,13 +163,19 @@ def _add_or_sub_gradients(ctx: Any, grad: Tensor, grad_kernel: Kernel, y_sign: i
             y_sign * grad.sum_to_size(y_aligned).reshape(y_shape) if need_y else None,
             None,
         )
-    pass_x = need_x and has_shape(grad, x_shape)
-    pass_y = need_y and y_sign == 1 and has_shape(grad, y_shape)
-    sum_x, sum_y = need_x and not pass_x, need_y and not pass_y
+    # An operand that was neither broadcast nor negated takes the gradient as it is.
+    x_takes_grad = need_x and has_shape(grad, x_shape)
+    y_takes_grad = need_y and y_sign == 1 and has_shape(grad, y_shape)
+    compute_x = need_x and not x_takes_grad
+    compute_y = need_y and not y_takes_grad
     grad_x = grad_y = None
-    if sum_x or sum_y:
-        grad_x, grad_y = grad_kernel(grad, x_shape, y_shape, ctx.axis, sum_x, sum_y)
-    return grad if pass_x else grad_x, grad if pass_y else grad_y, None
+    if compute_x or compute_y:
+        grad_x, grad_y = grad_kernel(grad, x_shape, y_shape, ctx.axis, compute_x, compute_y)
+    if x_takes_grad:
+        grad_x = grad
+    if y_takes_grad:
+        grad_y = grad
+    return grad_x, grad_y, None
 
 
 def _mul_or_div_gradients(
@@ -206,32 +211,24 @@ def _subtract(x: Any, y: Any) -> Tensor:
 
 
 def _divide(x: Any, y: Any) -> Tensor:
-    if not (_is_whole(x) and _is_whole(y)):
+    if not (_is_integer(x) and _is_integer(y)):
         return torch.div(x, y)
     _reject_bool("elementwise_div", x, y)
     return torch.div(x, y, rounding_mode="trunc")
 
 
 def _reject_bool(op: str, *operands: Any) -> None:
-    if any(
-        t.dtype == torch.bool if isinstance(t, Tensor) else isinstance(t, bool) for t in operands
-    ):
-        raise TypeError(f"{op}: x and y should not be bool; convert them to integers")
+    for operand in operands:
+        if isinstance(operand, bool) or (
+            isinstance(operand, Tensor) and operand.dtype == torch.bool
+        ):
+            raise TypeError(f"{op}: x and y should not be bool; convert them to integers")
 
 
-def _is_whole(value: Any) -> bool:
+def _is_integer(value: Any) -> bool:
     if isinstance(value, Tensor):
         return not (value.is_floating_point() or value.is_complex())
     return isinstance(value, int | torch.SymInt)
-
-
-def _set_up_shapes(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    _keep_shapes(ctx, *inputs)
-
-
-def _set_up_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    x, y, ctx.axis = inputs
-    ctx.save_for_backward(x, y)
 
 
 def _empty_result(x: Tensor, y: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
@@ -269,24 +266,52 @@ def _fake_mul_or_div_grad(
 
 _add_kernel = Kernel("elementwise_add", _fake)
 _add_grad_kernel = Kernel("elementwise_add_backward", _fake_add_or_sub_grad)
-_add_kernel.register_backward(ElementwiseAddFunction.backward, _set_up_shapes)
-_add_route = Route(_add_kernel, ElementwiseAddFunction, add_reference)
-_add = Arithmetic("elementwise_add", _add_route, torch.add, native.ALIKE)
+_add_kernel.register_backward(ElementwiseAddFunction)
+_add_route = ElementwiseRoute(
+    "elementwise_add",
+    _add_kernel,
+    ElementwiseAddFunction,
+    add_reference,
+    torch_operator=torch.add,
+    torch_matches_half_tensors=True,
+    torch_matches_half_and_number=False,
+)
 
 _sub_kernel = Kernel("elementwise_sub", _fake)
 _sub_grad_kernel = Kernel("elementwise_sub_backward", _fake_add_or_sub_grad)
-_sub_kernel.register_backward(ElementwiseSubFunction.backward, _set_up_shapes)
-_sub_route = Route(_sub_kernel, ElementwiseSubFunction, sub_reference)
-_sub = Arithmetic("elementwise_sub", _sub_route, torch.sub, native.ALIKE)
+_sub_kernel.register_backward(ElementwiseSubFunction)
+_sub_route = ElementwiseRoute(
+    "elementwise_sub",
+    _sub_kernel,
+    ElementwiseSubFunction,
+    sub_reference,
+    torch_operator=torch.sub,
+    torch_matches_half_tensors=True,
+    torch_matches_half_and_number=False,
+)
 
 _mul_kernel = Kernel("elementwise_mul", _fake)
 _mul_grad_kernel = Kernel("elementwise_mul_backward", _fake_mul_or_div_grad)
-_mul_kernel.register_backward(ElementwiseMulFunction.backward, _set_up_operands)
-_mul_route = Route(_mul_kernel, ElementwiseMulFunction, mul_reference)
-_mul = Arithmetic("elementwise_mul", _mul_route, torch.mul, native.ALIKE | native.NUMBER_SECOND)
+_mul_kernel.register_backward(ElementwiseMulFunction)
+_mul_route = ElementwiseRoute(
+    "elementwise_mul",
+    _mul_kernel,
+    ElementwiseMulFunction,
+    mul_reference,
+    torch_operator=torch.mul,
+    torch_matches_half_tensors=True,
+    torch_matches_half_and_number=True,
+)
 
 _div_kernel = Kernel("elementwise_div", _fake)
 _div_grad_kernel = Kernel("elementwise_div_backward", _fake_mul_or_div_grad)
-_div_kernel.register_backward(ElementwiseDivFunction.backward, _set_up_operands)
-_div_route = Route(_div_kernel, ElementwiseDivFunction, div_reference)
-_div = Arithmetic("elementwise_div", _div_route, torch.div, native.NUMBER_SECOND)
+_div_kernel.register_backward(ElementwiseDivFunction)
+_div_route = ElementwiseRoute(
+    "elementwise_div",
+    _div_kernel,
+    ElementwiseDivFunction,
+    div_reference,
+    torch_operator=torch.div,
+    torch_matches_half_tensors=False,
+    torch_matches_half_and_number=True,
+)

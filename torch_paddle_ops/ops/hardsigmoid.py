@@ -1,17 +1,20 @@
+"""The hard sigmoid, with a slope and an offset."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
 
 
+@overridable
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
@@ -30,10 +33,10 @@ def hardsigmoid(
     op = "hardsigmoid"
     if name is not None:
         option.unused_name(op, name)
-    if has_torch_function(tensors := (x,)):
-        return handle_torch_function(hardsigmoid, tensors, x, slope, offset)
     check.floating(op, "x", x)
-    return _route(x, option.number(op, "slope", slope), option.number(op, "offset", offset))
+    slope = option.number(op, "slope", slope)
+    offset = option.number(op, "offset", offset)
+    return _route(x, slope, offset)
 
 
 class HardsigmoidFunction(torch.autograd.Function):
@@ -57,12 +60,9 @@ def hardsigmoid_reference(x: Tensor, slope: float, offset: float) -> Tensor:
     return torch.where(line <= 0, 0.0, torch.where(line >= 1, 1.0, line)).to(x.dtype)
 
 
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    x, ctx.slope, ctx.offset = inputs
-    ctx.save_for_backward(x)
-
-
 _kernel = Kernel("hardsigmoid", lambda x, *_: torch.empty_like(x))
 _grad_kernel = Kernel("hardsigmoid_backward", lambda grad, x, *_: torch.empty_like(x))
-_kernel.register_backward(HardsigmoidFunction.backward, _set_up)
-_route = Route(_kernel, HardsigmoidFunction, hardsigmoid_reference, {"cpu": 2**14})
+_kernel.register_backward(HardsigmoidFunction)
+_route = Route(
+    _kernel, HardsigmoidFunction, hardsigmoid_reference, compiles_to_kernel={"cpu": 2**14}
+)

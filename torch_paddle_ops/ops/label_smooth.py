@@ -1,11 +1,13 @@
+"""Label smoothing, from distributions or straight from class indices."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
@@ -13,6 +15,7 @@ from ._support.classes import one_hot, smooth
 from ._support.dtypes import compute_dtype
 
 
+@overridable
 def label_smooth(
     label: Tensor,
     prior_dist: Tensor | None = None,
@@ -41,17 +44,15 @@ def label_smooth(
     op = "label_smooth"
     if name is not None:
         option.unused_name(op, name)
-    if has_torch_function(tensors := (label, prior_dist)):
-        return handle_torch_function(
-            label_smooth, tensors, label, prior_dist, epsilon, num_classes=num_classes, dtype=dtype
-        )
     label = check.real(op, "label", label)
-    epsilon = option.number(op, "epsilon", epsilon, 0, 1)
+    epsilon = option.number(op, "epsilon", epsilon, low=0, high=1)
     is_floating = label.dtype.is_floating_point
-    if dtype is None:
-        dtype = label.dtype if is_floating else torch.get_default_dtype()
-    else:
+    if dtype is not None:
         check.floating_dtype(op, "dtype", dtype)
+    elif is_floating:
+        dtype = label.dtype
+    else:
+        dtype = torch.get_default_dtype()
 
     if num_classes is not None:
         num_classes = option.positive_integer(op, "num_classes", num_classes)
@@ -128,11 +129,6 @@ def label_smooth_indices_reference(
     return smooth(one_hot(label, classes, compute_dtype(dtype)), prior, epsilon).to(dtype)
 
 
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    label, _prior, ctx.epsilon, *_ = inputs
-    ctx.label_dtype = label.dtype
-
-
 def _fake(label: Tensor, prior: Tensor | None, epsilon: float, dtype: torch.dtype) -> Tensor:
     return torch.empty_like(label, dtype=dtype)
 
@@ -149,9 +145,9 @@ def _fake_indices(
 
 _kernel = Kernel("label_smooth", _fake)
 _grad_kernel = Kernel("label_smooth_backward", _fake_grad)
-_kernel.register_backward(LabelSmoothFunction.backward, _set_up)
+_kernel.register_backward(LabelSmoothFunction)
 _route = Route(_kernel, LabelSmoothFunction, label_smooth_reference)
 
 _indices_kernel = Kernel("label_smooth_indices", _fake_indices)
-_indices_kernel.register_backward(LabelSmoothIndicesFunction.backward, _set_up)
+_indices_kernel.register_backward(LabelSmoothIndicesFunction)
 _indices_route = Route(_indices_kernel, LabelSmoothIndicesFunction, label_smooth_indices_reference)

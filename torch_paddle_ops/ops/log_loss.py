@@ -1,18 +1,21 @@
+"""Binary cross entropy of probabilities, with an epsilon inside the logarithms."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
-from ._support.loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
+from ._support.loss import REDUCTIONS, autocast_widens, fake_loss, reduce_loss, reduction_code
 
 
+@overridable
 def log_loss(
     input: Tensor,
     label: Tensor,
@@ -39,11 +42,9 @@ def log_loss(
     op = "log_loss"
     if name is not None:
         option.unused_name(op, name, "reduction", REDUCTIONS)
-    if has_torch_function(tensors := (input, label)):
-        return handle_torch_function(log_loss, tensors, input, label, epsilon, reduction=reduction)
     label = check.score_and_label(op, "input", input, label)
-    epsilon = option.number(op, "epsilon", epsilon, 0)
-    return _route(input, label, epsilon, reduction_code(op, reduction), widens(input))
+    epsilon = option.number(op, "epsilon", epsilon, low=0)
+    return _route(input, label, epsilon, reduction_code(op, reduction), autocast_widens(input))
 
 
 class LogLossFunction(torch.autograd.Function):
@@ -72,12 +73,7 @@ def log_loss_reference(
     dtype = compute_dtype(input.dtype)
     p, label = input.to(dtype), label.to(dtype)
     loss = (label - 1) * (1 - p + epsilon).log() - label * (p + epsilon).log()
-    return finish(loss, reduction, input.dtype, widen)
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    input, label, ctx.epsilon, ctx.reduction, ctx.widen = inputs
-    ctx.save_for_backward(input, label)
+    return reduce_loss(loss, reduction, input.dtype, widen)
 
 
 def _fake(input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: bool) -> Tensor:
@@ -86,5 +82,5 @@ def _fake(input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: b
 
 _kernel = Kernel("log_loss", _fake)
 _grad_kernel = Kernel("log_loss_backward", lambda grad, input, *_: torch.empty_like(input))
-_kernel.register_backward(LogLossFunction.backward, _set_up)
-_route = Route(_kernel, LogLossFunction, log_loss_reference, {"cpu": 2**20})
+_kernel.register_backward(LogLossFunction)
+_route = Route(_kernel, LogLossFunction, log_loss_reference, compiles_to_kernel={"cpu": 2**20})

@@ -1,19 +1,22 @@
+"""The pairwise hinge loss, in Paddle's old and new spellings."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype, result_dtype
-from ._support.loss import REDUCTIONS, fake_loss, finish, reduction_code, widens
+from ._support.loss import REDUCTIONS, autocast_widens, fake_loss, reduce_loss, reduction_code
 from ._support.sizes import has_shape
 
 
+@overridable
 def margin_rank_loss(
     label: Tensor,
     left: Tensor,
@@ -41,19 +44,16 @@ def margin_rank_loss(
     op = "margin_rank_loss"
     if name is not None:
         option.unused_name(op, name, "reduction", REDUCTIONS)
-    if has_torch_function(tensors := (label, left, right)):
-        return handle_torch_function(
-            margin_rank_loss, tensors, label, left, right, margin, reduction=reduction
-        )
     label = check.score_and_label(op, "left", left, label)
     check.floating(op, "right", right)
     check.same_shape(op, "right", right, "left", left)
     if not right.dim():
-        right = check.scalar_on(left.device, right)
+        right = check.scalar_to_device(left.device, right)
     margin = option.number(op, "margin", margin)
-    return _route(left, right, label, margin, reduction_code(op, reduction), widens(left))
+    return _route(left, right, label, margin, reduction_code(op, reduction), autocast_widens(left))
 
 
+@overridable
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,
@@ -79,17 +79,28 @@ def margin_ranking_loss(
     op = "margin_ranking_loss"
     if name is not None:
         option.unused_name(op, name, "reduction", REDUCTIONS)
-    if has_torch_function(tensors := (input, other, label)):
-        return handle_torch_function(
-            margin_ranking_loss, tensors, input, other, label, margin, reduction
-        )
     check.floating(op, "input", input)
     check.floating(op, "other", other)
     label = check.real(op, "label", label)
-    margin, code = option.number(op, "margin", margin), reduction_code(op, reduction)
+    margin = option.number(op, "margin", margin)
+    code = reduction_code(op, reduction)
     if input.dim() and has_shape(other, input.shape) and has_shape(label, input.shape):
-        return _route(input, other, label, margin, code, widens(input))
+        return _route(input, other, label, margin, code, autocast_widens(input))
 
+    # Broadcasting may widen a score, so the loss is computed wide and rounded here.
+    dtype = result_dtype(input, other)
+    operands = _broadcast(op, input, other, label, compute_dtype(dtype))
+    widen = True
+    loss = _route(*operands, margin, code, widen)
+    if dtype != torch.float64 and (autocast_widens(input) or autocast_widens(other)):
+        return loss
+    return loss.to(dtype)
+
+
+def _broadcast(
+    op: str, input: Tensor, other: Tensor, label: Tensor, wide_dtype: torch.dtype
+) -> tuple[Tensor, ...]:
+    """The three tensors, expanded to one shape and on one device."""
     shapes = [tuple(input.shape), tuple(other.shape), tuple(label.shape)]
     try:
         shape = torch.broadcast_shapes(*shapes)
@@ -98,13 +109,12 @@ def margin_ranking_loss(
             f"{op}: input, other and label should broadcast together, but got shapes {shapes}"
         ) from None
     # Widening first makes autograd sum the gradients of an expanded half tensor in float32.
-    dtype = result_dtype(input, other)
-    scores = [x if has_shape(x, shape) else x.to(compute_dtype(dtype)) for x in (input, other)]
+    scores = [x if has_shape(x, shape) else x.to(wide_dtype) for x in (input, other)]
     operands = [*scores, label]
+    # A tensor with dimensions decides the device. Among 0-d tensors, one off the CPU does.
     device = sorted(operands, key=lambda x: (x.dim() == 0, x.is_cpu))[0].device
-    operands = [x if x.dim() else check.scalar_on(device, x) for x in operands]
-    loss = _route(*torch.broadcast_tensors(*operands), margin, code, True)
-    return loss if dtype != torch.float64 and (widens(input) or widens(other)) else loss.to(dtype)
+    operands = [x if x.dim() else check.scalar_to_device(device, x) for x in operands]
+    return torch.broadcast_tensors(*operands)
 
 
 class MarginRankLossFunction(torch.autograd.Function):
@@ -136,15 +146,10 @@ class MarginRankLossFunction(torch.autograd.Function):
 def margin_rank_loss_reference(
     left: Tensor, right: Tensor, label: Tensor, margin: float, reduction: int, widen: bool
 ) -> Tensor:
-    result = torch.promote_types(left.dtype, right.dtype)
-    dtype = compute_dtype(result)
+    promoted = torch.promote_types(left.dtype, right.dtype)
+    dtype = compute_dtype(promoted)
     lead = label.to(dtype) * (left.to(dtype) - right.to(dtype))
-    return finish(torch.relu(margin - lead), reduction, result, widen)
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    left, right, label, ctx.margin, ctx.reduction, ctx.widen = inputs
-    ctx.save_for_backward(left, right, label)
+    return reduce_loss(torch.relu(margin - lead), reduction, promoted, widen)
 
 
 def _fake(
@@ -171,5 +176,7 @@ def _fake_grad(
 
 _kernel = Kernel("margin_rank_loss", _fake)
 _grad_kernel = Kernel("margin_rank_loss_backward", _fake_grad)
-_kernel.register_backward(MarginRankLossFunction.backward, _set_up)
-_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference, {"cpu": 2**14})
+_kernel.register_backward(MarginRankLossFunction)
+_route = Route(
+    _kernel, MarginRankLossFunction, margin_rank_loss_reference, compiles_to_kernel={"cpu": 2**14}
+)

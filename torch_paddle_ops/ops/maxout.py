@@ -1,18 +1,21 @@
+"""The maximum over pools of consecutive channels."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.extension import native
 from .._core.gradients import Gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference, needs_gradient
 from ._support import checks as check
 from ._support import options as option
-from ._support.dtensor import arange_for, is_dtensor
+from ._support.dtensor import arange_like, is_dtensor
 
 
+@overridable
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
     """The maximum of each ``groups`` consecutive channels.
 
@@ -32,11 +35,9 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
     op = "maxout"
     if name is not None:
         option.unused_name(op, name)
-    if has_torch_function(tensors := (x,)):
-        return handle_torch_function(maxout, tensors, x, groups, axis)
     check.floating(op, "x", x)
     groups = option.positive_integer(op, "groups", groups)
-    axis = check.axis_of(op, "x", x, axis)
+    axis = check.normalize_axis(op, "x", x, axis)
     if x.shape[axis] % groups:
         raise ValueError(
             f"{op}: groups is the size of a pool and should divide the {x.shape[axis]} channels "
@@ -48,7 +49,8 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
 class MaxoutFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, groups: int, axis: int) -> Tensor:
-        out, winner = _kernel(x, groups, axis, True)
+        keep_winner = True  # the position of each maximum in its pool
+        out, winner = _kernel(x, groups, axis, keep_winner)
         ctx.save_for_backward(winner)
         ctx.groups, ctx.axis = groups, axis
         return out
@@ -60,32 +62,29 @@ class MaxoutFunction(torch.autograd.Function):
             return _grad_kernel(grad, winner, ctx.groups, ctx.axis), None, None
         shape = list(grad.shape)
         shape[ctx.axis] *= ctx.groups
-        won = _winners(winner, ctx.groups, ctx.axis)
-        return torch.where(won, grad.unsqueeze(ctx.axis + 1), 0.0).reshape(shape), None, None
+        is_winner = _winner_mask(winner, ctx.groups, ctx.axis)
+        grad_pools = torch.where(is_winner, grad.unsqueeze(ctx.axis + 1), 0.0)
+        return grad_pools.reshape(shape), None, None
 
 
 def maxout_reference(x: Tensor, groups: int, axis: int) -> Tensor:
     pools = x.unflatten(axis, (x.shape[axis] // groups, groups))
     values, index = pools.max(axis + 1)
     if is_dtensor(x):  # in torch 2.11, the backward of max fails on one
-        return torch.where(_winners(index, groups, axis), pools, 0.0).sum(axis + 1)
+        return torch.where(_winner_mask(index, groups, axis), pools, 0.0).sum(axis + 1)
     return values
 
 
-def _winners(index: Tensor, groups: int, axis: int) -> Tensor:
+def _winner_mask(index: Tensor, groups: int, axis: int) -> Tensor:
     """A mask with a new dimension after `axis`, for the members of each pool."""
-    members = arange_for(index, groups).view(-1, *[1] * (index.dim() - axis - 1))
+    members = arange_like(index, groups).view(-1, *[1] * (index.dim() - axis - 1))
     return index.unsqueeze(axis + 1) == members
 
 
-def _call_kernel(x: Tensor, groups: int, axis: int) -> Tensor:
-    return _kernel(x, groups, axis, needs_gradient(x))[0]
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    _x, ctx.groups, ctx.axis, _keep_winner = inputs
-    _out, winner = output
-    ctx.save_for_backward(winner)
+def _maxima_from_kernel(x: Tensor, groups: int, axis: int) -> Tensor:
+    keep_winner = needs_gradient(x)
+    out, _winner = _kernel(x, groups, axis, keep_winner)
+    return out
 
 
 def _fake(x: Tensor, groups: int, axis: int, keep_winner: bool) -> tuple[Tensor, Tensor]:
@@ -99,24 +98,31 @@ def _fake_grad(grad: Tensor, winner: Tensor, groups: int, axis: int) -> Tensor:
     return _resized_like(winner, axis, winner.shape[axis] * groups, grad.dtype)
 
 
-def _resized_like(model: Tensor, axis: int, size: int, dtype: torch.dtype) -> Tensor:
-    """The layout of `model` with another size along `axis`, as Resized in maxout.cpp gives it."""
-    dense = torch.empty_like(model)
+def _resized_like(tensor: Tensor, axis: int, size: int, dtype: torch.dtype) -> Tensor:
+    """The layout of `tensor` with another size along `axis`, as csrc/ops/maxout.cpp gives it."""
+    dense = torch.empty_like(tensor)
     shape, strides = list(dense.shape), list(dense.stride())
-    old_size, axis_stride, inner = torch.sym_max(shape[axis], 1), strides[axis], 1
-    for d in range(len(shape)):
-        if d == axis:
+    old_size = torch.sym_max(shape[axis], 1)
+    axis_stride = strides[axis]
+    inner_size = 1
+    for dim in range(len(shape)):
+        if dim == axis:
             continue
-        if strides[d] < axis_stride or (strides[d] == axis_stride and shape[d] == 1):
-            inner *= shape[d]
+        is_inner = strides[dim] < axis_stride or (strides[dim] == axis_stride and shape[dim] == 1)
+        if is_inner:
+            inner_size *= shape[dim]
         else:
-            strides[d] = strides[d] // old_size * size
-    shape[axis], strides[axis] = size, inner
-    return model.new_empty_strided(shape, strides, dtype=dtype)
+            strides[dim] = strides[dim] // old_size * size
+    shape[axis], strides[axis] = size, inner_size
+    return tensor.new_empty_strided(shape, strides, dtype=dtype)
 
 
 _kernel = Kernel("maxout", _fake)
 _grad_kernel = Kernel("maxout_backward", _fake_grad)
-# The kernel has one more input and one more output than the Function.
-_kernel.register_backward(lambda ctx, grad, _: (*MaxoutFunction.backward(ctx, grad), None), _set_up)
-_route = Route(_call_kernel, MaxoutFunction, maxout_reference, {"cpu": 2**16, "cuda": 2**16})
+_kernel.register_backward(MaxoutFunction)
+_route = Route(
+    _maxima_from_kernel,
+    MaxoutFunction,
+    maxout_reference,
+    compiles_to_kernel={"cpu": 2**16, "cuda": 2**16},
+)

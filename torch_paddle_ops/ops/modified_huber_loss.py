@@ -1,17 +1,20 @@
+"""The modified Huber loss for two classes."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support.dtypes import compute_dtype
-from ._support.loss import fake_loss, finish, reduction_code, widens
+from ._support.loss import autocast_widens, fake_loss, reduce_loss, reduction_code
 
 
+@overridable
 def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none") -> Tensor:
     """The modified Huber loss for two classes.
 
@@ -27,15 +30,11 @@ def modified_huber_loss(input: Tensor, label: Tensor, *, reduction: str = "none"
         >>> modified_huber_loss(torch.tensor([-2.0, -1.0, 0.0, 1.0, 2.0]), torch.ones(5))
         tensor([8., 4., 1., 0., 0.])
     """
-    if has_torch_function(tensors := (input, label)):
-        return handle_torch_function(
-            modified_huber_loss, tensors, input, label, reduction=reduction
-        )
     op = "modified_huber_loss"
     label = check.score_and_label(op, "input", input, label)
     if label.requires_grad:
         label = label.detach()
-    return _route(input, label, reduction_code(op, reduction), widens(input))
+    return _route(input, label, reduction_code(op, reduction), autocast_widens(input))
 
 
 class ModifiedHuberLossFunction(torch.autograd.Function):
@@ -60,15 +59,11 @@ def modified_huber_loss_reference(
 ) -> Tensor:
     dtype = compute_dtype(input.dtype)
     label = label.detach().to(dtype)
-    sign = torch.where(label == 0, -1.0, torch.where(label.abs() == 1, label, torch.nan))
+    sign = torch.where(label.abs() == 1, label, torch.nan)
+    sign = torch.where(label == 0, -1.0, sign)
     z = input.to(dtype) * sign
     gap = torch.where((z < -1) | (z >= 1), 0.0, 1 - z)
-    return finish(torch.where(z < -1, -4 * z, gap * gap), reduction, input.dtype, widen)
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    input, label, ctx.reduction, ctx.widen = inputs
-    ctx.save_for_backward(input, label)
+    return reduce_loss(torch.where(z < -1, -4 * z, gap * gap), reduction, input.dtype, widen)
 
 
 def _fake(input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
@@ -79,5 +74,10 @@ _kernel = Kernel("modified_huber_loss", _fake)
 _grad_kernel = Kernel(
     "modified_huber_loss_backward", lambda grad, input, *_: torch.empty_like(input)
 )
-_kernel.register_backward(ModifiedHuberLossFunction.backward, _set_up)
-_route = Route(_kernel, ModifiedHuberLossFunction, modified_huber_loss_reference, {"cpu": 2**18})
+_kernel.register_backward(ModifiedHuberLossFunction)
+_route = Route(
+    _kernel,
+    ModifiedHuberLossFunction,
+    modified_huber_loss_reference,
+    compiles_to_kernel={"cpu": 2**18},
+)

@@ -1,10 +1,12 @@
+"""Non-maximum suppression (NMS): the greedy kind, and matrix NMS."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
@@ -13,6 +15,7 @@ from ._support.sizes import has_shape, provably
 Detections = tuple[Tensor, Tensor | None, Tensor | None]
 
 
+@overridable
 def multiclass_nms(
     bboxes: Tensor,
     scores: Tensor,
@@ -59,13 +62,9 @@ def multiclass_nms(
     op = "multiclass_nms"
     if name is not None:
         option.unused_name(op, name)
-    if has_torch_function(tensors := (bboxes, scores, rois_num)):
-        limits = (score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta)
-        rest = (background_label, return_index, return_rois_num, rois_num)
-        return handle_torch_function(multiclass_nms, tensors, bboxes, scores, *limits, *rest)
-    _check_scenes(op, bboxes, scores, rois_num)
+    _check_boxes_and_scores(op, bboxes, scores, rois_num)
     option.flag(op, "normalized", normalized)
-    results = _multiclass_kernel(
+    detections = _multiclass_kernel(
         bboxes.detach(),
         scores.detach(),
         rois_num,
@@ -77,9 +76,10 @@ def multiclass_nms(
         option.number(op, "nms_eta", nms_eta),
         option.int64(op, "background_label", background_label),
     )
-    return _asked_for(op, results, return_index, return_rois_num)
+    return _select_outputs(op, detections, return_index, return_rois_num)
 
 
+@overridable
 def matrix_nms(
     bboxes: Tensor,
     scores: Tensor,
@@ -127,14 +127,10 @@ def matrix_nms(
     op = "matrix_nms"
     if name is not None:
         option.unused_name(op, name)
-    if has_torch_function(tensors := (bboxes, scores)):
-        options: list[Any] = [score_threshold, post_threshold, nms_top_k, keep_top_k, use_gaussian]
-        options += [gaussian_sigma, background_label, normalized, return_index, return_rois_num]
-        return handle_torch_function(matrix_nms, tensors, *tensors, *options)
-    _check_scenes(op, bboxes, scores, None)
+    _check_boxes_and_scores(op, bboxes, scores, rois_num=None)
     option.flag(op, "use_gaussian", use_gaussian)
     option.flag(op, "normalized", normalized)
-    results = _matrix_kernel(
+    detections = _matrix_kernel(
         bboxes.detach(),
         scores.detach(),
         option.number(op, "score_threshold", score_threshold),
@@ -146,34 +142,38 @@ def matrix_nms(
         option.int64(op, "background_label", background_label),
         bool(normalized),
     )
-    return _asked_for(op, results, return_index, return_rois_num)
+    return _select_outputs(op, detections, return_index, return_rois_num)
 
 
-def _check_scenes(op: str, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None) -> None:
+def _check_boxes_and_scores(
+    op: str, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None
+) -> None:
     check.floating(op, "bboxes", bboxes)
     check.floating(op, "scores", scores)
     if bboxes.dim() != 3 or not provably(bboxes.shape[2] == 4):
         is_polygon = bboxes.dim() == 3 and bboxes.shape[2] in (8, 16, 24, 32)
+        advice = "; polygons are not supported" if is_polygon else ""
         raise ValueError(
             f"{op}: bboxes should have three dimensions, the last of size 4, but got shape "
-            f"{tuple(bboxes.shape)}" + "; polygons are not supported" * is_polygon
+            f"{tuple(bboxes.shape)}{advice}"
         )
-    first, second, _ = bboxes.shape
     if rois_num is not None:
         check.counts(op, "rois_num", rois_num)
-        if not has_shape(scores, (first, second)):
+        if not has_shape(scores, bboxes.shape[:2]):
             raise ValueError(
                 f"{op}: with rois_num, bboxes should be (B, C, 4) and scores (B, C), but got "
                 f"{tuple(bboxes.shape)} and {tuple(scores.shape)}"
             )
-    elif scores.dim() != 3 or not has_shape(scores, (first, scores.shape[1], second)):
+        return
+    images, boxes, _ = bboxes.shape
+    if scores.dim() != 3 or not has_shape(scores, (images, scores.shape[1], boxes)):
         advice = ""
         if scores.dim() == 2 and op == "multiclass_nms":
             advice = "; the two-stage form needs rois_num"
-        elif scores.shape[:2] == (first, second) and scores.dim() == 3:
+        elif scores.dim() == 3 and scores.shape[:2] == (images, boxes):
             advice = "; pass scores.mT"
         raise ValueError(
-            f"{op}: scores should have shape ({first}, classes, {second}) to match bboxes, but got "
+            f"{op}: scores should have shape ({images}, classes, {boxes}) to match bboxes, but got "
             f"{tuple(scores.shape)}{advice}"
         )
 
@@ -185,15 +185,20 @@ def _top_k(op: str, name: str, value: int) -> int:
     return value
 
 
-def _asked_for(op: str, results: Detections, index: bool, rois_num: bool) -> Detections:
-    option.flag(op, "return_index", index)
-    option.flag(op, "return_rois_num", rois_num)
-    return results[0], results[1] if rois_num else None, results[2] if index else None
+def _select_outputs(
+    op: str, detections: Detections, return_index: bool, return_rois_num: bool
+) -> Detections:
+    option.flag(op, "return_index", return_index)
+    option.flag(op, "return_rois_num", return_rois_num)
+    out, rois_num, index = detections
+    return out, rois_num if return_rois_num else None, index if return_index else None
 
 
-def _fake(bboxes: Tensor, scores: Tensor, rois_num: Tensor | None, *_: Any) -> Detections:
+def _fake_multiclass(
+    bboxes: Tensor, scores: Tensor, rois_num: Tensor | None, *_: Any
+) -> Detections:
     rows = torch.library.get_ctx().new_dynamic_size()
-    images = (scores if rois_num is None else rois_num).shape[0]
+    images = scores.shape[0] if rois_num is None else rois_num.shape[0]
     dtype = compute_dtype(torch.promote_types(bboxes.dtype, scores.dtype))
     return (
         scores.new_empty((rows, 6), dtype=dtype),
@@ -202,5 +207,9 @@ def _fake(bboxes: Tensor, scores: Tensor, rois_num: Tensor | None, *_: Any) -> D
     )
 
 
-_multiclass_kernel = Kernel("multiclass_nms", _fake)
-_matrix_kernel = Kernel("matrix_nms", lambda bboxes, scores, *_: _fake(bboxes, scores, None))
+def _fake_matrix(bboxes: Tensor, scores: Tensor, *_: Any) -> Detections:
+    return _fake_multiclass(bboxes, scores, rois_num=None)
+
+
+_multiclass_kernel = Kernel("multiclass_nms", _fake_multiclass)
+_matrix_kernel = Kernel("matrix_nms", _fake_matrix)

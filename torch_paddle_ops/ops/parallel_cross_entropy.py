@@ -1,22 +1,25 @@
+"""Cross entropy over classes that are sharded across ranks."""
+
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import handle_torch_function, has_torch_function
 
+from .._core.overrides import overridable
 from .._core.route import Route
 from ._support import checks as check
 from ._support import options as option
-from ._support.class_shards import ClassRunFunction, Spread
+from ._support.class_shards import ShardedCrossEntropyFunction, Sharding
 from ._support.dtensor import is_dtensor
-from ._support.loss import reduction_code, widens
+from ._support.loss import autocast_widens, reduction_code
 from ._support.sizes import has_shape
 from .cross_entropy import cross_entropy_reference
 
 _OP = "parallel_cross_entropy"
 
 
+@overridable
 def parallel_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -31,8 +34,8 @@ def parallel_cross_entropy(
     Every rank must call it. Each gets the whole loss, and its own columns of the gradient.
 
     Args:
-        input: This rank's run of the logits, on the last axis. The runs follow the order of the
-            ranks, may differ in length, and may be empty.
+        input: This rank's shard of the logits, on the last axis. The shards follow the order of
+            the ranks, may differ in length, and may be empty.
         label: Indices among all the classes, the same on every rank, with the last axis absent or
             of size 1.
         group: By default all ranks. Until ``torch.distributed`` is initialised, this one alone.
@@ -44,15 +47,11 @@ def parallel_cross_entropy(
         >>> parallel_cross_entropy(torch.zeros(2, 4), torch.tensor([3, -100])).exp().tolist()
         [[4.0], [1.0]]
     """
-    if has_torch_function(tensors := (input, label)):
-        named: dict[str, Any] = {"reduction": reduction, "label_smoothing": label_smoothing}
-        return handle_torch_function(
-            parallel_cross_entropy, tensors, *tensors, group, ignore_index, **named
-        )
     check_group(_OP, "group", group)
-    is_spread = dist.is_available() and dist.is_initialized()
-    groups = (dist.group.WORLD if group is None else group,) if is_spread else ()
-    return across(groups, input, label, ignore_index, reduction, label_smoothing)
+    groups: tuple[Any, ...] = ()
+    if dist.is_available() and dist.is_initialized():
+        groups = (dist.group.WORLD if group is None else group,)
+    return cross_entropy_over_groups(groups, input, label, ignore_index, reduction, label_smoothing)
 
 
 def check_group(op: str, name: str, group: Any) -> None:
@@ -63,7 +62,7 @@ def check_group(op: str, name: str, group: Any) -> None:
         )
 
 
-def across(
+def cross_entropy_over_groups(
     groups: tuple[Any, ...],
     input: Tensor,
     label: Tensor,
@@ -71,41 +70,53 @@ def across(
     reduction: str = "none",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The loss across one group, or on this rank alone."""
+    """`groups` holds one process group, or is empty for a loss on this rank alone."""
     check.floating(_OP, "input", input)
     label = check.real(_OP, "label", label).detach()
     if is_dtensor(input) or is_dtensor(label):
         raise TypeError(
             f"{_OP}: it takes plain shards, but got a DTensor; pass that to cross_entropy"
         )
-    axis, rows = check.axis_of(_OP, "input", input, -1), tuple(input.shape[:-1])
+    axis = check.normalize_axis(_OP, "input", input, -1)
+    rows = tuple(input.shape[:-1])
     if has_shape(label, rows):
-        label = (label if label.dim() else check.scalar_on(input.device, label)).unsqueeze(-1)
+        if not label.dim():
+            label = check.scalar_to_device(input.device, label)
+        label = label.unsqueeze(-1)
     elif not has_shape(label, (*rows, 1)):
         raise ValueError(
             f"{_OP}: label should have shape {rows} or {(*rows, 1)}, a class for each row, but got "
             f"{tuple(label.shape)}"
         )
-    epsilon = option.number(_OP, "label_smoothing", label_smoothing, 0, 1)
-    ignore_index, code = (
-        option.int64(_OP, "ignore_index", ignore_index),
-        reduction_code(_OP, reduction),
-    )
-    rest = (label, None, None, False, axis, epsilon, ignore_index, code, widens(input), True)
-    alone = None if groups or is_dynamo_compiling() else lambda x: cross_entropy_reference(x, *rest)
-    return _route(input, *rest, Spread(_OP, groups, reference=alone))
+    epsilon = option.number(_OP, "label_smoothing", label_smoothing, low=0, high=1)
+    ignore_index = option.int64(_OP, "ignore_index", ignore_index)
+    code = reduction_code(_OP, reduction)
+    weight = prior = None
+    soft, softmax, widen = False, True, autocast_widens(input)
+    args = (label, weight, prior, soft, axis, epsilon, ignore_index, code, widen, softmax)
+
+    def reference_on_one_rank(logits: Tensor) -> Tensor:
+        return cross_entropy_reference(logits, *args)
+
+    has_second_derivative = not groups and not is_dynamo_compiling()
+    reference = reference_on_one_rank if has_second_derivative else None
+    return _route(input, *args, Sharding(_OP, class_groups=groups, reference=reference))
 
 
 def _reference(*args: Any) -> Tensor:
-    if args[-1].class_groups:
+    *cross_entropy_args, sharding = args
+    if sharding.class_groups:
         raise NotImplementedError(
             f"{_OP}: across ranks it runs only eagerly or under torch.compile, on the CPU or CUDA"
         )
-    return cross_entropy_reference(*args[:-1])
+    return cross_entropy_reference(*cross_entropy_args)
 
 
 def _apply(*args: Any) -> Tensor:
-    return ClassRunFunction.apply(*args)
+    """Stands for the kernel in the route, since even without a gradient there are collectives."""
+    return ShardedCrossEntropyFunction.apply(*args)
 
 
-_route = Route(_apply, ClassRunFunction, _reference, {"cpu": 0, "cuda": 0})
+_route = Route(
+    _apply, ShardedCrossEntropyFunction, _reference, compiles_to_kernel={"cpu": 0, "cuda": 0}
+)

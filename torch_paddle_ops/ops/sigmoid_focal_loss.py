@@ -1,26 +1,29 @@
+"""Focal loss, from logits."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
 from ._support.loss import (
     REDUCTIONS,
+    autocast_widens,
+    binary_cross_entropy_with_logits,
+    clamp_logit,
     fake_loss,
-    finish,
-    flat_ended,
-    logit_cross_entropy,
+    reduce_loss,
     reduction_code,
-    widens,
 )
 
 
+@overridable
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -51,8 +54,6 @@ def sigmoid_focal_loss(
     op = "sigmoid_focal_loss"
     if name is not None:
         option.unused_name(op, name, "reduction", REDUCTIONS)
-    if has_torch_function(tensors := (logit, label, normalizer)):
-        return handle_torch_function(sigmoid_focal_loss, tensors, *tensors, alpha, gamma, reduction)
     label = check.score_and_label(op, "logit", logit, label)
     if normalizer is not None:
         normalizer = check.real(op, "normalizer", normalizer)
@@ -63,11 +64,11 @@ def sigmoid_focal_loss(
         if normalizer.dim():
             normalizer = normalizer.reshape(())
         else:
-            normalizer = check.scalar_on(logit.device, normalizer)
-    alpha, gamma = option.number(op, "alpha", alpha, 0, 1), option.number(op, "gamma", gamma, 0)
-    return _route(
-        logit, label, normalizer, alpha, gamma, reduction_code(op, reduction), widens(logit)
-    )
+            normalizer = check.scalar_to_device(logit.device, normalizer)
+    alpha = option.number(op, "alpha", alpha, low=0, high=1)
+    gamma = option.number(op, "gamma", gamma, low=0)
+    code = reduction_code(op, reduction)
+    return _route(logit, label, normalizer, alpha, gamma, code, autocast_widens(logit))
 
 
 class SigmoidFocalLossFunction(torch.autograd.Function):
@@ -91,13 +92,10 @@ class SigmoidFocalLossFunction(torch.autograd.Function):
         logit, label, normalizer = ctx.saved_tensors
         _, need_label, need_normalizer, *_ = ctx.needs_input_grad
         args = (logit, label, normalizer, ctx.alpha, ctx.gamma, ctx.reduction)
-        if (
-            need_label
-            or need_normalizer
-            or backward_needs_reference(grad, logit, label, normalizer)
-        ):
+        has_no_kernel = need_label or need_normalizer
+        if has_no_kernel or backward_needs_reference(grad, logit, label, normalizer):
             return reference_gradients(ctx, grad, sigmoid_focal_loss_reference, *args, ctx.widen)
-        return _grad_kernel(grad, *args), None, None, None, None, None, None
+        return (_grad_kernel(grad, *args),) + (None,) * 6
 
 
 def sigmoid_focal_loss_reference(
@@ -111,22 +109,24 @@ def sigmoid_focal_loss_reference(
 ) -> Tensor:
     dtype = compute_dtype(logit.dtype)
     ignored = label.to(dtype) == -100
-    x, y = (torch.where(ignored, 0.0, tensor.to(dtype)) for tensor in (logit, label))
+    x = torch.where(ignored, 0.0, logit.to(dtype))
+    y = torch.where(ignored, 0.0, label.to(dtype))
 
-    bounded, tiny = flat_ended(x), torch.finfo(dtype).tiny
-    miss = bounded.sigmoid() * (1 - y) + (-bounded).sigmoid() * y
-    focus = torch.where(miss.abs() < tiny, tiny, miss.abs()) ** gamma
+    # `miss` is 1 - p_t. It is kept from 0, where a power below 1 has an infinite slope.
+    clamped = clamp_logit(x)
+    miss = clamped.sigmoid() * (1 - y) + (-clamped).sigmoid() * y
+    tiny = torch.finfo(dtype).tiny
+    focal_weight = torch.where(miss.abs() < tiny, tiny, miss.abs()) ** gamma
     # A label just outside [0, 1] makes `miss` negative, and only an odd power keeps that sign.
-    focus = torch.where(miss < 0, (1 - 2 * (gamma % 2 == 1)) * focus, focus)
-    loss = (alpha * y + (1 - alpha) * (1 - y)) * focus * logit_cross_entropy(x, y)
+    # This is arithmetic because `gamma` may be a tensor.
+    sign_of_power = 1 - 2 * (gamma % 2 == 1)
+    focal_weight = torch.where(miss < 0, sign_of_power * focal_weight, focal_weight)
+
+    alpha_t = alpha * y + (1 - alpha) * (1 - y)
+    loss = alpha_t * focal_weight * binary_cross_entropy_with_logits(x, y)
     if normalizer is not None:
         loss = loss / normalizer.to(dtype)
-    return finish(torch.where(ignored, 0.0, loss), reduction, logit.dtype, widen)
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    logit, label, normalizer, ctx.alpha, ctx.gamma, ctx.reduction, ctx.widen = inputs
-    ctx.save_for_backward(logit, label, normalizer)
+    return reduce_loss(torch.where(ignored, 0.0, loss), reduction, logit.dtype, widen)
 
 
 def _fake(
@@ -145,5 +145,10 @@ _kernel = Kernel("sigmoid_focal_loss", _fake)
 _grad_kernel = Kernel(
     "sigmoid_focal_loss_backward", lambda grad, logit, *_: torch.empty_like(logit)
 )
-_kernel.register_backward(SigmoidFocalLossFunction.backward, _set_up)
-_route = Route(_kernel, SigmoidFocalLossFunction, sigmoid_focal_loss_reference, {"cpu": 2**14})
+_kernel.register_backward(SigmoidFocalLossFunction)
+_route = Route(
+    _kernel,
+    SigmoidFocalLossFunction,
+    sigmoid_focal_loss_reference,
+    compiles_to_kernel={"cpu": 2**14},
+)

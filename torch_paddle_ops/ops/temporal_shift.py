@@ -1,17 +1,19 @@
+"""The shift of channels between the frames of a clip, as in the Temporal Shift Module."""
+
 import math
 import operator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
-from ._support.dtensor import arange_for
+from ._support.dtensor import arange_like
 from ._support.dtypes import compute_dtype
 from ._support.options import Number
 from ._support.sizes import provably
@@ -19,6 +21,7 @@ from ._support.sizes import provably
 DATA_FORMATS = ("NCHW", "NHWC")
 
 
+@overridable
 def temporal_shift(
     x: Tensor,
     seg_num: int,
@@ -46,10 +49,6 @@ def temporal_shift(
     op = "temporal_shift"
     if name is not None:
         option.unused_name(op, name, "data_format", DATA_FORMATS)
-    if has_torch_function(tensors := (x,)):
-        return handle_torch_function(
-            temporal_shift, tensors, x, seg_num, shift_ratio, data_format=data_format
-        )
     check.floating(op, "x", x)
     seg_num, shift_ratio, axis = check_options(op, seg_num, shift_ratio, data_format)
     shape = x.shape
@@ -64,14 +63,15 @@ def temporal_shift(
 def check_options(
     op: str, seg_num: int, ratio: Number, data_format: str
 ) -> tuple[int, Number, int]:
-    """seg_num, shift_ratio and the axis of the channels."""
+    """Returns seg_num, shift_ratio and the axis of the channels."""
     ratio = option.number(op, "shift_ratio", ratio)
     rule = f"{op}: shift_ratio should be strictly between 0 and 0.5"
     if isinstance(ratio, Tensor):
-        ratio = option.checked(ratio, (ratio > 0) & (ratio < 0.5), rule)
+        ratio = option.checked_in_graph(ratio, (ratio > 0) & (ratio < 0.5), rule)
     elif not 0 < ratio < 0.5:
         raise ValueError(f"{rule}, but got {ratio}")
-    axis = 3 if option.choice(op, "data_format", data_format, DATA_FORMATS) else 1
+    option.choice(op, "data_format", data_format, DATA_FORMATS)
+    axis = 1 if data_format == "NCHW" else 3
     return option.positive_integer(op, "seg_num", seg_num), ratio, axis
 
 
@@ -85,7 +85,7 @@ class TemporalShiftFunction(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         args = (grad, ctx.frames, ctx.ratio, ctx.axis)
         if backward_needs_reference(grad):
-            return temporal_shift_reference(*args, back=True), None, None, None
+            return temporal_shift_reference(*args, reverse=True), None, None, None
         return _grad_kernel(*args), None, None, None
 
 
@@ -94,23 +94,26 @@ def temporal_shift_reference(
     frames: int,
     ratio: Number,
     axis: int,
-    back: bool = False,
+    reverse: bool = False,
 ) -> Tensor:
+    """With `reverse`, the channels move the other way, which gives the gradient."""
     # Widened because cat refuses one half type under autocast to the other.
     clips = x.to(compute_dtype(x.dtype)).reshape(x.shape[0] // frames, frames, *x.shape[1:])
-    edge = torch.zeros_like(clips[:, :1])
-    earlier, later = torch.cat([edge, clips[:, :-1]], 1), torch.cat([clips[:, 1:], edge], 1)
-    first, second = (later, earlier) if back else (earlier, later)
+    zeros = torch.zeros_like(clips[:, :1])
+    previous_frame = torch.cat([zeros, clips[:, :-1]], 1)
+    next_frame = torch.cat([clips[:, 1:], zeros], 1)
+    first, second = (next_frame, previous_frame) if reverse else (previous_frame, next_frame)
+
+    channels = x.shape[axis]
     if isinstance(ratio, Tensor):
-        first_end: Number = x.shape[axis] * ratio.float()
+        first_end: Number = channels * ratio.float()
     else:
-        first_end = _round_to_float32(operator.index(x.shape[axis]) * _round_to_float32(ratio))
-    # Counting from 1 compares with the ends rounded down.
-    channel = (arange_for(x, x.shape[axis]) + 1).view(x.shape[axis], *[1] * (3 - axis))
-    shifted = torch.where(
-        channel <= first_end, first, torch.where(channel <= 2 * first_end, second, clips)
-    )
-    if isinstance(ratio, Tensor):
+        first_end = _round_to_float32(operator.index(channels) * _round_to_float32(ratio))
+    # Counting channels from 1 has the effect of rounding the two ends down.
+    channel = (arange_like(x, channels) + 1).view(channels, *[1] * (3 - axis))
+    shifted = torch.where(channel <= 2 * first_end, second, clips)
+    shifted = torch.where(channel <= first_end, first, shifted)
+    if isinstance(ratio, Tensor):  # a bad one has become NaN
         shifted = torch.where(ratio.isnan(), torch.nan, shifted)
     return shifted.reshape(x.shape).to(x.dtype)
 
@@ -121,13 +124,12 @@ def _round_to_float32(value: float) -> float:
     return math.ldexp(round(mantissa * 2**24), exponent - 24)
 
 
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    _x, ctx.frames, ctx.ratio, ctx.axis = inputs
-
-
 _kernel = Kernel("temporal_shift", lambda x, *_: torch.empty_like(x))
 _grad_kernel = Kernel("temporal_shift_backward", lambda grad, *_: torch.empty_like(grad))
-_kernel.register_backward(TemporalShiftFunction.backward, _set_up)
+_kernel.register_backward(TemporalShiftFunction)
 _route = Route(
-    _kernel, TemporalShiftFunction, temporal_shift_reference, {"cpu": 2**18, "cuda": 2**16}
+    _kernel,
+    TemporalShiftFunction,
+    temporal_shift_reference,
+    compiles_to_kernel={"cpu": 2**18, "cuda": 2**16},
 )

@@ -1,25 +1,28 @@
+"""Varifocal loss, from logits or from probabilities."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
 from ._support.loss import (
+    autocast_widens,
+    binary_cross_entropy_with_logits,
+    clamp_logit,
     fake_loss,
-    finish,
-    flat_ended,
-    logit_cross_entropy,
+    reduce_loss,
     reduction_code,
-    widens,
 )
 
 
+@overridable
 def varifocal_loss(
     input: Tensor,
     target: Tensor,
@@ -50,23 +53,16 @@ def varifocal_loss(
         tensor([0.1300, 0.3466])
     """
     op = "varifocal_loss"
-    if has_torch_function(tensors := (input, target, label)):
-        return handle_torch_function(
-            varifocal_loss,
-            tensors,
-            *tensors,
-            alpha,
-            gamma,
-            use_sigmoid=use_sigmoid,
-            reduction=reduction,
-        )
-    target = check.score_and_label(op, "input", input, target, "target")
+    target = check.score_and_label(op, "input", input, target, label_name="target")
     if label is not None:
         label = check.score_and_label(op, "input", input, label)
-    alpha, gamma = option.number(op, "alpha", alpha, 0), option.number(op, "gamma", gamma, 0)
+    alpha = option.number(op, "alpha", alpha, low=0)
+    gamma = option.number(op, "gamma", gamma, low=0)
     option.flag(op, "use_sigmoid", use_sigmoid)
     code = reduction_code(op, reduction)
-    return _route(input, target, label, alpha, gamma, bool(use_sigmoid), code, widens(input))
+    return _route(
+        input, target, label, alpha, gamma, bool(use_sigmoid), code, autocast_widens(input)
+    )
 
 
 class VarifocalLossFunction(torch.autograd.Function):
@@ -78,18 +74,20 @@ class VarifocalLossFunction(torch.autograd.Function):
         label: Tensor | None,
         alpha: float,
         gamma: float,
-        logits: bool,
+        from_logits: bool,
         reduction: int,
         widen: bool,
     ) -> Tensor:
         ctx.save_for_backward(input, target, label)
-        ctx.options, ctx.widen = (alpha, gamma, logits, reduction), widen
+        ctx.options = (alpha, gamma, from_logits, reduction)
+        ctx.widen = widen
         return _kernel(input, target, label, *ctx.options, widen)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         tensors = ctx.saved_tensors
-        if any(ctx.needs_input_grad[1:3]) or backward_needs_reference(grad, *tensors):
+        _, need_target, need_label, *_ = ctx.needs_input_grad
+        if need_target or need_label or backward_needs_reference(grad, *tensors):
             args = (*tensors, *ctx.options, ctx.widen)
             return reference_gradients(ctx, grad, varifocal_loss_reference, *args)
         return (_grad_kernel(grad, *tensors, *ctx.options),) + (None,) * 7
@@ -101,39 +99,38 @@ def varifocal_loss_reference(
     label: Tensor | None,
     alpha: float,
     gamma: float,
-    logits: bool,
+    from_logits: bool,
     reduction: int,
     widen: bool,
 ) -> Tensor:
     dtype = compute_dtype(input.dtype)
     x, y = input.to(dtype), target.to(dtype)
     positive = (y > 0 if label is None else label).to(dtype)
-    p, bce = _of_logits(x, y) if logits else _of_probabilities(x, y)
-    # At 0, a power below 1 has an infinite slope.
-    power = p.new_ones(()) * gamma
-    is_steep = (p == 0) & (power < 1)
-    focus = torch.where(is_steep, (power == 0).to(dtype), torch.where(is_steep, 1.0, p) ** gamma)
-    weight = alpha * focus * (1 - positive) + y * positive
-    return finish(weight * bce, reduction, input.dtype, widen)
+    if from_logits:
+        p, bce = clamp_logit(x).sigmoid(), binary_cross_entropy_with_logits(x, y)
+    else:
+        p = x * torch.where((x < 0) | (x > 1), torch.nan, 1.0)
+        bce = _binary_cross_entropy(p, y)
+    weight = alpha * _power(p, gamma) * (1 - positive) + y * positive
+    return reduce_loss(weight * bce, reduction, input.dtype, widen)
 
 
-def _of_logits(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return flat_ended(x).sigmoid(), logit_cross_entropy(x, y)
+def _power(p: Tensor, gamma: float) -> Tensor:
+    """p ** gamma, with a gradient of 0 where the slope is infinite: at 0, for a power below 1."""
+    exponent = p.new_ones(()) * gamma
+    is_steep = (p == 0) & (exponent < 1)
+    power_of_zero = (exponent == 0).to(p.dtype)
+    return torch.where(is_steep, power_of_zero, torch.where(is_steep, 1.0, p) ** gamma)
 
 
-def _of_probabilities(p: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """torch's binary_cross_entropy has these bounds, but refuses NaN, and autocast on CUDA."""
-    p = p * torch.where((p < 0) | (p > 1), torch.nan, 1.0)
-    at_an_end, fixed = p * (1 - p) < 1e-12, p.detach()
-    inner = torch.where(at_an_end, fixed, p)
-    bce = (y - 1) * (-inner).log1p().clamp(min=-100) - y * inner.log().clamp(min=-100)
-    return p, bce + torch.where(at_an_end, p - fixed, 0.0) * (fixed - y) * 1e12
-
-
-def _set_up(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    input, target, label, *options, ctx.widen = inputs
-    ctx.options = tuple(options)
-    ctx.save_for_backward(input, target, label)
+def _binary_cross_entropy(p: Tensor, y: Tensor) -> Tensor:
+    """torch's own has the same bounds, but refuses NaN, and autocast on CUDA."""
+    is_saturated = p * (1 - p) < 1e-12
+    constant_p = p.detach()
+    inner_p = torch.where(is_saturated, constant_p, p)
+    bce = (y - 1) * (-inner_p).log1p().clamp(min=-100) - y * inner_p.log().clamp(min=-100)
+    # This term is 0, and gives a saturated probability the gradient (p - y) / 1e-12.
+    return bce + torch.where(is_saturated, p - constant_p, 0.0) * (constant_p - y) * 1e12
 
 
 def _fake(
@@ -142,7 +139,7 @@ def _fake(
     label: Tensor | None,
     alpha: float,
     gamma: float,
-    logits: bool,
+    from_logits: bool,
     reduction: int,
     widen: bool,
 ) -> Tensor:
@@ -151,5 +148,7 @@ def _fake(
 
 _kernel = Kernel("varifocal_loss", _fake)
 _grad_kernel = Kernel("varifocal_loss_backward", lambda grad, input, *_: torch.empty_like(input))
-_kernel.register_backward(VarifocalLossFunction.backward, _set_up)
-_route = Route(_kernel, VarifocalLossFunction, varifocal_loss_reference, {"cpu": 2**14})
+_kernel.register_backward(VarifocalLossFunction)
+_route = Route(
+    _kernel, VarifocalLossFunction, varifocal_loss_reference, compiles_to_kernel={"cpu": 2**14}
+)

@@ -1,12 +1,15 @@
+"""The best path of tags through a sequence."""
+
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from ._support import options as option
-from ._support.sequences import End, bos_and_eos, check_chains, promoted_dtype
+from ._support.sequences import bos_and_eos, check_sequences, promoted_dtype
 
 
+@overridable
 def viterbi_decode(
     potentials: Tensor,
     transition_params: Tensor,
@@ -43,24 +46,26 @@ def viterbi_decode(
     op = "viterbi_decode"
     if name is not None:
         option.unused_name(op, name)
-    given = (potentials, transition_params, lengths)
-    if has_torch_function(tensors := (*given, start, stop)):
-        return handle_torch_function(
-            viterbi_decode, tensors, *given, include_bos_eos_tag, start=start, stop=stop
-        )
-    check_chains(op, *given, include_bos_eos_tag, start, stop)
-    ends = bos_and_eos(transition_params) if include_bos_eos_tag else (start, stop)
-    scores = [None if t is None else t.detach() for t in (potentials, transition_params, *ends)]
-    return _kernel(*scores, lengths)
+    check_sequences(op, potentials, transition_params, lengths, include_bos_eos_tag, start, stop)
+    if include_bos_eos_tag:
+        start, stop = bos_and_eos(transition_params)
+    start = None if start is None else start.detach()
+    stop = None if stop is None else stop.detach()
+    return _kernel(potentials.detach(), transition_params.detach(), start, stop, lengths)
 
 
 def _fake(
-    potentials: Tensor, transitions: Tensor, start: End, stop: End, lengths: Tensor
+    potentials: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    stop: Tensor | None,
+    lengths: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    batch, width = potentials.shape[0], torch.library.get_ctx().new_dynamic_size()
+    batch = potentials.shape[0]
+    longest = torch.library.get_ctx().new_dynamic_size()
     return (
         potentials.new_empty((batch,), dtype=promoted_dtype(potentials, transitions, start, stop)),
-        potentials.new_empty((batch, width), dtype=torch.int64),
+        potentials.new_empty((batch, longest), dtype=torch.int64),
     )
 
 

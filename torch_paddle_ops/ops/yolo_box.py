@@ -1,3 +1,5 @@
+"""Boxes and scores from the head of a YOLOv3 detector."""
+
 import math
 import numbers
 from collections.abc import Sequence
@@ -5,20 +7,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
-from torch.overrides import handle_torch_function, has_torch_function
 
 from .._core.extension import native
 from .._core.kernel import Kernel
+from .._core.overrides import overridable
 from .._core.route import Route
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
+from ._support.loss import accurate_softplus
 from ._support.sizes import has_shape
 
 _OP = "yolo_box"
+# Where each part starts among the channels of one anchor.
+_CENTRE, _SIZE, _OBJECTNESS, _FIRST_CLASS = 0, 2, 4, 5
 
 
+@overridable
 def yolo_box(
     x: Tensor,
     img_size: Tensor,
@@ -57,20 +62,19 @@ def yolo_box(
     """
     if name is not None:
         option.unused_name(_OP, name)
-    if has_torch_function(tensors := (x, img_size)):
-        options: list[Any] = [anchors, class_num, conf_thresh, downsample_ratio, clip_bbox, None]
-        options += [scale_x_y, iou_aware, iou_aware_factor]
-        return handle_torch_function(yolo_box, tensors, *tensors, *options)
     check.floating(_OP, "x", x)
     img_size = check.real(_OP, "img_size", img_size)
     anchors = _read_anchors(anchors)
     classes = option.positive_integer(_OP, "class_num", class_num)
     option.flag(_OP, "clip_bbox", clip_bbox)
     option.flag(_OP, "iou_aware", iou_aware)
-    count, each = len(anchors) // 2, (6 if iou_aware else 5) + classes
-    if x.dim() != 4 or x.shape[1] != count * each:
+    anchor_count = len(anchors) // 2
+    channels = anchor_count * (_FIRST_CLASS + classes)
+    if iou_aware:
+        channels += anchor_count
+    if x.dim() != 4 or x.shape[1] != channels:
         raise ValueError(
-            f"{_OP}: x should have shape (N, {count * each}, H, W) for {count} anchors and "
+            f"{_OP}: x should have shape (N, {channels}, H, W) for {anchor_count} anchors and "
             f"{classes} classes with iou_aware={iou_aware}, but got {tuple(x.shape)}"
         )
     if not has_shape(img_size, (x.shape[0], 2)):
@@ -88,7 +92,7 @@ def yolo_box(
         bool(clip_bbox),
         option.number(_OP, "scale_x_y", scale_x_y),
         bool(iou_aware),
-        option.number(_OP, "iou_aware_factor", iou_aware_factor, 0, 1),
+        option.number(_OP, "iou_aware_factor", iou_aware_factor, low=0, high=1),
     )
 
 
@@ -122,47 +126,57 @@ def yolo_box_reference(
     iou_aware: bool,
     iou_factor: float,
 ) -> tuple[Tensor, Tensor]:
-    x, count = x.to(compute_dtype(x.dtype)), len(anchors) // 2
-    heads = x[:, count if iou_aware else 0 :].unflatten(1, (count, 5 + classes))
-    confidence = heads[:, :, 4].sigmoid()
+    x = x.to(compute_dtype(x.dtype))
+    anchor_count = len(anchors) // 2
+    iou_channels = anchor_count if iou_aware else 0
+    heads = x[:, iou_channels:].unflatten(1, (anchor_count, _FIRST_CLASS + classes))
+    objectness = heads[:, :, _OBJECTNESS]
     if iou_aware:
-        terms = (
-            _weighted_log(heads[:, :, 4], 1 - iou_factor),
-            _weighted_log(x[:, :count], iou_factor),
-        )
-        confidence = (terms[0] + terms[1]).exp()
+        log_objectness = _weighted_log_sigmoid(objectness, 1 - iou_factor)
+        log_iou = _weighted_log_sigmoid(x[:, :iou_channels], iou_factor)
+        confidence = (log_objectness + log_iou).exp()
+    else:
+        confidence = objectness.sigmoid()
 
-    def edges(axis: int) -> tuple[Tensor, Tensor]:
-        cells = x.shape[3 - axis]
-        pixels = img_size[:, 1 - axis, None, None, None].to(x.device, x.dtype)
+    def edges(coordinate: int) -> tuple[Tensor, Tensor]:
+        """The low and the high edge of each box, in x for coordinate 0 and in y for 1."""
+        cells = x.shape[3 - coordinate]
+        pixels = img_size[:, 1 - coordinate, None, None, None].to(x.device, x.dtype)
         cell = torch.arange(cells, dtype=x.dtype, device=x.device)
-        offset = heads[:, :, axis].sigmoid() * scale - (scale - 1) / 2
-        centre = ((cell[:, None] if axis else cell) + offset) * (pixels / cells)
-        sizes = torch.stack([pixels[:, 0] * size for size in anchors[axis::2]], 1)
-        half = heads[:, :, 2 + axis].exp() * (sizes / (2 * downsample) / cells)
+        if coordinate == 1:
+            cell = cell[:, None]
+        offset = heads[:, :, _CENTRE + coordinate].sigmoid() * scale - (scale - 1) / 2
+        centre = (cell + offset) * (pixels / cells)
+        anchor_sizes = torch.stack([pixels[:, 0] * size for size in anchors[coordinate::2]], 1)
+        half = heads[:, :, _SIZE + coordinate].exp() * (anchor_sizes / (2 * downsample) / cells)
         if clips:
             return (centre - half).clamp(min=0), torch.minimum(centre + half, pixels - 1)
         return centre - half, centre + half
 
-    (x1, x2), (y1, y2) = edges(0), edges(1)
+    x1, x2 = edges(0)
+    y1, y2 = edges(1)
     boxes = torch.stack([x1, y1, x2, y2], -1)
-    scores = confidence[..., None] * heads[:, :, 5:].movedim(2, -1).sigmoid()
+    scores = confidence[..., None] * heads[:, :, _FIRST_CLASS:].movedim(2, -1).sigmoid()
     dropped = confidence[..., None] < threshold
-    boxes, scores = (torch.where(dropped, 0.0, result).flatten(1, 3) for result in (boxes, scores))
-    return boxes, scores
+    boxes = torch.where(dropped, 0.0, boxes)
+    scores = torch.where(dropped, 0.0, scores)
+    return boxes.flatten(1, 3), scores.flatten(1, 3)
 
 
-def _weighted_log(logit: Tensor, weight: float) -> Tensor:
+def _weighted_log_sigmoid(logit: Tensor, weight: float) -> Tensor:
     """weight * log(sigmoid(logit)), which is 0 for a weight of 0 and any logit."""
     weights = torch.ones_like(logit) * weight
-    return torch.where(weights == 0, 0.0, -weights * softplus(-logit, 1, 40))
+    return torch.where(weights == 0, 0.0, -weights * accurate_softplus(-logit))
 
 
 def _fake(
     x: Tensor, img_size: Tensor, anchors: list[float], classes: int, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    shape, dtype = (x.shape[0], len(anchors) // 2 * x.shape[2] * x.shape[3]), compute_dtype(x.dtype)
+    images, _channels, height, width = x.shape
+    shape = (images, len(anchors) // 2 * height * width)
+    dtype = compute_dtype(x.dtype)
     return x.new_empty((*shape, 4), dtype=dtype), x.new_empty((*shape, classes), dtype=dtype)
 
 
-_route = Route(Kernel("yolo_box", _fake), None, yolo_box_reference)
+_kernel = Kernel("yolo_box", _fake)
+_route = Route(_kernel, function=None, reference=yolo_box_reference)

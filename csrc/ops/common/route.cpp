@@ -1,4 +1,5 @@
-// Which route a call takes, from its tensors and the state of the thread. _route.py acts on it.
+// Chooses the route of an eager call, from its tensors and the state of the thread. Python would
+// take longer to do this than a small kernel takes to run. _core/route.py acts on the answer.
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -8,12 +9,13 @@
 namespace tpo::ops {
 namespace {
 
-// A later one overrules an earlier one.
+// Each tensor of a call asks for one of the first four, and the highest wins.
 enum Route {
   kKernel,     // plain CPU or CUDA tensors, and no gradient needed
   kAutograd,   // the same, with a gradient
   kTraced,     // under make_fx, export or fake mode
   kReference,  // torch.func, forward mode, jit.trace, DTensor, or a device without kernels
+  kTorch,      // an elementwise call that torch's own operator does as well
 };
 
 using c10::DispatchKey;
@@ -36,8 +38,10 @@ Route route_of_thread() {
 }
 
 Route route_of_tensor(const at::Tensor& tensor, Route thread) {
+  // What vmap and torch.func.grad wrap their inputs in.
   constexpr DispatchKeySet wrappers(
       {DispatchKey::Batched, DispatchKey::FuncTorchBatched, DispatchKey::FuncTorchGradWrapper});
+  // Subclasses that dispatch in Python, such as fake tensors and DTensors, and functional tensors.
   constexpr DispatchKeySet stand_ins({DispatchKey::Python, DispatchKey::Functionalize});
   const DispatchKeySet keys = tensor.key_set();
   if (keys.has_any(wrappers)) return kReference;
@@ -50,7 +54,71 @@ bool is_tensor(PyObject* value) {
   return PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(THPVariableClass));
 }
 
-// Every call of an operator passes here, so it skips pybind11's argument handling.
+// Null unless `value` is a dense floating tensor that the kernels can read.
+const at::Tensor* as_plain_floating_tensor(PyObject* value) {
+  if (!is_tensor(value)) return nullptr;
+  const at::Tensor& tensor = THPVariable_Unpack(value);
+  if (tensor.layout() != at::kStrided || tensor.is_nested()) return nullptr;
+  if (!is_floating(tensor.scalar_type())) return nullptr;
+  return route_of_tensor(tensor, kKernel) <= kAutograd ? &tensor : nullptr;
+}
+
+bool is_number(PyObject* value) {
+  return PyFloat_CheckExact(value) || PyLong_CheckExact(value);
+}
+
+// Empty unless `value` is an int that fits a long.
+std::optional<long> as_long(PyObject* value) {
+  if (!PyLong_CheckExact(value)) return std::nullopt;
+  int overflow = 0;
+  const long result = PyLong_AsLongAndOverflow(value, &overflow);
+  if (overflow) return std::nullopt;
+  return result;
+}
+
+bool is_half(const at::Tensor& tensor) {
+  return tensor.itemsize() == 2;
+}
+
+// With nothing to broadcast, all that our kernel has over torch's is huge pages for a large output.
+bool torch_is_as_fast(const at::Tensor& x, const at::Tensor& y) {
+  const bool gets_huge_pages = x.is_cpu() && x.nbytes() >= kHugePagesFrom;
+  return x.dtype() == y.dtype() && x.sizes() == y.sizes() && !gets_huge_pages;
+}
+
+// The arguments of an elementwise operator, before Python has checked them. ElementwiseRoute in
+// ops/_support/arithmetic.py explains the two flags.
+struct ElementwiseCall {
+  PyObject* x;
+  PyObject* y;
+  PyObject* axis;
+  bool torch_matches_half_tensors;
+  bool torch_matches_half_and_number;
+};
+
+// Decides the usual calls, and is empty for the others, which Python must check first.
+std::optional<Route> route_of_elementwise(const ElementwiseCall& call) {
+  const std::optional<long> axis = as_long(call.axis);
+  if (!axis || route_of_thread() != kKernel) return std::nullopt;
+  const bool broadcasts_as_torch = *axis == -1;
+  const at::Tensor* x = as_plain_floating_tensor(call.x);
+  const at::Tensor* y = as_plain_floating_tensor(call.y);
+
+  if (x && y && x->device() == y->device()) {
+    const bool torch_matches = !is_half(*x) || call.torch_matches_half_tensors;
+    if (broadcasts_as_torch && torch_matches && torch_is_as_fast(*x, *y)) return kTorch;
+    return std::max(route_of_tensor(*x, kKernel), route_of_tensor(*y, kKernel));
+  }
+  if (!broadcasts_as_torch) return std::nullopt;
+  if (x && is_number(call.y) && (!is_half(*x) || call.torch_matches_half_and_number)) return kTorch;
+  if (y && is_number(call.x) && !is_half(*y)) return kTorch;
+  return std::nullopt;
+}
+
+// Every call of an operator passes through one of these two, so they use Python's own calling
+// convention, which is faster than pybind11's.
+
+// route(*arguments)
 PyObject* route(PyObject*, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
   const Route thread = route_of_thread();
@@ -64,40 +132,19 @@ PyObject* route(PyObject*, PyObject* const* args, Py_ssize_t count) {
   END_HANDLE_TH_ERRORS
 }
 
-// The operands of an elementwise operator, as bits.
-enum Operands {
-  kTensors = 1,  // which the kernels take, eagerly
-  // Those for which torch has one kernel to match: f32 or f64, and then shifted for a half type.
-  kAlike = 2,  // of one shape and dtype, and too small for huge pages
-  kNumberSecond = 4,
-  kNumberFirst = 8,
-  kHalfShift = 3,
-};
-
-// Python would take longer to find this out than torch takes to add two small tensors.
-PyObject* operands(PyObject*, PyObject* const* args, Py_ssize_t count) {
+// elementwise_route(the fields of an ElementwiseCall), which gives a route or None
+PyObject* elementwise_route(PyObject*, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 3, "operands() takes x, y and axis");
-  const auto plain = [](PyObject* value) -> const at::Tensor* {
-    if (!is_tensor(value)) return nullptr;
-    const at::Tensor& tensor = THPVariable_Unpack(value);
-    const bool dense = tensor.layout() == at::kStrided && !tensor.is_nested();
-    return dense && route_of_tensor(tensor, kKernel) <= kAutograd ? &tensor : nullptr;
-  };
-  const auto floats = [](const at::Tensor* t) { return t && is_floating(t->scalar_type()); };
-  const auto is_number = [](PyObject* v) { return PyFloat_CheckExact(v) || PyLong_CheckExact(v); };
-  const at::Tensor *x = plain(args[0]), *y = plain(args[1]), *lead = floats(x) ? x : y;
-  int overflow = 1;
-  const long axis = PyLong_CheckExact(args[2]) ? PyLong_AsLongAndOverflow(args[2], &overflow) : 0;
-  if (!floats(lead) || overflow || route_of_thread() != kKernel) return PyLong_FromLong(0);
-
-  const bool tensors = floats(x) && floats(y) && x->device() == y->device();
-  int kind = is_number(args[1]) ? kNumberSecond : is_number(args[0]) ? kNumberFirst : 0;
-  if (tensors && x->dtype() == y->dtype() && x->sizes() == y->sizes()) {
-    kind = x->nbytes() < kHugePagesFrom ? kAlike : 0;
-  }
-  if (axis != -1) kind = 0;
-  return PyLong_FromLong(tensors * kTensors | kind << (lead->itemsize() == 2 ? kHalfShift : 0));
+  TORCH_CHECK_TYPE(count == 5, "elementwise_route() takes x, y, axis and two flags");
+  const std::optional<Route> route = route_of_elementwise({
+      .x = args[0],
+      .y = args[1],
+      .axis = args[2],
+      .torch_matches_half_tensors = args[3] == Py_True,
+      .torch_matches_half_and_number = args[4] == Py_True,
+  });
+  if (!route) Py_RETURN_NONE;
+  return PyLong_FromLong(*route);
   END_HANDLE_TH_ERRORS
 }
 
@@ -107,7 +154,11 @@ PyMethodDef fast_call(const char* name) {
           METH_FASTCALL};
 }
 
-PyMethodDef plain_methods[] = {fast_call<route>("route"), fast_call<operands>("operands"), {}};
+PyMethodDef route_methods[] = {
+    fast_call<route>("route"),
+    fast_call<elementwise_route>("elementwise_route"),
+    {},  // ends the list
+};
 
 }  // namespace
 
@@ -116,13 +167,9 @@ TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
   define_constant("AUTOGRAD", kAutograd);
   define_constant("TRACED", kTraced);
   define_constant("REFERENCE", kReference);
-  define_constant("TENSORS", kTensors);
-  define_constant("ALIKE", kAlike);
-  define_constant("NUMBER_SECOND", kNumberSecond);
-  define_constant("NUMBER_FIRST", kNumberFirst);
-  define_constant("HALF_SHIFT", kHalfShift);
+  define_constant("TORCH", kTorch);
   bindings().push_back(
-      [](py::module_& module) { PyModule_AddFunctions(module.ptr(), plain_methods); });
+      [](py::module_& module) { PyModule_AddFunctions(module.ptr(), route_methods); });
 }
 
 }  // namespace tpo::ops

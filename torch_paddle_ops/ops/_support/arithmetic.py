@@ -1,4 +1,4 @@
-"""Sends the operands of an elementwise operator to its route, or to torch's own kernel."""
+"""The route of an elementwise operator, whose operands may be numbers or tensors of any dtype."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,57 +8,83 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._core.extension import native
-from ..._core.route import Route
+from ..._core.kernel import Kernel
+from ..._core.route import Route, can_read_values
 from . import options as option
-from .dtypes import FLOATING_DTYPES, REAL_DTYPES
+from .dtypes import FLOATING_DTYPES, HALF_DTYPES, REAL_DTYPES
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh")
-_ACTIVATE = (torch.relu, torch.sigmoid, torch.tanh)
-
-_NUMBER = native.NUMBER_FIRST | native.NUMBER_SECOND
-_HALF_AND_NUMBER = _NUMBER << native.HALF_SHIFT
+_ACTIVATION_FUNCTIONS = (torch.relu, torch.sigmoid, torch.tanh)
 
 
-class Arithmetic:
-    """`in_torch` takes the calls with nothing to line up or to sum, which no kernel does faster.
+class ElementwiseRoute(Route):
+    """A Route with a fourth way: torch's own operator, for operands with nothing to line up.
 
-    In a half type it takes only the kinds of operands in `rounds_once`. For the others, torch would
-    round the number first, or a gradient several times.
+    No kernel is faster there. In a half type, though, torch may round a number before it computes,
+    or round a gradient twice. The two flags say where it does neither, and so matches our kernel.
+
+    Args:
+        torch_matches_half_tensors: For two half tensors.
+        torch_matches_half_and_number: For a half tensor as x and a number as y.
     """
 
     def __init__(
-        self, name: str, route: Route, in_torch: Callable[..., Tensor], rounds_once: int
+        self,
+        name: str,
+        kernel: Kernel,
+        function: type[torch.autograd.Function],
+        reference: Callable[..., Tensor],
+        *,
+        torch_operator: Callable[..., Tensor],
+        torch_matches_half_tensors: bool,
+        torch_matches_half_and_number: bool,
     ) -> None:
-        self.name, self.route, self.in_torch = name, route, in_torch
-        self.suit_torch = native.ALIKE | _NUMBER | rounds_once << native.HALF_SHIFT
+        super().__init__(kernel, function, reference)
+        self.name = name
+        self.torch_operator = torch_operator
+        self.torch_matches_half_tensors = torch_matches_half_tensors
+        self.torch_matches_half_and_number = torch_matches_half_and_number
 
-    def call(self, x: Any, y: Any, axis: int, act: str | None) -> Tensor:
+    def compute(self, x: Any, y: Any, axis: int, act: str | None) -> Tensor:
+        """Takes the unchecked arguments of the public function."""
         if act is not None:
-            activate = _ACTIVATE[option.choice(self.name, "act", act, ACTIVATIONS)]
-            return activate(self.call(x, y, axis, None))
+            activate = _ACTIVATION_FUNCTIONS[option.choice(self.name, "act", act, ACTIVATIONS)]
+            return activate(self.compute(x, y, axis, act=None))
         if not is_dynamo_compiling():
-            kind = native.operands(x, y, axis)
-            if kind & self.suit_torch:
-                return self.in_torch(x, y)
-            if kind & native.TENSORS:
-                return self.route(x, y, axis)
-            if kind & _HALF_AND_NUMBER:
-                x, y = _as_tensor(x, y), _as_tensor(y, x)
-        axis = option.integer(self.name, "axis", axis)
-        # The peer is a single ATen call, so the checks are left to whichever route is taken.
-        if _suit_kernel(x, y) and abs(axis) < 2**31:
-            return self.route(x, y, axis)
-        return self.route.reference(x, y, axis)
+            route = native.elementwise_route(
+                x, y, axis, self.torch_matches_half_tensors, self.torch_matches_half_and_number
+            )
+            if route == native.TORCH:
+                return self.torch_operator(x, y)
+            if route == native.AUTOGRAD:
+                return self.apply_function(x, y, axis)
+            if route == native.KERNEL:
+                return self.eager_kernel(x, y, axis)
+        return self._compute_other_operands(x, y, option.integer(self.name, "axis", axis))
+
+    def _compute_other_operands(self, x: Any, y: Any, axis: int) -> Tensor:
+        """The kernel and the reference each check that the shapes line up."""
+        if axis == -1 and _is_half_beside_number(x, y):
+            return self(x, _as_float32_scalar(y, x.device), axis)
+        if axis == -1 and _is_half_beside_number(y, x):
+            return self(_as_float32_scalar(x, y.device), y, axis)
+        if _kernel_takes(x, y) and abs(axis) < 2**31:
+            return self(x, y, axis)
+        return self.reference(x, y, axis)
 
 
-def _as_tensor(value: Any, other: Any) -> Any:
-    """A number as a 0-d float32, which leaves the dtype to a half tensor with dimensions."""
-    if isinstance(value, Tensor) or not other.dim():
-        return value
-    return torch.scalar_tensor(value, dtype=torch.float32, device=other.device)
+def _is_half_beside_number(tensor: Any, number: Any) -> bool:
+    if type(number) not in (int, float) or not _is_dense_and_real(tensor):
+        return False
+    return tensor.dtype in HALF_DTYPES and tensor.dim() > 0 and can_read_values(tensor)
 
 
-def _suit_kernel(x: Any, y: Any) -> bool:
+def _as_float32_scalar(number: float, device: torch.device) -> Tensor:
+    """As a 0-d tensor, it leaves the result's dtype to an operand that has dimensions."""
+    return torch.scalar_tensor(number, dtype=torch.float32, device=device)
+
+
+def _kernel_takes(x: Any, y: Any) -> bool:
     return (
         _is_dense_and_real(x)
         and _is_dense_and_real(y)

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import checks as check
 from .dtypes import compute_dtype, result_dtype
+from .options import is_numpy_scalar
 from .sizes import provably, same_size
 
 Shape = tuple[int, ...]
@@ -17,50 +18,58 @@ Shape = tuple[int, ...]
 
 def align(op: str, x: Shape, y: Shape, axis: int) -> tuple[Shape, Shape]:
     """The shapes, padded with 1s so that lining up their ends lines them up at `axis`."""
-    big, small = (x, y) if len(x) >= len(y) else (y, x)
-    if (
-        len(x) == len(y)
-        and axis not in (-1, 0)
-        and all(same_size(*pair) for pair in zip(x, y, strict=True))
-    ):
-        return x, y
-    first = len(big) - len(small) if axis == -1 else axis
-    while (
-        len(x) != len(y)
-        and first + len(small) > len(big)
-        and len(small) > 1
-        and provably(small[-1] == 1)
-    ):
-        small = small[:-1]
-    if not 0 <= first <= len(big) - len(small):
+    same_rank = len(x) == len(y)
+    if same_rank and axis not in (-1, 0) and all(same_size(x[i], y[i]) for i in range(len(x))):
+        return x, y  # equal shapes ignore the axis
+
+    x_is_longer = len(x) >= len(y)
+    longer, shorter = (x, y) if x_is_longer else (y, x)
+    start = len(longer) - len(shorter) if axis == -1 else axis
+    if not same_rank:
+        shorter = _without_protruding_ones(shorter, room=len(longer) - start)
+    last_start = len(longer) - len(shorter)
+    if not 0 <= start <= last_start:
         raise ValueError(
-            f"{op}: axis should be -1 or from 0 to {len(big) - len(small)} for x of shape {x} and "
+            f"{op}: axis should be -1 or from 0 to {last_start} for x of shape {x} and "
             f"y of shape {y}, but got {axis}"
         )
-    for size, against in zip(small, big[first:], strict=False):
+    for size, against in zip(shorter, longer[start:], strict=False):
         if not (provably(size == 1) or provably(against == 1) or same_size(size, against)):
             raise ValueError(
                 f"{op}: x of shape {x} and y of shape {y} do not line up at axis {axis}: size "
-                f"{size} meets size {against}; pass the axis of {big} at which {small} starts"
+                f"{size} meets size {against}; pass the axis of {longer} at which {shorter} starts"
             )
-    if small:
-        small += (1,) * (len(big) - first - len(small))
-    return (x, small) if len(x) >= len(y) else (small, y)
+    if shorter:  # a 0-d operand stays one, since that affects promotion
+        shorter += (1,) * (last_start - start)
+    return (x, shorter) if x_is_longer else (shorter, y)
+
+
+def _without_protruding_ones(shape: Shape, room: int) -> Shape:
+    """Drops trailing 1s until the shape fits `room` dimensions, as Paddle does."""
+    while len(shape) > max(room, 1) and provably(shape[-1] == 1):
+        shape = shape[:-1]
+    return shape
 
 
 def apply_aligned(op: str, combine: Callable[..., Tensor], x: Any, y: Any, axis: int) -> Tensor:
     """``combine`` of two tensors or numbers. Half types are computed in float32."""
-    operands = [_check_operand(op, "x", x), _check_operand(op, "y", y)]
-    shapes = [tuple(t.shape) if isinstance(t, Tensor) else () for t in operands]
-    aligned = align(op, shapes[0], shapes[1], axis)
-    dtype = _floating_result(*operands)
-    for i, operand in enumerate(operands):
-        if isinstance(operand, Tensor):
-            if len(aligned[i]) != len(shapes[i]):
-                operand = operand.reshape(aligned[i])
-            operands[i] = operand if dtype is None else operand.to(compute_dtype(dtype))
-    result = combine(*operands)
+    x, y = _check_operand(op, "x", x), _check_operand(op, "y", y)
+    x_shape, y_shape = align(op, _shape_of(x), _shape_of(y), axis)
+    dtype = _floating_result(x, y)
+
+    def prepare(operand: Any, shape: Shape) -> Any:
+        if not isinstance(operand, Tensor):
+            return operand
+        if len(shape) != operand.dim():
+            operand = operand.reshape(shape)
+        return operand if dtype is None else operand.to(compute_dtype(dtype))
+
+    result = combine(prepare(x, x_shape), prepare(y, y_shape))
     return result if dtype is None else result.to(dtype)
+
+
+def _shape_of(operand: Any) -> Shape:
+    return tuple(operand.shape) if isinstance(operand, Tensor) else ()
 
 
 def _check_operand(op: str, name: str, value: Any) -> Any:
@@ -68,8 +77,8 @@ def _check_operand(op: str, name: str, value: Any) -> Any:
         return value
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    if is_dynamo_compiling() and type(value).__module__ == "numpy" and value.ndim == 0:
-        # Dynamo shows a NumPy scalar as a 0-d array. It must promote as a number does.
+    if is_dynamo_compiling() and is_numpy_scalar(value):
+        # It must promote as a number does, and not as a 0-d tensor.
         return torch.as_tensor(value).item()
     check.dense_tensor(op, name, value)
     if value.is_floating_point():

@@ -1,4 +1,7 @@
-"""Checks of tensors. They run before a route is chosen, so every route raises the same errors."""
+"""Checks of tensors. They run before a route is chosen, so every route raises the same errors.
+
+`op` is the public function and `name` its parameter, both for messages.
+"""
 
 from typing import Any
 
@@ -18,9 +21,10 @@ def dense_tensor(op: str, name: str, value: Any) -> None:
             f"{op}: {name} should be a Tensor, but got {type(value).__name__}; "
             f"pass torch.as_tensor({name})"
         )
-    if value.layout != torch.strided or value.is_nested:
-        kind, remedy = ("nested", "a padded one") if value.is_nested else ("sparse", ".to_dense()")
-        raise TypeError(f"{op}: {name} should be dense, but got a {kind} tensor; pass {remedy}")
+    if value.is_nested:
+        raise TypeError(f"{op}: {name} should be dense, but got a nested tensor; pass a padded one")
+    if value.layout != torch.strided:
+        raise TypeError(f"{op}: {name} should be dense, but got a sparse tensor; pass .to_dense()")
 
 
 def floating(op: str, name: str, value: Tensor) -> None:
@@ -37,7 +41,7 @@ def floating_dtype(op: str, name: str, dtype: Any) -> None:
 
 
 def real(op: str, name: str, value: Tensor) -> Tensor:
-    """A label or a weight, in a dtype that the kernels read."""
+    """Returns a label or a weight in a dtype that the kernels read."""
     dense_tensor(op, name, value)
     if value.dtype in REAL_DTYPES:
         return value
@@ -56,12 +60,13 @@ def counts(op: str, name: str, value: Tensor, size: int | None = None) -> None:
         raise ValueError(f"{op}: {name} should have {wanted}, but got shape {tuple(value.shape)}")
 
 
-def scalar_on(device: torch.device, scalar: Tensor) -> Tensor:
-    """A 0-d tensor on `device`. A copy to a GPU would wait for it; a factor travels by value."""
+def scalar_to_device(device: torch.device, scalar: Tensor) -> Tensor:
+    """Moves a 0-d tensor to `device`, without waiting for a GPU."""
     if not scalar.is_cpu or device.type == "cpu":
         return scalar.to(device)
     if not scalar.is_floating_point():
         scalar = scalar.long()
+    # A copy to a GPU would wait for it. As a factor, a CPU scalar travels with the launch.
     return torch.ones((), dtype=scalar.dtype, device=device) * scalar
 
 
@@ -76,11 +81,11 @@ def same_shape(op: str, name: str, value: Tensor, other_name: str, other: Tensor
 def score_and_label(
     op: str, name: str, score: Tensor, label: Tensor, label_name: str = "label"
 ) -> Tensor:
-    """The two tensors of a pointwise loss. Returns the label."""
+    """Checks the two tensors of a pointwise loss, and returns the label as the kernels take it."""
     floating(op, name, score)
     label = real(op, label_name, label)
     same_shape(op, label_name, label, name, score)
-    return label if label.dim() else scalar_on(score.device, label)
+    return label if label.dim() else scalar_to_device(score.device, label)
 
 
 def per_class(op: str, name: str, values: Tensor, classes: int | None) -> Tensor:
@@ -90,17 +95,18 @@ def per_class(op: str, name: str, values: Tensor, classes: int | None) -> Tensor
     if len(shape) == 2 and shape[0] == 1:
         values = values[0]
     if values.dim() != 1 or (classes is not None and values.shape[0] != classes):
-        k = "K" if classes is None else classes
+        size = "K" if classes is None else classes
         raise ValueError(
-            f"{op}: {name} should have one value for each class, in shape ({k},) or (1, {k}), "
-            f"but got {tuple(shape)}"
+            f"{op}: {name} should have one value for each class, in shape ({size},) or "
+            f"(1, {size}), but got {tuple(shape)}"
         )
     return values
 
 
-def axis_of(op: str, name: str, tensor: Tensor, axis: Any) -> int:
+def normalize_axis(op: str, name: str, tensor: Tensor, axis: Any) -> int:
     """`axis` as a dimension of `tensor`, counted from the front."""
-    axis, rank = integer(op, "axis", axis), tensor.dim()
+    axis = integer(op, "axis", axis)
+    rank = tensor.dim()
     if not -rank <= axis < rank:
         raise ValueError(
             f"{op}: axis should be one of the {rank} dimensions of {name}, whose shape is "

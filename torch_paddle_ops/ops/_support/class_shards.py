@@ -1,7 +1,8 @@
-"""Cross entropy where each rank holds a run of the classes, and perhaps only some of the rows.
+"""Cross entropy where each rank holds a shard of the classes, and perhaps only some of the rows.
 
-Each rank sums over its own classes. The sums of a row, a few numbers, are gathered and merged as in
-csrc/math/cross_entropy.h. Backward needs only the merged result, and so no collective.
+A shard is a consecutive range of classes. Each rank sums over its own shard. The sums of a row, a
+few numbers, are gathered and merged as RowSums are in csrc/math/cross_entropy.h. Backward needs
+only the merged result, and so no collective.
 """
 
 import math
@@ -23,18 +24,23 @@ from .labels import is_ignored
 from .loss import MEAN, NONE, loss_dtype
 
 
-class Spread(NamedTuple):
-    """How the logits lie across ranks."""
+class Sharding(NamedTuple):
+    """How the logits are split across ranks."""
 
-    op: str
-    class_groups: tuple[Any, ...]  # whose ranks hold the other classes of the same rows
-    row_groups: tuple[Any, ...] = ()  # whose ranks hold other rows
-    run: tuple[int, int] | None = None  # the first class and the number of all, if they are known
-    reference: Callable[[Tensor], Tensor] | None = None  # of the local logits, for create_graph
+    op: str  # the public function, for messages
+    # The process groups whose ranks hold the other classes of the same rows.
+    class_groups: tuple[Any, ...]
+    # The process groups whose ranks hold other rows.
+    row_groups: tuple[Any, ...] = ()
+    # This rank's first class, and the number on all ranks. If None, the ranks exchange their sizes.
+    first_class: int | None = None
+    total_classes: int | None = None
+    # The same loss in plain torch, from this rank's logits. A second derivative needs it.
+    reference: Callable[[Tensor], Tensor] | None = None
 
 
-class ClassRunFunction(torch.autograd.Function):
-    """`label` has the rank of `input`. `weight` and `prior` are for this rank's classes."""
+class ShardedCrossEntropyFunction(torch.autograd.Function):
+    """`label` has as many dimensions as `input`. `weight` and `prior` cover this rank's shard."""
 
     @staticmethod
     def forward(
@@ -50,95 +56,126 @@ class ClassRunFunction(torch.autograd.Function):
         reduction: int,
         widen: bool,
         softmax: bool,
-        spread: Spread,
+        sharding: Sharding,
     ) -> Tensor:
-        width, dtype = input.shape[axis], compute_dtype(input.dtype)
-        shape = (*input.shape[:axis], 1, *input.shape[axis + 1 :])
-        first, classes = spread.run or _find_run(spread, input, width, math.prod(shape))
+        shard_size = input.shape[axis]
+        dtype = compute_dtype(input.dtype)
+        loss_shape = (*input.shape[:axis], 1, *input.shape[axis + 1 :])
+        rows = math.prod(loss_shape)
+        first_class, total_classes = _locate_shard(sharding, input, shard_size, rows)
+
+        # The kernels know only their shard, so uniform smoothing reaches them as a prior.
         if prior is None and (isinstance(epsilon, Tensor) or epsilon != 0):
-            prior = input.new_ones(width, dtype=dtype) / classes
-        own = label if soft else _within_run(label, first, width, ignore_index)
+            prior = input.new_ones(shard_size, dtype=dtype) / total_classes
+        if soft:
+            local_label = label
+            row_is_counted = input.new_ones(rows, dtype=dtype)
+        else:
+            local_label = _index_within_shard(label, first_class, shard_size, ignore_index)
+            row_is_counted = (local_label >= 0).flatten().to(dtype)
 
-        sums = _sums_kernel(input, own, weight, prior, soft, axis, epsilon, softmax)
-        sums = sums[None, : None if weight is not None else -1]
-        for group in spread.class_groups:
-            sums = _gathered(sums, group)
-        counts = sums.new_ones(sums.shape[2]) if soft else (own >= 0).flatten().to(dtype)
-        losses, weights, statistics = _finish_rows(sums, counts, softmax)
-        loss, factor = losses.view(shape), losses.new_ones(1)
-        if reduction != NONE:
-            loss, factor = _reduce(losses, weights, reduction == MEAN, spread.row_groups)
+        sums = _row_sums_kernel(input, local_label, weight, prior, soft, axis, epsilon, softmax)
+        if weight is None:
+            sums = sums[:-1]  # the sum of class weights need not cross the network
+        sums = sums.unsqueeze(0)
+        for group in sharding.class_groups:
+            sums = _all_gather(sums, group)
+        losses, row_weights, statistics = _merge_shards(sums, row_is_counted, softmax)
+
+        if reduction == NONE:
+            loss, mean_factor = losses.view(loss_shape), losses.new_ones(1)
+        else:
+            loss, mean_factor = _reduce_rows(losses, row_weights, reduction, sharding.row_groups)
         if not soft:
-            _check_labels(spread.op, label, classes, ignore_index, after=loss)
+            _check_labels(sharding.op, label, total_classes, ignore_index, after=loss)
 
-        ctx.save_for_backward(input, own, weight, prior, torch.cat([*statistics, factor]))
-        ctx.options, ctx.spread = (soft, axis, epsilon, reduction, softmax), spread
+        statistics_and_factor = torch.cat([*statistics, mean_factor])
+        ctx.save_for_backward(input, local_label, weight, prior, statistics_and_factor)
+        ctx.options = (soft, axis, epsilon, reduction, softmax)
+        ctx.sharding = sharding
         return loss.to(loss_dtype(input.dtype, widen), copy=True)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        input, *rest = ctx.saved_tensors
+        input, label, weight, prior, statistics = ctx.saved_tensors
         if not backward_needs_reference(grad, input):
-            return (_grad_kernel(grad, input, *rest, *ctx.options),) + (None,) * 11
-        if ctx.spread.reference is None:
+            grad_input = _grad_kernel(grad, input, label, weight, prior, statistics, *ctx.options)
+            return (grad_input,) + (None,) * 11
+        if ctx.sharding.reference is None:
             raise NotImplementedError(
-                f"{ctx.spread.op}: across ranks there is only a plain first derivative; for "
+                f"{ctx.sharding.op}: across ranks there is only a plain first derivative; for "
                 "create_graph=True, pass a DTensor to cross_entropy, on torch 2.13 or later"
             )
-        return reference_gradients(ctx, grad, ctx.spread.reference, input)
+        return reference_gradients(ctx, grad, ctx.sharding.reference, input)
 
 
-def _gathered(tensor: Tensor, group: Any) -> Tensor:
+def _all_gather(tensor: Tensor, group: Any) -> Tensor:
     """Every rank's tensor, joined along dimension 0."""
     everyone = [tensor.new_empty(tensor.shape) for _ in range(dist.get_world_size(group))]
     dist.all_gather(everyone, tensor.contiguous(), group)
     return torch.cat(everyone)
 
 
-def _find_run(spread: Spread, input: Tensor, width: int, rows: int) -> tuple[Any, Any]:
-    """The first class of this rank and the number of all. They stay on the device."""
-    if not spread.class_groups:
-        return 0, width
-    (group,) = spread.class_groups
-    sizes = torch.stack([input.new_full((1,), n, dtype=torch.int64) for n in (width, rows)], 1)
-    widths, row_counts = _gathered(sizes, group).unbind(1)
-    rule = f"{spread.op}: every rank should have the same number of rows"
-    _require(row_counts == rows, ValueError, rule, lambda: f", but they have {row_counts.tolist()}")
-    return widths[: dist.get_rank(group)].sum(), widths.sum()
+def _locate_shard(sharding: Sharding, input: Tensor, shard_size: int, rows: int) -> tuple[Any, Any]:
+    """This rank's first class, and the number of all. Gathered sizes stay on the device."""
+    if sharding.first_class is not None:
+        return sharding.first_class, sharding.total_classes
+    if not sharding.class_groups:
+        return 0, shard_size
+    (group,) = sharding.class_groups
+    local_sizes = [input.new_full((1,), size, dtype=torch.int64) for size in (shard_size, rows)]
+    shard_sizes, row_counts = _all_gather(torch.stack(local_sizes, 1), group).unbind(1)
+    _require(
+        row_counts == rows,
+        ValueError,
+        rule=f"{sharding.op}: every rank should have the same number of rows",
+        details=lambda: f", but they have {row_counts.tolist()}",
+    )
+    return shard_sizes[: dist.get_rank(group)].sum(), shard_sizes.sum()
 
 
-def _within_run(label: Tensor, first: Any, width: int, ignore_index: int) -> Tensor:
-    """As the kernels take it: `width` for a class of another run, and -1 for a row to ignore."""
-    own = label.long() - first
-    own = torch.where((own >= 0) & (own < width), own, width)
-    return torch.where(is_ignored(label, ignore_index), -1, own)
+def _index_within_shard(
+    label: Tensor, first_class: Any, shard_size: int, ignore_index: int
+) -> Tensor:
+    """As the kernels take it: `shard_size` for another rank's class, and -1 for an ignored row."""
+    index = label.long() - first_class
+    index = torch.where((index >= 0) & (index < shard_size), index, shard_size)
+    return torch.where(is_ignored(label, ignore_index), -1, index)
 
 
-def _finish_rows(
-    sums: Tensor, counts: Tensor, softmax: bool
+def _merge_shards(
+    sums: Tensor, row_is_counted: Tensor, softmax: bool
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """From (runs, fields, rows) to each row's loss and weight, and its statistics for backward."""
-    maxima, exps, gaps, masses, *class_weights = sums.unbind(1)
-    weights, top = class_weights[0].sum(0) if class_weights else counts, maxima.amax(0)
+    """From sums of shape (shards, fields, rows) to each row's loss, weight and saved statistics."""
+    shard_maxima, exp_sums, gaps, masses, *class_weights = sums.unbind(1)
+    row_weights = class_weights[0].sum(0) if class_weights else row_is_counted
+    row_max = shard_maxima.amax(0)
     if softmax:
-        exps, mass = (exps * (maxima - top).exp()).sum(0), masses.sum(0)
+        exp_sum = (exp_sums * (shard_maxima - row_max).exp()).sum(0)
+        mass = masses.sum(0)
         # Halved first, because the difference of two finite maxima may overflow.
-        losses = (gaps + masses * (top / 2 - maxima / 2) * 2).sum(0) + mass.xlogy(exps)
-        factors = weights * mass / exps
+        gaps = gaps + masses * (row_max / 2 - shard_maxima / 2) * 2
+        losses = gaps.sum(0) + mass.xlogy(exp_sum)
+        softmax_factors = row_weights * mass / exp_sum
     else:
-        losses, factors = gaps.sum(0), weights
-    return weights * losses, weights, [top, factors] + [weights] * len(class_weights)
+        losses = gaps.sum(0)
+        softmax_factors = row_weights
+    statistics = [row_max, softmax_factors]
+    if class_weights:
+        statistics.append(row_weights)
+    return row_weights * losses, row_weights, statistics
 
 
-def _reduce(
-    losses: Tensor, weights: Tensor, mean: bool, groups: tuple[Any, ...]
+def _reduce_rows(
+    losses: Tensor, row_weights: Tensor, reduction: int, groups: tuple[Any, ...]
 ) -> tuple[Tensor, Tensor]:
-    """The loss over the rows of all ranks, and the factor that backward needs for it."""
-    totals = torch.stack([losses, weights, torch.ones_like(weights)]).sum(1, dtype=torch.float64)
+    """The loss over the rows of all ranks, and the factor by which a mean scaled their sum."""
+    columns = torch.stack([losses, row_weights, torch.ones_like(row_weights)])
+    totals = columns.sum(1, dtype=torch.float64)
     for group in groups:
         dist.all_reduce(totals, group=group)
     loss, weight, rows = totals.unbind()
-    if not mean:
+    if reduction != MEAN:
         return loss, losses.new_ones(1)
     factor = torch.where(weight == 0, 0.0, 1 / weight)
     return torch.where(rows == 0, torch.nan, loss * factor), factor.to(losses.dtype)[None]
@@ -146,33 +183,37 @@ def _reduce(
 
 def _check_labels(op: str, label: Tensor, classes: Any, ignore_index: int, after: Tensor) -> None:
     """It must follow the collectives behind `after`, or a rank could be left waiting in one."""
-    good = is_ignored(label, ignore_index) | is_class_index(label, classes)
+    is_valid = is_ignored(label, ignore_index) | is_class_index(label, classes)
     if torch.compiler.is_compiling():
-        good = good | (after.abs() < 0)  # never true, but a compiler keeps no other order
+        # This is never true, but only a data dependency keeps the order in a compiled graph.
+        is_valid = is_valid | (after.abs() < 0)
 
     def details() -> str:
-        value = label.flatten()[good.flatten().byte().argmin()].item()
+        first_invalid = is_valid.flatten().byte().argmin()
+        value = label.flatten()[first_invalid].item()
         return f" from 0 to {int(classes) - 1}, or ignore_index ({ignore_index}), but got {value}"
 
-    _require(good, IndexError, f"{op}: label should hold whole class indices", details)
+    _require(is_valid, IndexError, f"{op}: label should hold whole class indices", details)
 
 
-def _require(good: Tensor, error: type[Exception], rule: str, details: Callable[[], str]) -> None:
-    """It never waits for a GPU."""
-    if not (good.is_cpu and can_read_values(good)):
-        assert_on_device(good.all(), rule)
-    elif not good.all():
+def _require(
+    condition: Tensor, error: type[Exception], rule: str, details: Callable[[], str]
+) -> None:
+    """Raises unless every element is true. On a GPU it asserts instead, and so never waits."""
+    if not (condition.is_cpu and can_read_values(condition)):
+        assert_on_device(condition.all(), rule)
+    elif not condition.all():
         raise error(rule + details())
 
 
-def _fake(
+def _fake_row_sums(
     input: Tensor, label: Tensor, weight: Any, prior: Any, soft: bool, axis: int, *_: Any
 ) -> Tensor:
-    rows = math.prod(size for d, size in enumerate(input.shape) if d != axis)
+    rows = math.prod(size for dim, size in enumerate(input.shape) if dim != axis)
     return input.new_empty((native.SUMS_PER_ROW, rows), dtype=compute_dtype(input.dtype))
 
 
-_sums_kernel = Kernel("parallel_cross_entropy", _fake)
+_row_sums_kernel = Kernel("parallel_cross_entropy", _fake_row_sums)
 _grad_kernel = Kernel(
     "parallel_cross_entropy_backward", lambda grad, input, *_: torch.empty_like(input)
 )

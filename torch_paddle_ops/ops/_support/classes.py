@@ -3,24 +3,27 @@
 import torch
 from torch import Tensor
 
-from .dtensor import arange_for
+from .dtensor import arange_like
 
 
 def is_class_index(label: Tensor, classes: int) -> Tensor:
-    whole = label.long()
-    in_range = (whole >= 0) & (whole < classes)
-    return in_range & (whole.to(label.dtype) == label) if label.is_floating_point() else in_range
+    """Whether each label is a whole number from 0 to classes - 1."""
+    index = label.long()
+    in_range = (index >= 0) & (index < classes)
+    if label.is_floating_point():
+        return in_range & (index.to(label.dtype) == label)
+    return in_range
 
 
 def one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
     """One-hot rows, with a row of NaN for anything that is not a class."""
     column = indices.detach().unsqueeze(-1)
-    hot = column.long() == arange_for(column, classes)
+    hot = column.long() == arange_like(column, classes)
     return torch.where(is_class_index(column, classes), hot.to(dtype), torch.nan)
 
 
 def smooth(label: Tensor, prior: Tensor | None, epsilon: float) -> Tensor:
-    """The formula, along the last dimension and in the dtype of `label`."""
+    """Label smoothing, along the last dimension and in the dtype of `label`."""
     if prior is None:
         return (1 - epsilon) * label + epsilon / (label.shape[-1] or 1)
     return (1 - epsilon) * label + epsilon * prior.to(label.dtype)

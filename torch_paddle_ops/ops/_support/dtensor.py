@@ -10,15 +10,15 @@ def is_dtensor(tensor: Tensor) -> bool:
     return hasattr(tensor, "device_mesh")
 
 
-def arange_for(tensor: Tensor, count: int) -> Tensor:
-    """0 to count - 1, of a kind that can meet `tensor`: a DTensor refuses plain tensors."""
+def arange_like(tensor: Tensor, count: int) -> Tensor:
+    """torch.arange(count) on the device of `tensor`, and a DTensor if that is one."""
     if is_dtensor(tensor):
         return tensor.new_ones(count, dtype=torch.int64).cumsum(0) - 1
     return torch.arange(count, device=tensor.device)
 
 
-def replicated_like(model: Any, tensor: Tensor) -> Tensor:
-    """If `model` is a DTensor, a plain `tensor` counts as the same on each of its ranks."""
-    if not is_dtensor(model) or is_dtensor(tensor):
+def replicated_like(other: Any, tensor: Tensor) -> Tensor:
+    """If `other` is a DTensor, makes one of a plain `tensor`, taken to be equal on each rank."""
+    if not is_dtensor(other) or is_dtensor(tensor):
         return tensor
-    return type(model).from_local(tensor, model.device_mesh, run_check=False)
+    return type(other).from_local(tensor, other.device_mesh, run_check=False)

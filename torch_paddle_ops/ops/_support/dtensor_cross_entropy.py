@@ -1,4 +1,4 @@
-"""Takes the cross entropy of a DTensor to the kernels, on its local shard."""
+"""The cross entropy of a DTensor, computed by the kernels on its local shard."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, Replicate
 from ..._core.kernel import with_changing_floats_as_tensors
 from ..._core.route import can_read_values, needs_gradient
 from ..._core.torch_private import is_exporting, is_transforming
-from .class_shards import ClassRunFunction, Spread
+from .class_shards import ShardedCrossEntropyFunction, Sharding
 from .dtensor import is_dtensor, replicated_like
 from .loss import NONE
 
@@ -30,46 +30,66 @@ def cross_entropy_of_dtensor(
     """It takes the arguments of `reference`, and calls that for what the kernels do not serve."""
     if is_dynamo_compiling():
         options = with_changing_floats_as_tensors(options)
-    if not _suits_kernels(input, label, weight, prior):
+    if not _kernels_take(input, label, weight, prior):
         return reference(input, label, weight, prior, *options)
-    soft, axis, _, _, reduction, _, _ = options
-    mesh, keeps_axis = input.device_mesh, label.dim() == input.dim()
-    placed = [Replicate() if place.is_partial() else place for place in input.placements]
-    by_rows = [Replicate() if place.is_shard(axis) else place for place in placed]
-    of_loss = by_rows if reduction == NONE else [Replicate()] * mesh.ndim
-    labels: Any = replicated_like(input, label if keeps_axis else label.unsqueeze(axis))
-    logits = input.redistribute(mesh, placed).to_local()
-    first, width = _own_run(input, axis), logits.shape[axis]
+    soft, axis, _epsilon, _ignore_index, reduction, _widen, _softmax = options
+    mesh = input.device_mesh
 
-    def own_part(values: Any) -> Tensor | None:
-        if values is not None:
-            return (values.full_tensor() if is_dtensor(values) else values)[first : first + width]
-        return None
+    # A placement says, for one dimension of the mesh, how a DTensor is split along it.
+    logit_placements = [Replicate() if p.is_partial() else p for p in input.placements]
+    row_placements = [Replicate() if p.is_shard(axis) else p for p in logit_placements]
+    label_placements = logit_placements if soft else row_placements
+    loss_placements = row_placements if reduction == NONE else [Replicate()] * mesh.ndim
 
-    def differentiably(local: Tensor) -> Tensor:
-        whole = DTensor.from_local(local, mesh, placed, shape=input.shape, stride=input.stride())
-        return (
-            reference(whole, labels, weight, prior, *options).redistribute(mesh, of_loss).to_local()
+    label_has_axis = label.dim() == input.dim()
+    labels: Any = replicated_like(input, label if label_has_axis else label.unsqueeze(axis))
+    local_logits = input.redistribute(mesh, logit_placements).to_local()
+    first_class = _first_local_class(input, axis)
+
+    def local_classes(values: Any) -> Tensor | None:
+        if values is None:
+            return None
+        if is_dtensor(values):
+            values = values.full_tensor()
+        return values[first_class : first_class + local_logits.shape[axis]]
+
+    def local_reference(local: Tensor) -> Tensor:
+        logits = DTensor.from_local(
+            local, mesh, logit_placements, shape=input.shape, stride=input.stride()
         )
+        loss = reference(logits, labels, weight, prior, *options)
+        return loss.redistribute(mesh, loss_placements).to_local()
 
-    spread = Spread(
-        "cross_entropy",
-        tuple(mesh.get_group(d) for d, place in enumerate(placed) if place.is_shard(axis)),
-        tuple(mesh.get_group(d) for d, place in enumerate(by_rows) if place.is_shard()),
-        (first, input.shape[axis]),
-        differentiably if _LOCAL_IS_TWICE_DIFFERENTIABLE and not is_dynamo_compiling() else None,
+    has_second_derivative = _LOCAL_IS_TWICE_DIFFERENTIABLE and not is_dynamo_compiling()
+    class_dims = [dim for dim, p in enumerate(logit_placements) if p.is_shard(axis)]
+    row_dims = [dim for dim, p in enumerate(row_placements) if p.is_shard()]
+    sharding = Sharding(
+        op="cross_entropy",
+        class_groups=tuple(mesh.get_group(dim) for dim in class_dims),
+        row_groups=tuple(mesh.get_group(dim) for dim in row_dims),
+        first_class=first_class,
+        total_classes=input.shape[axis],
+        reference=local_reference if has_second_derivative else None,
     )
-    own_label = labels.redistribute(mesh, placed if soft else by_rows).to_local()
-    loss = ClassRunFunction.apply(
-        logits, own_label, own_part(weight), own_part(prior), *options, spread
+    local_label = labels.redistribute(mesh, label_placements).to_local()
+    local_loss = ShardedCrossEntropyFunction.apply(
+        local_logits, local_label, local_classes(weight), local_classes(prior), *options, sharding
     )
-    shape = [1 if d == axis else size for d, size in enumerate(input.shape)] * (reduction == NONE)
+
+    if reduction != NONE:
+        return _contiguous_dtensor(local_loss, mesh, loss_placements, shape=[])
+    shape = [1 if dim == axis else size for dim, size in enumerate(input.shape)]
+    loss = _contiguous_dtensor(local_loss, mesh, loss_placements, shape)
+    return loss if label_has_axis else loss.squeeze(axis)
+
+
+def _contiguous_dtensor(local: Tensor, mesh: Any, placements: Any, shape: list[int]) -> Tensor:
+    """The shape is given, since ranks may hold uneven shares of it."""
     stride = torch.empty(shape, device="meta").stride()
-    loss = DTensor.from_local(loss, mesh, of_loss, shape=torch.Size(shape), stride=stride)
-    return loss if keeps_axis or reduction != NONE else loss.squeeze(axis)
+    return DTensor.from_local(local, mesh, placements, shape=torch.Size(shape), stride=stride)
 
 
-def _suits_kernels(input: Any, *others: Tensor | None) -> bool:
+def _kernels_take(input: Any, *others: Tensor | None) -> bool:
     if any(tensor is not None and needs_gradient(tensor) for tensor in others):
         return False
     # By name, since Dynamo cannot compare these types. A strided shard is cut otherwise.
@@ -80,12 +100,14 @@ def _suits_kernels(input: Any, *others: Tensor | None) -> bool:
     return is_dynamo_compiling() or can_read_values(input.to_local())
 
 
-def _own_run(input: Any, axis: int) -> int:
-    """The first of this rank's classes. A DTensor is cut as by torch.chunk."""
-    first, size, mesh = 0, input.shape[axis], input.device_mesh
-    for d, place in enumerate(input.placements):
-        if place.is_shard(axis):
-            chunk = -(-size // mesh.size(d))
-            start = min(chunk * mesh.get_local_rank(d), size)
-            first, size = first + start, min(chunk, size - start)
+def _first_local_class(input: Any, axis: int) -> int:
+    """Each dimension of the mesh that shards the classes cuts them again, as torch.chunk does."""
+    mesh = input.device_mesh
+    first, remaining = 0, input.shape[axis]
+    for dim, placement in enumerate(input.placements):
+        if placement.is_shard(axis):
+            chunk = (remaining + mesh.size(dim) - 1) // mesh.size(dim)
+            start = min(chunk * mesh.get_local_rank(dim), remaining)
+            first += start
+            remaining = min(chunk, remaining - start)
     return first

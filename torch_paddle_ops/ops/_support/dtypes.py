@@ -11,12 +11,15 @@ REAL_DTYPES = frozenset(FLOATING_DTYPES + _SIGNED + _UNSIGNED)  # what the kerne
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Half types are computed in float32."""
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 def result_dtype(x: Tensor, y: Tensor) -> torch.dtype:
     """torch.result_type for real tensors of which one is floating, in a form Dynamo can trace."""
-    x_rank, y_rank = (x.is_floating_point(), x.dim() > 0), (y.is_floating_point(), y.dim() > 0)
-    if x_rank == y_rank:
+    # A floating tensor outranks an integer one, and then one with dimensions outranks a 0-d one.
+    x_priority = (x.is_floating_point(), x.dim() > 0)
+    y_priority = (y.is_floating_point(), y.dim() > 0)
+    if x_priority == y_priority:
         return torch.promote_types(x.dtype, y.dtype)
-    return x.dtype if x_rank > y_rank else y.dtype
+    return x.dtype if x_priority > y_priority else y.dtype

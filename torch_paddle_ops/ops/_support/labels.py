@@ -25,20 +25,18 @@ def read_label(
     if provably(input.shape[axis] == 1):
         warn(
             f"{op}: there is only one class on axis {axis}, whose softmax is always 1; for a "
-            "binary head use two classes, or binary_cross_entropy_with_logits",
-            2,
+            "binary head use two classes, or binary_cross_entropy_with_logits"
         )
     if not soft:
         if label.requires_grad:
             label = label.detach()
         if not label.dim():
-            label = check.scalar_on(input.device, label)
+            label = check.scalar_to_device(input.device, label)
     elif not (soft_label or label.is_floating_point() or label.dtype == torch.bool):
         warn(
             f"{op}: an integer label with the shape of the logits is read as a distribution, not "
             "as class indices; pass soft_label=True if it is one-hot, or give the logits a "
-            "dimension of classes",
-            2,
+            "dimension of classes"
         )
     return label, soft
 
@@ -49,6 +47,7 @@ def _is_distribution(op: str, input: Tensor, label: Tensor, axis: int) -> bool:
     if has_shape(label, (*before, *after)):
         return False
     if has_shape(label, shape):
+        # With one class, indices of size 1 have the logits' shape too, so the dtype decides.
         return bool(shape[axis] != 1) or label.is_floating_point()
     if has_shape(label, (*before, 1, *after)):
         return False
@@ -60,5 +59,6 @@ def _is_distribution(op: str, input: Tensor, label: Tensor, axis: int) -> bool:
 
 
 def is_ignored(label: Tensor, ignore_index: int) -> Tensor:
-    wide = label.to(compute_dtype(label.dtype)) if label.is_floating_point() else label.long()
-    return wide == ignore_index
+    """Compares in a wide dtype, since the label's own may not hold `ignore_index`."""
+    dtype = compute_dtype(label.dtype) if label.is_floating_point() else torch.int64
+    return label.to(dtype) == ignore_index

@@ -1,4 +1,7 @@
-"""What the losses share: reductions, the dtype of the result, and terms of their references."""
+"""What the losses share: reductions, the dtype of the result, and terms of their references.
+
+Kernels and references take a flag `widen`. It asks for a float32 loss from half inputs.
+"""
 
 import torch
 from torch import Tensor
@@ -8,14 +11,14 @@ from . import options as option
 from .dtypes import HALF_DTYPES, compute_dtype
 
 REDUCTIONS = ("none", "mean", "sum")
-NONE, MEAN, SUM = range(3)
+NONE, MEAN, SUM = range(3)  # the codes that the kernels take
 
 
 def reduction_code(op: str, reduction: str) -> int:
     return option.choice(op, "reduction", reduction, REDUCTIONS)
 
 
-def widens(score: Tensor) -> bool:
+def autocast_widens(score: Tensor) -> bool:
     """Whether autocast asks for a float32 loss from this half tensor."""
     if score.dtype not in HALF_DTYPES or score.is_meta:
         return False
@@ -26,28 +29,37 @@ def loss_dtype(dtype: torch.dtype, widen: bool) -> torch.dtype:
     return compute_dtype(dtype) if widen else dtype
 
 
-def finish(loss: Tensor, reduction: int, dtype: torch.dtype, widen: bool) -> Tensor:
+def reduce_loss(loss: Tensor, reduction: int, dtype: torch.dtype, widen: bool) -> Tensor:
     """Reduces a reference's loss, and rounds it once."""
-    if reduction != NONE:
-        loss = loss.mean() if reduction == MEAN else loss.sum()
+    if reduction == MEAN:
+        loss = loss.mean()
+    elif reduction == SUM:
+        loss = loss.sum()
     return loss.to(loss_dtype(dtype, widen))
 
 
-def fake_loss(lead: Tensor, dtype: torch.dtype, reduction: int, widen: bool) -> Tensor:
+def fake_loss(score: Tensor, dtype: torch.dtype, reduction: int, widen: bool) -> Tensor:
+    """The result of a pointwise loss's fake. Unreduced, it is laid out like `score`."""
     if reduction == NONE:
-        return torch.empty_like(lead, dtype=loss_dtype(dtype, widen))
-    return lead.new_empty((), dtype=loss_dtype(dtype, widen))
+        return torch.empty_like(score, dtype=loss_dtype(dtype, widen))
+    return score.new_empty((), dtype=loss_dtype(dtype, widen))
 
 
-def flat_ended(logit: Tensor) -> Tensor:
-    """For a sigmoid, which is flat past the clamp. Its mask keeps inf * 0 out of the gradient."""
+def clamp_logit(logit: Tensor) -> Tensor:
+    """A sigmoid is flat past these bounds, and the clamp keeps inf * 0 out of its gradient."""
     return logit.clamp(-1000, 1000)
 
 
-def logit_cross_entropy(logit: Tensor, label: Tensor) -> Tensor:
-    """Binary, and 0 for an infinite logit on the label's side."""
+def accurate_softplus(x: Tensor) -> Tensor:
+    """torch's softplus turns linear at 20, which is too early for float64."""
+    return softplus(x, beta=1, threshold=40)
 
-    def side(share: Tensor, z: Tensor) -> Tensor:
-        return share * softplus(torch.where((share == 0) & (z == torch.inf), 0.0, z), 1, 40)
 
-    return side(label, -logit) + side(1 - label, logit)
+def binary_cross_entropy_with_logits(logit: Tensor, label: Tensor) -> Tensor:
+    """Unlike torch's, it is 0 for an infinite logit on the label's side."""
+
+    def term(probability: Tensor, z: Tensor) -> Tensor:
+        would_be_nan = (probability == 0) & (z == torch.inf)
+        return probability * accurate_softplus(torch.where(would_be_nan, 0.0, z))
+
+    return term(label, -logit) + term(1 - label, logit)

@@ -1,5 +1,9 @@
-"""Checks of options, which come as Python numbers, NumPy scalars or 0-d tensors."""
+"""Checks of options, which come as Python numbers, NumPy scalars or 0-d tensors.
 
+As in checks.py, `op` is the public function and `name` its parameter, both for messages.
+"""
+
+import inspect
 import math
 import numbers
 import operator
@@ -14,32 +18,38 @@ from torch.compiler import is_dynamo_compiling
 from ..._core.route import can_read_values
 from ..._core.torch_private import assert_on_device, runs_while_compiling
 
-# A float option stays a 0-d float64 tensor where its value cannot be read: never branch on one.
+# A float option. It stays a 0-d float64 tensor where its value cannot be read, as under
+# torch.compile, so code must not branch on one.
 Number = Any
 
 
 @runs_while_compiling
-def warn(message: str, depth: int = 1) -> None:
-    """`depth` counts the package's frames above this one."""
-    warnings.warn(message, stacklevel=2 + depth)
+def warn(message: str) -> None:
+    """A warning that points at the line that called into this package."""
+    frame, stacklevel = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("torch_paddle_ops."):
+        frame = frame.f_back
+        stacklevel += 1
+    warnings.warn(message, stacklevel=stacklevel)
 
 
 def unused_name(op: str, name: Any, option: str = "", values: Sequence[str] = ()) -> None:
-    """Warns about a `name` that was probably meant for another parameter."""
+    """Warns about a `name` that was probably meant for `option`, which takes `values`."""
     if not isinstance(name, str):
         kind = type(name).__name__
-        warn(
-            f"{op}: name is ignored, but got a {kind}; pass the option that you meant by keyword", 2
-        )
+        warn(f"{op}: name is ignored, but got a {kind}; pass the option that you meant by keyword")
     elif name in values:
-        warn(
-            f"{op}: name is ignored, but got {name!r}; pass {option}={name!r} if you meant that", 2
-        )
+        warn(f"{op}: name is ignored, but got {name!r}; pass {option}={name!r} if you meant that")
+
+
+def is_numpy_scalar(value: Any) -> bool:
+    """Also true of a 0-d array, which is how Dynamo shows a NumPy scalar."""
+    return type(value).__module__ == "numpy" and hasattr(value, "ndim") and value.ndim == 0
 
 
 def _as_scalar_tensor(op: str, name: str, value: Any) -> Tensor | None:
-    # Dynamo shows a NumPy scalar as a 0-d array.
-    if type(value).__module__ == "numpy" and hasattr(value, "ndim") and value.ndim == 0:
+    """The tensor of a 0-d tensor or a NumPy number, and None for anything else."""
+    if is_numpy_scalar(value):
         if not is_dynamo_compiling() and value.dtype.kind not in "iuf":
             return None
         value = torch.as_tensor(value, device="cpu")
@@ -94,22 +104,25 @@ def number(
             if not can_read_values(tensor):
                 tensor = tensor.double()
                 in_range = (tensor >= low) & (tensor <= high)
-                return checked(tensor, in_range, f"{op}: {name} should be in [{low}, {high}]")
+                rule = f"{op}: {name} should be in [{low}, {high}]"
+                return checked_in_graph(tensor, in_range, rule)
         value = float(value)
     if not low <= value <= high:
         raise ValueError(f"{op}: {name} should be in [{low}, {high}], but got {value}")
     return value
 
 
-def checked(value: Tensor, is_good: Tensor, message: str) -> Tensor:
-    """An option that cannot be read. A bad one fails in a compiled call, and is NaN elsewhere."""
+def checked_in_graph(value: Tensor, is_valid: Tensor, message: str) -> Tensor:
+    """Checks an option that cannot be read. A bad one fails when compiled, and is else NaN."""
     if is_dynamo_compiling():
-        assert_on_device(is_good, message)
-    return torch.where(is_good, value, torch.nan)
+        assert_on_device(is_valid, message)
+    return torch.where(is_valid, value, torch.nan)
 
 
 def flag(op: str, name: str, value: Any) -> None:
-    if type(value) is not bool and (isinstance(value, Tensor) or value not in (False, True)):
+    if type(value) is bool:
+        return
+    if isinstance(value, Tensor) or value not in (False, True):
         raise TypeError(f"{op}: {name} should be True or False, but got {value!r}")
 
 

@@ -10,17 +10,15 @@ from . import checks as check
 from . import options as option
 from .sizes import has_shape
 
-End = Tensor | None
 
-
-def check_chains(
+def check_sequences(
     op: str,
     potentials: Tensor,
     transitions: Tensor,
     lengths: Tensor,
     include_bos_eos_tag: bool,
-    start: End,
-    stop: End,
+    start: Tensor | None,
+    stop: Tensor | None,
 ) -> None:
     check.floating(op, "potentials", potentials)
     if potentials.dim() != 3:
@@ -34,22 +32,24 @@ def check_chains(
     if not has_shape(transitions, (tags, tags)):
         advice = ""
         if has_shape(transitions, (tags + 2, tags)):
-            advice = "; for fluid's matrix w, pass w[2:], include_bos_eos_tag=False, start=w[0] "
-            advice += "and stop=w[1]"
+            advice = (
+                "; for fluid's matrix w, pass w[2:], include_bos_eos_tag=False, start=w[0] "
+                "and stop=w[1]"
+            )
         raise ValueError(
             f"{op}: transition_params should have shape ({tags}, {tags}) for {tags} tags, but got "
             f"{tuple(transitions.shape)}{advice}"
         )
     check.counts(op, "lengths", lengths, batch)
-    for name, end in (("start", start), ("stop", stop)):
-        if end is None:
+    for name, scores in (("start", start), ("stop", stop)):
+        if scores is None:
             continue
-        check.floating(op, name, end)
+        check.floating(op, name, scores)
         if include_bos_eos_tag:
             raise ValueError(f"{op}: {name} should come with include_bos_eos_tag=False")
-        if not has_shape(end, (tags,)):
+        if not has_shape(scores, (tags,)):
             raise ValueError(
-                f"{op}: {name} should have shape ({tags},), but got {tuple(end.shape)}"
+                f"{op}: {name} should have shape ({tags},), but got {tuple(scores.shape)}"
             )
 
 
@@ -66,5 +66,5 @@ def bos_and_eos(transitions: Tensor) -> tuple[Tensor, Tensor]:
     return transitions[-1], transitions[-2]
 
 
-def promoted_dtype(*scores: End) -> torch.dtype:
+def promoted_dtype(*scores: Tensor | None) -> torch.dtype:
     return functools.reduce(torch.promote_types, [t.dtype for t in scores if t is not None])

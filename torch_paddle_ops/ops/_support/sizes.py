@@ -9,7 +9,7 @@ from ..._core.torch_private import assume, is_compiling
 
 
 def provably(condition: Any) -> bool:
-    """False where the answer depends on the data."""
+    """A comparison of sizes as a bool. It is False where the answer depends on the data."""
     if not is_compiling():
         return bool(condition)
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
@@ -28,11 +28,14 @@ def same_size(a: int, b: int) -> bool:
 
 
 def has_shape(tensor: Tensor, shape: Sequence[int]) -> bool:
-    """Ranks come first: comparing the sizes of unequal ranks would guard on a batch size."""
     sizes = tensor.shape
+    # Ranks come first: comparing the sizes of unequal ranks would guard on a batch size.
     if len(sizes) != len(shape):
         return False
     if not is_compiling():
         return sizes == shape
     pairs = list(zip(sizes, shape, strict=True))
-    return not any(provably(a != b) for a, b in pairs) and all(same_size(a, b) for a, b in pairs)
+    # A known mismatch comes first, since same_size commits the graph to each match that it assumes.
+    if any(provably(a != b) for a, b in pairs):
+        return False
+    return all(same_size(a, b) for a, b in pairs)
