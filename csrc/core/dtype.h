@@ -1,4 +1,10 @@
-// Element types, named without torch's headers so that the CUDA files need none.
+// Element types, and the few helpers that every kernel needs. Nothing here includes torch, so that
+// the CUDA files need none of its headers.
+//
+// Template parameters follow one convention throughout csrc:
+//   T  the type that a tensor's elements are stored as: float, double or one of the two half types
+//   S  the scalar type to compute in, Acc<T>: float or double
+//   V  the values that a formula computes on: SIMD vectors of S on the CPU, and S itself on CUDA
 #pragma once
 
 #include <cstdint>
@@ -6,7 +12,7 @@
 
 #ifdef __CUDACC__
 #define TPO_INLINE __host__ __device__ __forceinline__
-// Lets a function for both sides call a lambda of only one.
+// Lets a __host__ __device__ function call a lambda that exists on only one of the two sides.
 #define TPO_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define TPO_INLINE inline __attribute__((always_inline))
@@ -18,24 +24,32 @@ namespace tpo {
 // Kernels compute on the first four. Labels may have any; bool is read as U8.
 enum class DType : uint8_t { F32, F64, F16, BF16, U8, I8, I16, U16, I32, U32, I64, U64 };
 
-// The type that values stored as T are computed and summed in.
+// The accumulator type: what values stored as T are computed and summed in.
 template <class T>
 using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// Passes a type to a generic lambda, as a value.
 template <class T>
 struct Type {
   using type = T;
 };
 
-// Each device brings its own two half types.
+// Converts between a DType and a C++ type. Each device brings its own two half types.
 template <class Half, class BFloat16>
 struct TypeTable {
   template <class T>
-  static constexpr DType of = std::is_same_v<T, float>    ? DType::F32
-                              : std::is_same_v<T, double> ? DType::F64
-                              : std::is_same_v<T, Half>   ? DType::F16
-                                                          : DType::BF16;
+  static TPO_INLINE constexpr DType floating_dtype() {
+    if (std::is_same_v<T, float>) return DType::F32;
+    if (std::is_same_v<T, double>) return DType::F64;
+    if (std::is_same_v<T, Half>) return DType::F16;
+    return DType::BF16;
+  }
 
+  // The DType of one of the four floating types.
+  template <class T>
+  static constexpr DType of = floating_dtype<T>();
+
+  // Returns f(Type<T>{}), where T is the C++ type of a floating dtype.
   TPO_EITHER_SIDE
   template <class F>
   static TPO_INLINE auto visit_floating(DType dtype, const F& f) {
@@ -45,6 +59,7 @@ struct TypeTable {
     return f(Type<BFloat16>{});
   }
 
+  // The same for any dtype.
   TPO_EITHER_SIDE
   template <class F>
   static TPO_INLINE auto visit(DType dtype, const F& f) {

@@ -1,4 +1,5 @@
-// Follows torch's choice of instruction set, which ATEN_CPU_CAPABILITY overrides.
+// The CPU kernels are compiled once for each instruction set. When the library loads, this file
+// registers one of those builds. It follows torch's choice, which ATEN_CPU_CAPABILITY overrides.
 #include "core/instruction_set.h"
 
 #include <ATen/Version.h>
@@ -17,7 +18,8 @@ namespace AVX512 {
 void register_kernels();
 }
 
-static const char* const selected_instruction_set = [] {
+// Returns the name of the instruction set.
+static const char* register_cpu_kernels() {
 #ifdef __x86_64__
   const std::string capability = at::get_cpu_capability();
   if (capability == "AVX512") {
@@ -35,7 +37,9 @@ static const char* const selected_instruction_set = [] {
 #else
   return "baseline";
 #endif
-}();
+}
+
+static const char* const selected_instruction_set = register_cpu_kernels();
 
 const char* instruction_set() {
   return selected_instruction_set;

@@ -1,4 +1,7 @@
-// Joins each kind of job to its kernel on each device.
+// The table that joins each kind of job to its kernel on each device.
+//
+// A job is a struct of plain pointers and sizes that describes one piece of work (see jobs/). An
+// operator fills one in, and a kernel is the function that carries it out on one device.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +11,8 @@
 #include <typeinfo>
 
 #define TPO_EXPORT __attribute__((visibility("default")))
-// A shared library may leave a symbol undefined until it is loaded, but not a hidden one.
+// Makes a missing definition an error at link time. A shared library may leave a symbol undefined
+// until it is loaded, but not a hidden one.
 #define TPO_MUST_LINK __attribute__((visibility("hidden")))
 
 namespace tpo {
@@ -24,8 +28,9 @@ class Context {
     return static_cast<Item*>(scratch(count * sizeof(Item)));
   }
 
-  void* stream = nullptr;
-  bool bad_label = false;  // set by CPU kernels; CUDA kernels assert instead
+  void* stream = nullptr;  // the cudaStream_t to launch on
+  // A CPU kernel sets this on an invalid label, and the operator raises. CUDA kernels assert.
+  bool bad_label = false;
 
  protected:
   ~Context() = default;
@@ -34,14 +39,16 @@ class Context {
 template <class Job>
 using Kernel = void (*)(const Job&, Context&);
 
+// One job's kernels. Each is a Kernel<Job> with its type erased, or null.
 struct KernelSlot {
   void (*cpu)() = nullptr;
   void (*cuda)() = nullptr;
 };
 
-// By the name of the job's type. It is filled while the library loads, and only read after that.
+// Keyed by the name of the job's type. It is filled while the library loads, and only read after.
 TPO_EXPORT std::map<std::string, KernelSlot>& kernel_slots();
 
+// `device` is &KernelSlot::cpu or &KernelSlot::cuda.
 template <class Job>
 void register_kernel(void (*KernelSlot::*device)(), Kernel<Job> kernel) {
   kernel_slots()[typeid(Job).name()].*device = reinterpret_cast<void (*)()>(kernel);
@@ -56,6 +63,7 @@ struct JobList {
 template <class... A, class... B>
 JobList<A..., B...> join(JobList<A...>, JobList<B...>);
 
+// The concatenation of two JobLists.
 template <class A, class B>
 using Joined = decltype(join(A{}, B{}));
 

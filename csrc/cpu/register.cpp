@@ -1,3 +1,4 @@
+// Registers every CPU kernel of one instruction set's build. core/instruction_set.cpp calls it.
 #include "cpu/common/run.h"
 #include "jobs/own_loops.h"
 

@@ -1,57 +1,84 @@
-// Copies runs of elements that all come from the same frame, or where runs are short, masks.
+// temporal_shift on the CPU. jobs/temporal_shift.h defines the channel groups and the phase.
+//
+// A thread takes a range of flat positions. Usually it copies runs of elements that all come from
+// the same frame. Where those runs would be only a few elements long, it reads all three frames
+// instead, and picks each element with bit masks. Elements move as integers of the same size.
 #include "jobs/temporal_shift.h"
 #include "cpu/common/convert.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {
 
-template <class T>
-void shift_range(const TemporalShiftJob job, int64_t begin, int64_t end) {
-  int64_t phase = begin % job.period, in_frame = begin % job.frame_size;
+// A run ends with its channel group, its frame or the range.
+template <class Bits>
+void shift_by_runs(const TemporalShiftJob job, int64_t begin, int64_t end) {
+  int64_t phase = begin % job.period;
+  int64_t offset_in_frame = begin % job.frame_size;
   int64_t frame = begin / job.frame_size % job.frames;
   for (int64_t i = begin; i < end;) {
-    const int64_t n = min(min(job.run_end(phase) - phase, job.frame_size - in_frame), end - i);
-    const int step = job.step(phase);
-    T* to = static_cast<T*>(job.out) + i;
-    if (job.in_clip(frame + step)) {
-      copy_run(to, static_cast<const T*>(job.x) + i + step * job.frame_size, n);
+    const int64_t left_in_group = job.group_end(phase) - phase;
+    const int64_t left_in_frame = job.frame_size - offset_in_frame;
+    const int64_t n = min(min(left_in_group, left_in_frame), end - i);
+    const int frame_offset = job.frame_offset(phase);
+    Bits* to = static_cast<Bits*>(job.out) + i;
+    if (job.in_clip(frame + frame_offset)) {
+      copy_run(to, static_cast<const Bits*>(job.x) + i + frame_offset * job.frame_size, n);
     } else {
-      std::memset(to, 0, n * sizeof(T));
+      std::memset(to, 0, n * sizeof(Bits));
     }
     i += n;
-    if ((phase += n) == job.period) phase = 0;
-    if ((in_frame += n) == job.frame_size) {
-      in_frame = 0;
+    phase += n;
+    if (phase == job.period) phase = 0;
+    offset_in_frame += n;
+    if (offset_in_frame == job.frame_size) {
+      offset_in_frame = 0;
       if (++frame == job.frames) frame = 0;
     }
   }
 }
 
-constexpr int64_t kMaxMaskedBytes = 256;
+// The longest period that is masked, and how much is masked in one go.
+constexpr int64_t kMaxMaskedPeriodBytes = 256;
+constexpr int64_t kMaskedBlockBytes = 2048;
 
-// For whole periods within a frame, as in a channels-last image of few channels.
 template <class Bits>
-void shift_masked(const TemporalShiftJob job, int64_t begin, int64_t end) {
-  constexpr int64_t kRun = 2048 / sizeof(Bits);
-  Bits is_first[kRun + kMaxMaskedBytes], is_second[kRun + kMaxMaskedBytes];
-  for (int64_t i = 0, phase = 0; i < min(kRun, end - begin) + job.period; ++i) {
-    is_first[i] = -Bits(job.step(phase) == job.direction);
-    is_second[i] = -Bits(job.step(phase) == -job.direction);
-    if (++phase == job.period) phase = 0;
+TPO_INLINE Bits all_ones_if(bool condition) {
+  return -Bits(condition);
+}
+
+// For short periods that lie within a frame, as in a channels-last image of few channels.
+template <class Bits>
+void shift_by_masks(const TemporalShiftJob job, int64_t begin, int64_t end) {
+  constexpr int64_t kBlock = kMaskedBlockBytes / sizeof(Bits);
+  // The masks are a period longer than a block, so that a block can start at any phase.
+  Bits in_first_group[kBlock + kMaxMaskedPeriodBytes];
+  Bits in_second_group[kBlock + kMaxMaskedPeriodBytes];
+  int64_t mask_phase = 0;
+  for (int64_t i = 0; i < min(kBlock, end - begin) + job.period; ++i) {
+    in_first_group[i] = all_ones_if<Bits>(job.frame_offset(mask_phase) == job.direction);
+    in_second_group[i] = all_ones_if<Bits>(job.frame_offset(mask_phase) == -job.direction);
+    if (++mask_phase == job.period) mask_phase = 0;
   }
-  for (int64_t i = begin, n; i < end; i += n) {
-    n = min(min(kRun, job.frame_size - i % job.frame_size), end - i);
-    const int64_t frame = i / job.frame_size % job.frames, phase = i % job.period;
-    const Bits has_first = -Bits(job.in_clip(frame + job.direction));
-    const Bits has_second = -Bits(job.in_clip(frame - job.direction));
-    const Bits* own = static_cast<const Bits*>(job.x) + i;
-    const Bits* first = has_first ? own + job.direction * job.frame_size : own;
-    const Bits* second = has_second ? own - job.direction * job.frame_size : own;
+
+  for (int64_t i = begin; i < end;) {
+    const int64_t left_in_frame = job.frame_size - i % job.frame_size;
+    const int64_t n = min(min(kBlock, left_in_frame), end - i);
+    const int64_t frame = i / job.frame_size % job.frames;
+    const int64_t phase = i % job.period;
+    // In place of a frame outside the clip, the current one is read and masked to 0.
+    const Bits first_exists = all_ones_if<Bits>(job.in_clip(frame + job.direction));
+    const Bits second_exists = all_ones_if<Bits>(job.in_clip(frame - job.direction));
+    const Bits* current = static_cast<const Bits*>(job.x) + i;
+    const Bits* first = first_exists ? current + job.direction * job.frame_size : current;
+    const Bits* second = second_exists ? current - job.direction * job.frame_size : current;
     Bits* __restrict to = static_cast<Bits*>(job.out) + i;
     for (int64_t k = 0; k < n; ++k) {
-      const Bits a = is_first[phase + k], b = is_second[phase + k];
-      to[k] = (first[k] & a & has_first) | (second[k] & b & has_second) | (own[k] & ~(a | b));
+      const Bits is_first = in_first_group[phase + k];
+      const Bits is_second = in_second_group[phase + k];
+      to[k] = (first[k] & is_first & first_exists) | (second[k] & is_second & second_exists) |
+              (current[k] & ~(is_first | is_second));
     }
+    i += n;
   }
 }
 
@@ -61,10 +88,11 @@ template <>
 void run(const TemporalShiftJob& job, Context&) {
   Types::visit_floating(job.dtype, [&](auto type) {
     using Bits = at::vec::int_same_size_t<typename decltype(type)::type>;
-    const bool masks =
-        job.period <= kMaxMaskedBytes / int64_t(sizeof(Bits)) && job.frame_size >= job.period;
-    parallel(job.numel, 1, [&](int64_t begin, int64_t end) {
-      (masks ? shift_masked<Bits> : shift_range<Bits>)(job, begin, end);
+    const bool use_masks =
+        job.period <= kMaxMaskedPeriodBytes / int64_t(sizeof(Bits)) && job.frame_size >= job.period;
+    parallel(job.numel, /*cost=*/1, [&](int64_t begin, int64_t end) {
+      const auto shift = use_masks ? shift_by_masks<Bits> : shift_by_runs<Bits>;
+      shift(job, begin, end);
     });
   });
 }

@@ -1,8 +1,10 @@
+// Registers the CUDA kernels of jobs/own_loops.h when the library loads.
 #include "cuda/common/launch.cuh"
 #include "jobs/own_loops.h"
 
 namespace tpo::cuda {
 
+// Returns true, to initialise a static.
 template <class... Job>
 bool register_loops(JobList<Job...>) {
   (register_kernel<Job>(&KernelSlot::cuda, run), ...);

@@ -1,3 +1,7 @@
+// temporal_shift on CUDA. jobs/temporal_shift.h defines the channel groups and the phase.
+//
+// A thread writes one pack of the output if no pack straddles two channel groups or two frames, and
+// otherwise one element.
 #include "cuda/common/pack.cuh"
 #include "jobs/temporal_shift.h"
 
@@ -11,10 +15,11 @@ __global__ void __launch_bounds__(kThreads)
                  const Divider frames) {
   const int64_t position = global_thread() * N;
   if (position >= job.numel) return;
-  const int step = job.step(period(position).remainder);
+  const int frame_offset = job.frame_offset(period(position).remainder);
+  const int64_t frame = frames(frame_size(position).quotient).remainder;
   Pack<T, N> values = splat<N>(cast<T>(0.f));
-  if (job.in_clip(frames(frame_size(position).quotient).remainder + step)) {
-    values = load_pack<N>(static_cast<const T*>(job.x) + position + step * job.frame_size);
+  if (job.in_clip(frame + frame_offset)) {
+    values = load_pack<N>(static_cast<const T*>(job.x) + position + frame_offset * job.frame_size);
   }
   store_pack(static_cast<T*>(job.out) + position, values);
 }
@@ -26,10 +31,14 @@ void run(const TemporalShiftJob& job, Context& context) {
   Types::visit_floating(job.dtype, [&](auto type) {
     using T = typename decltype(type)::type;
     constexpr int N = kPack<T>;
-    const bool packs = (job.first_end | job.second_end | job.period | job.frame_size) % N == 0 &&
-                       is_aligned<N>(static_cast<const T*>(job.x));
-    launch_over(packs ? shift_kernel<T, N> : shift_kernel<T, 1>, job.numel / (packs ? N : 1),
-                context, job, Divider(job.period), Divider(job.frame_size), Divider(job.frames));
+    // N is a power of two, so this tests all four at once.
+    const bool whole_packs =
+        (job.first_end | job.second_end | job.period | job.frame_size) % N == 0;
+    const bool moves_packs = whole_packs && is_aligned<N>(static_cast<const T*>(job.x));
+    const auto kernel = moves_packs ? shift_kernel<T, N> : shift_kernel<T, 1>;
+    const int64_t threads = moves_packs ? job.numel / N : job.numel;
+    launch_over(kernel, threads, context, job, Divider(job.period), Divider(job.frame_size),
+                Divider(job.frames));
   });
 }
 

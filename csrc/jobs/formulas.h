@@ -15,12 +15,15 @@
 
 namespace tpo {
 
+// The jobs of formulas whose outputs are always stored element by element.
 template <class... F>
 using Stored = JobList<MapJob<F>...>;
 
+// The jobs of formulas that may also have an output summed.
 template <class... F>
 using StoredOrSummed = JobList<MapJob<F>..., SumJob<F>...>;
 
+// The jobs of losses, which may be reduced, and of their gradients, which are stored.
 template <class... Loss>
 using WithGrads = Joined<StoredOrSummed<Loss...>, Stored<math::LossGrad<Loss>...>>;
 

@@ -1,9 +1,11 @@
+// The four arithmetic operators and their gradients.
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 
+// A formula whose inputs are often broadcast, so that their gradients are summed back to a shape.
 template <int Inputs, int Outputs = 1>
 struct Broadcasting : Formula<Inputs, Outputs> {
   static constexpr bool kBroadcasts = true;
@@ -38,7 +40,7 @@ struct Div : Broadcasting<2> {
   }
 };
 
-// The gradients of Add and Sub are Scale.
+// These return the gradients of x and of y. Add and Sub use Scale for theirs.
 
 struct MulGrad : Broadcasting<3, 2> {
   template <class V>
@@ -50,8 +52,9 @@ struct MulGrad : Broadcasting<3, 2> {
 struct DivGrad : Broadcasting<3, 2> {
   template <class V>
   TPO_INLINE Pair<V> operator()(V grad, V x, V y) const {
-    const V over_y = grad / y;
-    return {over_y, V(0) - over_y * (x / y)};  // y * y could overflow
+    const V grad_x = grad / y;
+    // The second is -grad * x / (y * y), in which y * y could overflow.
+    return {grad_x, V(0) - grad_x * (x / y)};
   }
 };
 

@@ -1,6 +1,7 @@
+// hardsigmoid(x) = clamp(slope * x + offset, 0, 1). Its gradient is 0 at the two corners.
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 
@@ -18,8 +19,8 @@ struct HardsigmoidGrad : Formula<2> {
 
   template <class V>
   TPO_INLINE V operator()(V grad, V x) const {
-    const V line = V(slope) * x + V(offset);
-    return unless((line <= V(0)) | (line >= V(1)), grad * V(slope));
+    const V unclamped = V(slope) * x + V(offset);
+    return unless((unclamped <= V(0)) | (unclamped >= V(1)), grad * V(slope));
   }
 };
 

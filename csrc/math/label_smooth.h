@@ -1,16 +1,18 @@
+// label_smooth(label) = (1 - epsilon) * label + epsilon * prior. Without a prior, each of the K
+// classes has 1 / K.
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 
 struct SmoothUniform : Formula<1> {
-  double keep;   // 1 - epsilon
-  double share;  // epsilon / K
+  double label_weight;   // 1 - epsilon
+  double uniform_share;  // epsilon / K
 
   template <class V>
   TPO_INLINE V operator()(V label) const {
-    return V(keep) * label + V(share);
+    return V(label_weight) * label + V(uniform_share);
   }
 };
 
@@ -25,19 +27,23 @@ struct SmoothPrior : Formula<2> {
   }
 };
 
-// One entry of a smoothed row, with the bits of the two formulas above.
+// One entry of a smoothed row, for kernels that start from class indices. It rounds exactly as the
+// two formulas above do.
 template <class S>
 struct Smoother {
-  S keep, share;   // without a prior, the share is epsilon / K
+  S label_weight;
+  S prior_weight;
+  S uniform_share;
   const S* prior;  // or null
 
   Smoother(double epsilon, int64_t classes, const void* prior)
-      : keep(1 - epsilon),
-        share(prior ? epsilon : epsilon / classes),
+      : label_weight(1 - epsilon),
+        prior_weight(epsilon),
+        uniform_share(epsilon / classes),
         prior(static_cast<const S*>(prior)) {}
 
   TPO_INLINE S operator()(S label, int64_t column) const {
-    return keep * label + (prior ? share * prior[column] : share);
+    return label_weight * label + (prior ? prior_weight * prior[column] : uniform_share);
   }
 };
 

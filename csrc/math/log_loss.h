@@ -1,11 +1,12 @@
+// log_loss(p, label) = -label * log(p + epsilon) - (1 - label) * log(1 - p + epsilon)
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 
 struct LogLoss : Formula<2> {
-  static constexpr int kLabel = 1;
+  static constexpr int kLabelInput = 1;
 
   double epsilon;
 

@@ -1,11 +1,12 @@
+// margin_rank_loss(left, right, label) = max(0, margin - label * (left - right))
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 
 struct MarginRank : Formula<3> {
-  static constexpr int kLabel = 2;
+  static constexpr int kLabelInput = 2;
   static constexpr int kGrads = 2;
 
   double margin;
@@ -17,8 +18,9 @@ struct MarginRank : Formula<3> {
 
   template <class V>
   TPO_INLINE Pair<V> grad(V grad, V left, V right, V label) const {
-    const V push = label * unless((*this)(left, right, label) == V(0), grad);
-    return {V(0) - push, push};
+    const V loss = (*this)(left, right, label);
+    const V grad_right = label * unless(loss == V(0), grad);
+    return {V(0) - grad_right, grad_right};
   }
 };
 

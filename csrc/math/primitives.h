@@ -1,4 +1,8 @@
-// What formulas are written in. V is a scalar or a vector type, whose comparisons give masks.
+// The operations that formulas are written in, so that one formula serves both devices.
+//
+// V is float or double on CUDA, and a pair of SIMD vectors (a Step) on the CPU. Comparing two
+// values gives a mask: a bool for scalars, and a V with all bits set in the true lanes for vectors.
+// A formula therefore never branches on a value, but selects with where() or unless().
 #pragma once
 
 #include <cfloat>
@@ -11,6 +15,7 @@ namespace tpo::math {
 template <class V>
 constexpr bool is_scalar = std::is_floating_point_v<V>;
 
+// The smallest positive number that is not subnormal.
 template <class V>
 TPO_INLINE V least_normal() {
   if constexpr (is_scalar<V>) {
@@ -20,6 +25,7 @@ TPO_INLINE V least_normal() {
   }
 }
 
+// The result of a formula with two outputs.
 template <class V>
 struct Pair {
   V first, second;
@@ -34,7 +40,7 @@ TPO_INLINE V where(Mask mask, V yes, V no) {
   }
 }
 
-// 0 where the mask is set.
+// x, but 0 where the mask is set.
 template <class Mask, class V>
 TPO_INLINE V unless(Mask mask, V x) {
   if constexpr (is_scalar<V>) {
@@ -88,7 +94,7 @@ TPO_INLINE V at_most(V x, V high) {
   }
 }
 
-// a * b + c. Nothing else is ever fused.
+// a * b + c, fused. The build turns contraction off, so nothing else is ever fused.
 template <class V>
 TPO_INLINE V multiply_add(V a, V b, V c) {
   if constexpr (is_scalar<V>) {
@@ -98,6 +104,7 @@ TPO_INLINE V multiply_add(V a, V b, V c) {
   }
 }
 
+// By Horner's rule. The coefficients start with the constant term.
 template <class V, class First, class... Rest>
 TPO_INLINE V polynomial(V x, First first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
@@ -107,13 +114,15 @@ TPO_INLINE V polynomial(V x, First first, Rest... rest) {
   }
 }
 
-// log(1 + x) in float32 is 2 atanh(s) with s = x / (2 + x), which needs no exponent for x up to 1.
+// 2 atanh(s) in float32, for s from 0 to 1/3. With s = x / (2 + x) it is log(1 + x) for x up to 1,
+// without the usual step of splitting off an exponent.
 template <class V>
 TPO_INLINE V twice_atanh(V s) {
   return s * polynomial(s * s, 2.f, 0.666664163f, 0.400215294f, 0.280017652f, 0.280122024f);
 }
 
-// For doubles. cpu/common/elementary.h has the vectors.
+// exp, log and log1p for each V. Formulas call the wrappers at the end of this file, whose names
+// state the valid range. This is the version for double; cpu/common/elementary.h has the vectors.
 template <class V>
 struct Elementary {
   static TPO_INLINE V exp(V x) { return std::exp(x); }
@@ -129,15 +138,19 @@ TPO_INLINE V quick_divide(V a, V b) {
   if constexpr (std::is_same_v<V, float>) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
     return a * b;
-  } else
-#endif
+  } else {
     return a / b;
+  }
+#else
+  return a / b;
+#endif
 }
 
 template <>
 struct Elementary<float> {
   static TPO_INLINE float exp(float x) {
-    x *= 1.44269504f;
+    constexpr float kLog2OfE = 1.44269504f;
+    x *= kLog2OfE;
 #ifdef __CUDA_ARCH__
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -155,7 +168,7 @@ TPO_INLINE V exp_nonpositive(V x) {
   return Elementary<V>::exp(x);
 }
 
-// The same, but up to 80 in float32 and 700 in float64. Past that the result means nothing.
+// The same, but for x up to 80 in float32 and 700 in float64. Past that the result is wrong.
 template <class V>
 TPO_INLINE V exp_bounded(V x) {
   return Elementary<V>::exp(x);
@@ -166,57 +179,10 @@ TPO_INLINE V log(V x) {
   return Elementary<V>::log(x);
 }
 
-// For x from 0 to 1, or NaN.
+// log(1 + x) for x from 0 to 1, or NaN.
 template <class V>
 TPO_INLINE V log1p_unit(V x) {
   return Elementary<V>::log1p(x);
 }
-
-// The base of a formula for the map loops. Its call operator takes kInputs values and returns a
-// value or a Pair. One that checks labels also has rejects(), a mask, and a message.
-template <int Inputs, int Outputs = 1>
-struct Formula {
-  static constexpr int kInputs = Inputs;
-  static constexpr int kOutputs = Outputs;
-  static constexpr bool kChecksLabels = false;
-  static constexpr int kGrads = 1;             // of a loss: how many values its grad() returns
-  static constexpr bool kSumsToShape = false;  // whether a sum may be more than one number
-
-  // The rest are for speed alone.
-  static constexpr int kLabel = -1;             // the input that is often int64 or bool
-  static constexpr int kScalar = -1;            // the input that always has one element
-  static constexpr bool kBroadcasts = false;    // whether inputs are often expanded
-  static constexpr bool kHasUsualCase = false;  // if is_usual(), usual() is a copy with constants
-};
-
-// The gradient of a loss. The incoming gradient is its first input, and scale is 1/N for a mean.
-template <class Loss>
-struct LossGrad : Formula<Loss::kInputs + 1, Loss::kGrads> {
-  static constexpr int kLabel = Loss::kLabel + 1;
-  static constexpr int kScalar = Loss::kScalar < 0 ? -1 : Loss::kScalar + 1;
-  static constexpr bool kHasUsualCase = Loss::kHasUsualCase;
-
-  Loss loss;
-  double scale;
-
-  TPO_INLINE bool is_usual() const { return loss.is_usual(); }
-  TPO_INLINE LossGrad usual() const { return {{}, loss.usual(), scale}; }
-
-  template <class V, class... Inputs>
-  TPO_INLINE auto operator()(V grad, Inputs... inputs) const {
-    return loss.grad(grad * V(scale), inputs...);
-  }
-};
-
-struct Scale : Formula<1> {
-  static constexpr bool kSumsToShape = true;
-
-  double factor;
-
-  template <class V>
-  TPO_INLINE V operator()(V x) const {
-    return x * V(factor);
-  }
-};
 
 }  // namespace tpo::math

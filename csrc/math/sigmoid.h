@@ -1,4 +1,4 @@
-// The sigmoid and its relatives, from exp(-|x|), which never overflows.
+// The sigmoid and its relatives. Each is computed from e = exp(-|x|), which never overflows.
 #pragma once
 
 #include "math/primitives.h"
@@ -16,6 +16,7 @@ TPO_INLINE V log_sigmoid(V x) {
   return at_most(x, V(0)) - log1p_unit(exp_nonpositive(V(0) - absolute(x)));
 }
 
+// exp(x) with no limit on the range of x.
 template <class V>
 TPO_INLINE V exp_of_any(V x) {
   const V e = exp_nonpositive(V(0) - absolute(x));

@@ -1,31 +1,41 @@
-// The loss is weight * bce, with weight = alpha * p^gamma * (1 - label) + target * label.
+// The varifocal loss is weight * bce, where bce is the binary cross entropy of a probability p
+// against `target`, and weight = alpha * p^gamma * (1 - label) + target * label.
+//
+// The input is p itself or its logit. ProbabilityTerms and LogitTerms hide that difference. Each
+// has p, bce, and the derivatives ("slopes") of bce and of p^gamma with respect to the input.
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 
-// A probability's cross entropy, as Paddle and torch bound it.
 template <class V>
 struct ProbabilityTerms {
+  // The bounds that Paddle and torch put on a probability's cross entropy and on its gradient.
+  static constexpr int kMinLog = -100;
+  static constexpr double kMinDenominator = 1e-12;
+
   V p, bce;
 
   TPO_INLINE ProbabilityTerms(V p, V target) : p(p) {
-    const V rest = V(1) - p, lost_in_rounding = (V(1) - rest) - p;
-    bce = (target - V(1)) * (bounded_log(rest) + lost_in_rounding);
+    const V complement = V(1) - p;
+    // Adding what 1 - p lost in rounding makes the logarithm as accurate as log1p(-p).
+    const V lost_in_rounding = (V(1) - complement) - p;
+    bce = (target - V(1)) * (bounded_log(complement) + lost_in_rounding);
     if (!is_all_zero(target)) bce = bce - target * bounded_log(p);
   }
 
   static TPO_INLINE V bounded_log(V x) {
     const auto is_zero = x == V(0);
-    return where(is_zero, V(-100), at_least(log(where(is_zero, V(1), x)), V(-100)));
+    const V nonzero = where(is_zero, V(1), x);  // log(0) would take the CPU's slow path
+    return where(is_zero, V(kMinLog), at_least(log(nonzero), V(kMinLog)));
   }
 
   TPO_INLINE V bce_slope(V target) const {
-    return quick_divide(p - target, at_least(p * (V(1) - p), V(1e-12)));
+    return quick_divide(p - target, at_least(p * (V(1) - p), V(kMinDenominator)));
   }
 
-  // The slope of p^gamma, over gamma.
+  // The slope of power = p^gamma, divided by gamma.
   TPO_INLINE V power_slope(V power, double gamma) const {
     if (gamma == 2) return p;
     if (gamma == 1 || gamma == 0) return V(1);
@@ -33,34 +43,38 @@ struct ProbabilityTerms {
   }
 };
 
-// The same for a logit, written from the side that it favours, as in focal loss.
+// Written relative to the class that the logit predicts, as math/sigmoid_focal_loss.h explains.
 template <class V>
 struct LogitTerms {
-  V p, rest, bce;
+  V p, complement, bce;
 
   TPO_INLINE LogitTerms(V x, V target) {
     const auto positive = x > V(0);
-    const V size = absolute(x), e = exp_nonpositive(V(0) - size);
-    const V likely = quick_divide(V(1), V(1) + e), unlikely = e * likely;
+    const V abs_x = absolute(x);
+    const V e = exp_nonpositive(V(0) - abs_x);
+    const V likely = quick_divide(V(1), V(1) + e);
+    const V unlikely = e * likely;
     p = where(positive, likely, unlikely);
-    rest = where(positive, unlikely, likely);
-    bce = times_or_zero(where(positive, V(1) - target, target), size) + log1p_unit(e);
+    complement = where(positive, unlikely, likely);
+    const V wrong = where(positive, V(1) - target, target);
+    bce = times_or_zero(wrong, abs_x) + log1p_unit(e);
   }
 
-  TPO_INLINE V bce_slope(V target) const { return p * (V(1) - target) - rest * target; }
-  TPO_INLINE V power_slope(V power, double) const { return power * rest; }
+  TPO_INLINE V bce_slope(V target) const { return p * (V(1) - target) - complement * target; }
+  TPO_INLINE V power_slope(V power, double) const { return power * complement; }
 };
 
 struct Varifocal : Formula<3> {
   static constexpr bool kChecksLabels = true;
-  static constexpr int kLabel = 2;
+  static constexpr int kLabelInput = 2;
   static constexpr bool kHasUsualCase = true;
 
   double alpha, gamma;
-  bool logits, has_label;
+  bool logits;     // whether the input holds logits, and not probabilities
+  bool has_label;  // if not, the label is 1 where the target is positive
 
   TPO_INLINE bool is_usual() const { return gamma == 2; }
-  TPO_INLINE Varifocal usual() const { return {{}, alpha, 2, logits, has_label}; }
+  TPO_INLINE Varifocal usual() const { return {{}, alpha, /*gamma=*/2, logits, has_label}; }
 
   static TPO_INLINE const char* bad_label_message() {
     return "varifocal_loss: with use_sigmoid=False, input should hold probabilities from 0 to 1";
@@ -68,7 +82,9 @@ struct Varifocal : Formula<3> {
 
   template <class V>
   TPO_INLINE auto rejects(V x, V, V) const {
-    return (x < V(logits ? -INFINITY : 0)) | (x > V(logits ? INFINITY : 1));
+    const V min_input(logits ? -INFINITY : 0);
+    const V max_input(logits ? INFINITY : 1);
+    return (x < min_input) | (x > max_input);
   }
 
   template <class V>
@@ -91,25 +107,29 @@ struct Varifocal : Formula<3> {
     return has_label ? label : where(target > V(0), V(1), V(0));
   }
 
+  // p^gamma
   template <class V>
   TPO_INLINE V power(V p) const {
     if (gamma == 2) return p * p;
     if (gamma == 0) return V(1);
     const auto is_zero = p == V(0);
-    return unless(is_zero, exp_nonpositive(V(gamma) * log(where(is_zero, V(1), p))));
+    const V nonzero = where(is_zero, V(1), p);
+    return unless(is_zero, exp_nonpositive(V(gamma) * log(nonzero)));
   }
 
   template <class Terms, class V>
   TPO_INLINE V loss(const Terms& t, V target, V label) const {
-    return multiply_add(V(alpha) * (V(1) - label), power(t.p), target * label) * t.bce;
+    const V weight = multiply_add(V(alpha) * (V(1) - label), power(t.p), target * label);
+    return weight * t.bce;
   }
 
   template <class Terms, class V>
   TPO_INLINE V slope(const Terms& t, V target, V label) const {
-    const V negative = V(alpha) * (V(1) - label), focus = power(t.p);
-    const V weight_slope = V(gamma) * negative * t.power_slope(focus, gamma);
-    return multiply_add(multiply_add(negative, focus, target * label), t.bce_slope(target),
-                        times_or_zero(weight_slope, t.bce));
+    const V negative_weight = V(alpha) * (V(1) - label);
+    const V p_to_gamma = power(t.p);
+    const V weight_slope = V(gamma) * negative_weight * t.power_slope(p_to_gamma, gamma);
+    const V weight = multiply_add(negative_weight, p_to_gamma, target * label);
+    return multiply_add(weight, t.bce_slope(target), times_or_zero(weight_slope, t.bce));
   }
 };
 

@@ -1,47 +1,14 @@
+// elementwise_add, _sub, _mul and _div with Paddle's axis rule, and their backward passes. The
+// gradient of a broadcast operand is summed back to its shape in the same pass that computes it.
 #include "math/elementwise.h"
 
 #include <ATen/ops/result_type.h>
 
+#include "ops/common/axis_alignment.h"
 #include "ops/common/map.h"
 
 namespace tpo::ops {
 namespace {
-
-std::string as_tuple(at::IntArrayRef shape) {
-  return c10::str("(", c10::Join(", ", shape), shape.size() == 1 ? ",)" : ")");
-}
-
-// Where x and y lie in the result, by Paddle's axis rule. align() in _broadcast.py is its twin
-// for symbolic shapes, and raises the same errors.
-struct Alignment {
-  at::DimVector shape;
-  int64_t x_first = 0, y_first = 0;
-
-  Alignment(const Call& call, at::IntArrayRef x, at::IntArrayRef y, int64_t axis) {
-    const bool x_leads = x.size() >= y.size();
-    const at::IntArrayRef big = x_leads ? x : y;
-    at::IntArrayRef small = x_leads ? y : x;
-    shape.assign(big.begin(), big.end());
-    if (x == y) return;
-    const int64_t rank = big.size(), first = axis == -1 ? rank - small.size() : axis;
-    const auto sticks_out = [&] { return first > rank - int64_t(small.size()); };
-    while (x.size() != y.size() && sticks_out() && small.size() > 1 && small.back() == 1) {
-      small = small.slice(0, small.size() - 1);
-    }
-    TORCH_CHECK_VALUE(first >= 0 && !sticks_out(), call.name, ": axis should be -1 or from 0 to ",
-                      rank - small.size(), " for x of shape ", as_tuple(x), " and y of shape ",
-                      as_tuple(y), ", but got ", axis);
-    for (size_t d = 0; d < small.size(); ++d) {
-      int64_t& size = shape[first + d];
-      if (size == 1) size = small[d];
-      TORCH_CHECK_VALUE(small[d] == size || small[d] == 1, call.name, ": x of shape ", as_tuple(x),
-                        " and y of shape ", as_tuple(y), " do not line up at axis ", axis,
-                        ": size ", small[d], " meets size ", size, "; pass the axis of ",
-                        as_tuple(big), " at which ", as_tuple(small), " starts");
-    }
-    (x_leads ? y_first : x_first) = first;
-  }
-};
 
 at::ScalarType result_dtype(const Call& call, const Tensor& x, const Tensor& y) {
   call.real(x, "x");
@@ -59,22 +26,24 @@ Tensor empty_result(const Call& call, const Tensor& x, const Tensor& y, at::IntA
   return call.empty(shape, dtype);
 }
 
-// A mask that is expanded is cheaper to convert once than wherever it is read.
-Tensor converted_mask(const Tensor& operand, const Tensor& result, at::ScalarType dtype) {
-  const bool converts = operand.scalar_type() == at::kBool && operand.numel() * 4 <= result.numel();
-  return converts ? operand.to(dtype) : operand;
+// A bool operand that is broadcast many times is cheaper to convert once than wherever it is read.
+Tensor convert_if_mask(const Tensor& operand, const Tensor& result, at::ScalarType dtype) {
+  constexpr int64_t kMinRepeats = 4;
+  const bool is_repeated_mask =
+      operand.scalar_type() == at::kBool && operand.numel() * kMinRepeats <= result.numel();
+  return is_repeated_mask ? operand.to(dtype) : operand;
 }
 
 template <class F>
 Tensor elementwise(const char* name, const Tensor& x, const Tensor& y, int64_t axis) {
   Call call(name, {&x, &y});
   const at::ScalarType dtype = result_dtype(call, x, y);
-  const Alignment at(call, x.sizes(), y.sizes(), axis);
-  Tensor out = empty_result(call, x, y, at.shape, dtype);
-  apply_formula(
-      call, F{}, out, dtype,
-      {{converted_mask(x, out, dtype), at.x_first}, {converted_mask(y, out, dtype), at.y_first}},
-      {out});
+  const AxisAlignment aligned(call, x.sizes(), y.sizes(), axis);
+  Tensor out = empty_result(call, x, y, aligned.shape, dtype);
+  const Tensor x_input = convert_if_mask(x, out, dtype);
+  const Tensor y_input = convert_if_mask(y, out, dtype);
+  apply_formula(call, F{}, /*domain=*/out, dtype,
+                {{x_input, aligned.x_first_dim}, {y_input, aligned.y_first_dim}}, {out});
   return out;
 }
 
@@ -85,65 +54,113 @@ GradPair add_or_sub_backward(const char* name, const Tensor& grad, c10::SymIntAr
   Call call(name, {&grad});
   const at::ScalarType dtype = grad.scalar_type();
   call.floating(dtype, "grad");
-  const at::IntArrayRef x = C10_AS_INTARRAYREF_SLOW(x_sizes), y = C10_AS_INTARRAYREF_SLOW(y_sizes);
-  const Alignment at(call, x, y, axis);
-  call.expect_shape(grad, at.shape, "grad");
-  const auto sum_to = [&](at::IntArrayRef shape, int64_t first, double factor) {
+  const at::IntArrayRef x_shape = C10_AS_INTARRAYREF_SLOW(x_sizes);
+  const at::IntArrayRef y_shape = C10_AS_INTARRAYREF_SLOW(y_sizes);
+  const AxisAlignment aligned(call, x_shape, y_shape, axis);
+  call.expect_shape(grad, aligned.shape, "grad");
+
+  // factor * grad, summed to an operand's shape.
+  const auto sum_to = [&](at::IntArrayRef shape, int64_t first_dim, double factor) {
     Tensor out = shape == grad.sizes() ? call.empty_like(grad, dtype) : call.empty(shape, dtype);
-    // An output that is not summed decides the walk, since it must be written densely.
-    const bool summed = out.numel() != grad.numel();
-    apply_formula(call, math::Scale{{}, factor}, summed ? grad : out.view(at.shape), dtype, {grad},
-                  {{out, first}});
-    return OptionalTensor(out);
+    // An output that is not summed is the domain, since it must be written densely.
+    const bool is_summed = out.numel() != grad.numel();
+    const Tensor domain = is_summed ? grad : out.view(aligned.shape);
+    apply_formula(call, math::Scale{{}, factor}, domain, dtype, {grad}, {{out, first_dim}});
+    return out;
   };
-  return {need_x ? sum_to(x, at.x_first, 1) : std::nullopt,
-          need_y ? sum_to(y, at.y_first, y_factor) : std::nullopt};
+  OptionalTensor grad_x;
+  OptionalTensor grad_y;
+  if (need_x) grad_x = sum_to(x_shape, aligned.x_first_dim, /*factor=*/1);
+  if (need_y) grad_y = sum_to(y_shape, aligned.y_first_dim, y_factor);
+  return {std::move(grad_x), std::move(grad_y)};
 }
 
-// Both gradients come from one pass, unless both operands were expanded.
+// The gradients of x * y or x / y. `Forward` is that formula, and `Grad` gives both gradients.
+//
+// A pass can sum only one output, and writes the other in the order of its domain. So one pass
+// gives both gradients if one is the domain and the other has the same shape or is summed.
+// Otherwise, as when both operands were broadcast, each gradient takes a pass of its own.
+template <class Forward, class Grad>
+class MulOrDivBackward {
+ public:
+  MulOrDivBackward(Call& call, const Tensor& grad, const Tensor& x, const Tensor& y, int64_t axis)
+      : call_(call),
+        grad_(grad),
+        x_(x),
+        y_(y),
+        dtype_(result_dtype(call, x, y)),
+        aligned_(call, x.sizes(), y.sizes(), axis) {
+    call.expect_shape(grad, aligned_.shape, "grad");
+  }
+
+  GradPair gradients(bool need_x, bool need_y) {
+    const Tensor absent;
+    const Tensor grad_x = need_x ? empty_grad(x_) : absent;
+    const Tensor grad_y = need_y ? empty_grad(y_) : absent;
+    if (has_result_shape(grad_x) && !need_y) {
+      // Alone, this is grad * y or grad / y: the forward formula, which has the faster loop.
+      const Tensor y_input = convert_if_mask(y_, grad_, dtype_);
+      apply_formula(call_, Forward{}, /*domain=*/grad_x, dtype_,
+                    {grad_, {y_input, aligned_.y_first_dim}}, {grad_x});
+    } else if (has_result_shape(grad_x) && (has_result_shape(y_) || is_summed(y_))) {
+      run_pass(/*domain=*/grad_x, grad_x, grad_y);
+    } else if (has_result_shape(grad_y) && (!need_x || is_summed(x_))) {
+      run_pass(/*domain=*/grad_y, grad_x, grad_y);
+    } else {
+      if (need_x) run_pass(domain_for(grad_x), grad_x, absent);
+      if (need_y) run_pass(domain_for(grad_y), absent, grad_y);
+    }
+    return {need_x ? OptionalTensor(grad_x) : std::nullopt,
+            need_y ? OptionalTensor(grad_y) : std::nullopt};
+  }
+
+ private:
+  // A tensor can be neither of these: (3,) has all the elements of a (1, 3) result, but not its
+  // shape.
+  bool has_result_shape(const Tensor& t) const { return t.defined() && t.sizes() == grad_.sizes(); }
+  bool is_summed(const Tensor& t) const { return t.numel() != grad_.numel(); }
+
+  Tensor empty_grad(const Tensor& operand) const {
+    const at::ScalarType dtype = operand.scalar_type();
+    call_.floating(dtype, "an operand with a gradient");
+    if (has_result_shape(operand)) return empty_result(call_, x_, y_, aligned_.shape, dtype);
+    return call_.empty(operand.sizes(), dtype);
+  }
+
+  // The domain of a pass that writes only `out`.
+  Tensor domain_for(const Tensor& out) const {
+    // An output that is not summed must be written densely.
+    if (!is_summed(out)) return out.view(aligned_.shape);
+    if (has_result_shape(x_)) return x_;
+    if (has_result_shape(y_)) return y_;
+    return grad_;
+  }
+
+  // Writes the gradients that are defined. An operand that they do not depend on is not read.
+  void run_pass(const Tensor& domain, const Tensor& grad_x, const Tensor& grad_y) {
+    const bool reads_x = grad_y.defined();
+    const bool reads_y = grad_x.defined() || std::is_same_v<Grad, math::DivGrad>;
+    const Tensor absent;
+    const Placed x_input(reads_x ? x_ : absent, aligned_.x_first_dim);
+    const Placed y_input(reads_y ? y_ : absent, aligned_.y_first_dim);
+    apply_formula(call_, Grad{}, domain, dtype_, {grad_, x_input, y_input},
+                  {{grad_x, aligned_.x_first_dim}, {grad_y, aligned_.y_first_dim}});
+  }
+
+  Call& call_;
+  const Tensor& grad_;
+  const Tensor& x_;
+  const Tensor& y_;
+  const at::ScalarType dtype_;
+  const AxisAlignment aligned_;
+};
+
 template <class Forward, class Grad>
 GradPair mul_or_div_backward(const char* name, const Tensor& grad, const Tensor& x, const Tensor& y,
                              int64_t axis, bool need_x, bool need_y) {
   Call call(name, {&grad, &x, &y});
   call.floating(grad.scalar_type(), "grad");
-  const at::ScalarType dtype = result_dtype(call, x, y);
-  const Alignment at(call, x.sizes(), y.sizes(), axis);
-  call.expect_shape(grad, at.shape, "grad");
-  const auto is_full = [&](const Tensor& t) { return t.defined() && t.sizes() == grad.sizes(); };
-  const auto is_summed = [&](const Tensor& t) { return t.numel() != grad.numel(); };
-  const auto grad_for = [&](const Tensor& operand) {
-    call.floating(operand.scalar_type(), "an operand with a gradient");
-    return is_full(operand) ? empty_result(call, x, y, at.shape, operand.scalar_type())
-                            : call.empty(operand.sizes(), operand.scalar_type());
-  };
-  const auto pass = [&](const Tensor& lead, const Tensor& grad_x, const Tensor& grad_y) {
-    // An operand that only the other gradient needs is not read.
-    const bool reads_x = grad_y.defined();
-    const bool reads_y = grad_x.defined() || std::is_same_v<Grad, math::DivGrad>;
-    apply_formula(
-        call, Grad{}, lead, dtype,
-        {grad, {reads_x ? x : Tensor(), at.x_first}, {reads_y ? y : Tensor(), at.y_first}},
-        {{grad_x, at.x_first}, {grad_y, at.y_first}});
-  };
-  // An output that is not summed decides the walk, since it must be written densely.
-  const auto lead_for = [&](const Tensor& out) {
-    return !is_summed(out) ? out.view(at.shape) : is_full(x) ? x : is_full(y) ? y : grad;
-  };
-
-  const Tensor grad_x = need_x ? grad_for(x) : Tensor(), grad_y = need_y ? grad_for(y) : Tensor();
-  if (is_full(grad_x) && !need_y) {
-    apply_formula(call, Forward{}, grad_x, dtype,
-                  {grad, {converted_mask(y, grad, dtype), at.y_first}}, {grad_x});
-  } else if (is_full(grad_x) && (is_full(y) || is_summed(y))) {
-    pass(grad_x, grad_x, grad_y);
-  } else if (is_full(grad_y) && (!need_x || is_summed(x))) {
-    pass(grad_y, grad_x, grad_y);
-  } else {
-    if (need_x) pass(lead_for(grad_x), grad_x, {});
-    if (need_y) pass(lead_for(grad_y), {}, grad_y);
-  }
-  return {need_x ? OptionalTensor(grad_x) : std::nullopt,
-          need_y ? OptionalTensor(grad_y) : std::nullopt};
+  return MulOrDivBackward<Forward, Grad>(call, grad, x, y, axis).gradients(need_x, need_y);
 }
 
 }  // namespace
@@ -168,14 +185,14 @@ GradPair elementwise_add_backward(const Tensor& grad, c10::SymIntArrayRef x_shap
                                   c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
                                   bool need_y) {
   return add_or_sub_backward("elementwise_add_backward", grad, x_shape, y_shape, axis, need_x,
-                             need_y, 1);
+                             need_y, /*y_factor=*/1);
 }
 
 GradPair elementwise_sub_backward(const Tensor& grad, c10::SymIntArrayRef x_shape,
                                   c10::SymIntArrayRef y_shape, int64_t axis, bool need_x,
                                   bool need_y) {
   return add_or_sub_backward("elementwise_sub_backward", grad, x_shape, y_shape, axis, need_x,
-                             need_y, -1);
+                             need_y, /*y_factor=*/-1);
 }
 
 GradPair elementwise_mul_backward(const Tensor& grad, const Tensor& x, const Tensor& y,
@@ -192,9 +209,10 @@ GradPair elementwise_div_backward(const Tensor& grad, const Tensor& x, const Ten
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
   const std::string forward = "(Tensor x, Tensor y, int axis) -> Tensor";
-  const std::string rest = "int axis, bool need_x, bool need_y) -> (Tensor?, Tensor?)";
-  const std::string from_shapes = "(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, " + rest;
-  const std::string from_operands = "(Tensor grad, Tensor x, Tensor y, " + rest;
+  const std::string backward_tail = "int axis, bool need_x, bool need_y) -> (Tensor?, Tensor?)";
+  const std::string from_shapes =
+      "(Tensor grad, SymInt[] x_shape, SymInt[] y_shape, " + backward_tail;
+  const std::string from_operands = "(Tensor grad, Tensor x, Tensor y, " + backward_tail;
   define<elementwise_add>(m, "elementwise_add" + forward);
   define<elementwise_add_backward>(m, "elementwise_add_backward" + from_shapes);
   define<elementwise_sub>(m, "elementwise_sub" + forward);

@@ -1,3 +1,4 @@
+// hardsigmoid and its backward, which run the formula in math/hardsigmoid.h.
 #include "math/hardsigmoid.h"
 
 #include "ops/common/map.h"
@@ -8,7 +9,8 @@ Tensor hardsigmoid(const Tensor& x, double slope, double offset) {
   Call call("hardsigmoid", {&x});
   call.floating(x.scalar_type(), "x");
   Tensor out = call.empty_like(x, x.scalar_type());
-  apply_formula(call, math::Hardsigmoid{{}, slope, offset}, out, x.scalar_type(), {x}, {out});
+  const math::Hardsigmoid formula{{}, slope, offset};
+  apply_formula(call, formula, /*domain=*/out, x.scalar_type(), {x}, {out});
   return out;
 }
 
@@ -18,8 +20,8 @@ Tensor hardsigmoid_backward(const Tensor& grad, const Tensor& x, double slope, d
   call.floating(grad.scalar_type(), "grad");
   call.expect_shape(grad, x.sizes(), "grad");
   Tensor out = call.empty_like(x, x.scalar_type());
-  apply_formula(call, math::HardsigmoidGrad{{}, slope, offset}, out, x.scalar_type(), {grad, x},
-                {out});
+  const math::HardsigmoidGrad formula{{}, slope, offset};
+  apply_formula(call, formula, /*domain=*/out, x.scalar_type(), {grad, x}, {out});
   return out;
 }
 

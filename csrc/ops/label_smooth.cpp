@@ -1,3 +1,5 @@
+// label_smooth of one-hot or soft labels, which is a formula for the map loop, and of class
+// indices, which has a kernel of its own.
 #include "math/label_smooth.h"
 
 #include "ops/common/map.h"
@@ -15,11 +17,13 @@ Tensor label_smooth(const Tensor& label, const OptionalTensor& prior, double eps
   Tensor out = call.empty_like(label, dtype);
   if (pointer(prior)) {
     call.expect_shape(*prior, {classes}, "prior");
-    apply_formula(call, math::SmoothPrior{{}, epsilon}, out, widest,
-                  {label, {prior, label.dim() - 1}}, {out});
+    const math::SmoothPrior formula{{}, epsilon};
+    const Placed along_classes(prior, /*first_dim=*/label.dim() - 1);
+    apply_formula(call, formula, /*domain=*/out, widest, {label, along_classes}, {out});
   } else {
-    apply_formula(call, math::SmoothUniform{{}, 1 - epsilon, epsilon / classes}, out, widest,
-                  {label}, {out});
+    const math::SmoothUniform formula{
+        {}, /*label_weight=*/1 - epsilon, /*uniform_share=*/epsilon / classes};
+    apply_formula(call, formula, /*domain=*/out, widest, {label}, {out});
   }
   return out;
 }
@@ -29,15 +33,17 @@ Tensor label_smooth_backward(const Tensor& grad, double epsilon, at::ScalarType 
   call.floating(grad.scalar_type(), "grad");
   call.floating(dtype, "dtype");
   Tensor out = call.empty_like(grad, dtype);
-  apply_formula(call, math::Scale{{}, 1 - epsilon}, out,
-                c10::promoteTypes(grad.scalar_type(), dtype), {grad}, {out});
+  const at::ScalarType widest = c10::promoteTypes(grad.scalar_type(), dtype);
+  const math::Scale formula{{}, /*factor=*/1 - epsilon};
+  apply_formula(call, formula, /*domain=*/out, widest, {grad}, {out});
   return out;
 }
 
 Tensor label_smooth_indices(const Tensor& label, const OptionalTensor& prior, double epsilon,
                             int64_t classes, at::ScalarType dtype) {
   Call call("label_smooth", {&label, pointer(prior)});
-  const DType label_dtype = call.real(label, "label"), out_dtype = call.floating(dtype, "dtype");
+  const DType label_dtype = call.real(label, "label");
+  const DType out_dtype = call.floating(dtype, "dtype");
   TORCH_CHECK_VALUE(classes > 0, call.name, ": classes should be positive, but got ", classes);
   const Tensor dense_prior = per_class(call, prior, classes, dtype, "prior");
   at::DimVector shape(label.sizes());
@@ -45,9 +51,16 @@ Tensor label_smooth_indices(const Tensor& label, const OptionalTensor& prior, do
   Tensor out = call.empty(shape, dtype);
   if (label.numel() == 0) return out;
   const Tensor indices = label.contiguous();
-  call.launch(SmoothIndicesJob{out_dtype, label_dtype, label.numel(), classes, epsilon,
-                               indices.const_data_ptr(), data_or_null(dense_prior),
-                               out.mutable_data_ptr()});
+  call.launch(SmoothIndicesJob{
+      .dtype = out_dtype,
+      .label_dtype = label_dtype,
+      .rows = label.numel(),
+      .classes = classes,
+      .epsilon = epsilon,
+      .label = indices.const_data_ptr(),
+      .prior = data_or_null(dense_prior),
+      .out = out.mutable_data_ptr(),
+  });
   if (call.bad_label) call.reject_class_index(label, classes);
   return out;
 }

@@ -1,3 +1,4 @@
+// log_loss and its backward, which run the formula in math/log_loss.h.
 #include "math/log_loss.h"
 
 #include "ops/common/loss.h"

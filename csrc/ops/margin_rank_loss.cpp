@@ -1,3 +1,4 @@
+// margin_rank_loss and its backward, which run the formula in math/margin_rank_loss.h.
 #include "math/margin_rank_loss.h"
 
 #include "ops/common/loss.h"

@@ -1,3 +1,4 @@
+// modified_huber_loss and its backward. The formula is in math/modified_huber_loss.h.
 #include "math/modified_huber_loss.h"
 
 #include "ops/common/loss.h"

@@ -1,3 +1,4 @@
+// sigmoid_focal_loss and its backward. The formula is in math/sigmoid_focal_loss.h.
 #include "math/sigmoid_focal_loss.h"
 
 #include "ops/common/loss.h"

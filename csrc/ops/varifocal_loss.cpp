@@ -1,3 +1,4 @@
+// varifocal_loss and its backward, which run the formula in math/varifocal_loss.h.
 #include "math/varifocal_loss.h"
 
 #include "ops/common/loss.h"
@@ -5,13 +6,15 @@
 namespace tpo::ops {
 namespace {
 
-math::Varifocal varifocal(const Call& call, const Tensor& input, const OptionalTensor& label,
-                          double alpha, double gamma, bool logits) {
+// Checks the optional label, and builds the formula.
+math::Varifocal varifocal_formula(const Call& call, const Tensor& input,
+                                  const OptionalTensor& label, double alpha, double gamma,
+                                  bool logits) {
   if (pointer(label)) {
     call.real(*label, "label");
     call.expect_shape(*label, input.sizes(), "label");
   }
-  return {{}, alpha, gamma, logits, pointer(label) != nullptr};
+  return {{}, alpha, gamma, logits, /*has_label=*/pointer(label) != nullptr};
 }
 
 }  // namespace
@@ -20,7 +23,7 @@ Tensor varifocal_loss(const Tensor& input, const Tensor& target, const OptionalT
                       double alpha, double gamma, bool logits, int64_t reduction, bool widen) {
   Call call("varifocal_loss", {&input, &target, pointer(label)});
   Tensor loss = PointwiseLoss(call, {&input}, target, reduction)
-                    .forward(varifocal(call, input, label, alpha, gamma, logits),
+                    .forward(varifocal_formula(call, input, label, alpha, gamma, logits),
                              {input, target, label}, widen);
   TORCH_CHECK_VALUE(!call.bad_label, math::Varifocal::bad_label_message(), ", but got ",
                     first_where(input, input.lt(0).logical_or(input.gt(1))));
@@ -32,7 +35,8 @@ Tensor varifocal_loss_backward(const Tensor& grad, const Tensor& input, const Te
                                int64_t reduction) {
   Call call("varifocal_loss_backward", {&input, &target, &grad, pointer(label)});
   return PointwiseLoss(call, {&input}, target, reduction)
-      .backward(varifocal(call, input, label, alpha, gamma, logits), {grad, input, target, label});
+      .backward(varifocal_formula(call, input, label, alpha, gamma, logits),
+                {grad, input, target, label});
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {

@@ -1,11 +1,14 @@
 // Loads and stores for loops that do not care which lane holds which element.
+//
+// Widening bfloat16 in element order takes shuffles. Putting the even elements in one vector and
+// the odd ones in the other takes only a shift and a mask. Every other type keeps its order.
 #pragma once
 
 #include "cpu/common/vec.h"
 
 namespace tpo::CPU_CAPABILITY {
 
-// Whole steps of bfloat16 are split into even and odd elements, which takes no shuffle.
+// Whether a step is split into its even and odd elements.
 template <class T, class Count>
 constexpr bool kSplitsLanes = std::is_same_v<T, c10::BFloat16> && std::is_same_v<Count, Whole>;
 
@@ -14,14 +17,16 @@ TPO_INLINE Step<Acc<T>> load_any_order(const T* from, Count count) {
   if constexpr (kSplitsLanes<T, Count>) {
     using Bits = Vec<int32_t>;
     const Bits pairs = Bits::loadu(from);
-    return {at::vec::cast<float>(pairs << Bits(16)), at::vec::cast<float>(pairs & Bits(~0xffff))};
+    const Bits even = pairs << Bits(16);
+    const Bits odd = pairs & Bits(~0xffff);
+    return {at::vec::cast<float>(even), at::vec::cast<float>(odd)};
   } else {
     return load_step(from, count);
   }
 }
 
-// Rounds to nearest even. A NaN needs no care: it came from bfloat16 inputs or is the processor's
-// own, so its low half is 0 and nothing carries.
+// Rounds to nearest even. A NaN needs no special case: it came from bfloat16 inputs or is the
+// processor's default NaN, so its low 16 bits are 0 and rounding carries nothing out of them.
 template <class T, class Count>
 TPO_INLINE void store_any_order(T* to, const Step<Acc<T>>& step, Count count) {
   if constexpr (kSplitsLanes<T, Count>) {
@@ -30,28 +35,32 @@ TPO_INLINE void store_any_order(T* to, const Step<Acc<T>>& step, Count count) {
       const Bits bits = at::vec::cast<int32_t>(values);
       return bits + Bits(0x7fff) + ((bits >> Bits(16)) & Bits(1));
     };
-    (((rounded(step.lo) >> Bits(16)) & Bits(0xffff)) | (rounded(step.hi) & Bits(~0xffff)))
-        .store(to);
+    const Bits even = (rounded(step.lo) >> Bits(16)) & Bits(0xffff);
+    const Bits odd = rounded(step.hi) & Bits(~0xffff);
+    (even | odd).store(to);
   } else {
     store_step(to, step, count);
   }
 }
 
-// A row of one to two vectors of floats or doubles, as a step whose halves overlap.
+// A third kind of `count`, for a row of floats or doubles that is between one and two vectors long.
+// The step's first vector starts the row, and its second ends it, so the two overlap.
 struct Halves {
-  int64_t second;
+  int64_t second_offset;
 };
 
 template <class S>
 TPO_INLINE Step<Acc<S>> load_any_order(const S* from, Halves halves) {
-  return {Vec<S>::loadu(from), Vec<S>::loadu(from + halves.second)};
+  return {Vec<S>::loadu(from), Vec<S>::loadu(from + halves.second_offset)};
 }
 
 template <class S>
 TPO_INLINE void store_any_order(S* to, const Step<Acc<S>>& step, Halves halves) {
-  step.lo.store(to), step.hi.store(to + halves.second);
+  step.lo.store(to);
+  step.hi.store(to + halves.second_offset);
 }
 
+// Undoes the order of load_any_order<T>, and sets the spare lanes of a partial step to 0.
 template <class T, class Count>
 TPO_INLINE Step<Acc<T>> in_element_order(const Step<Acc<T>>& step, Count count) {
   if constexpr (kSplitsLanes<T, Count>) {

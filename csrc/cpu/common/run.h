@@ -1,4 +1,5 @@
-// Everything in cpu/ is compiled once an instruction set, in that set's own namespace.
+// The entry points of the CPU kernels. Everything in cpu/ is compiled once for each instruction
+// set, and the macro CPU_CAPABILITY names that build's namespace: DEFAULT, AVX2 or AVX512.
 #pragma once
 
 #include "core/registry.h"
@@ -9,7 +10,8 @@ namespace tpo::CPU_CAPABILITY {
 template <class Job>
 TPO_MUST_LINK void run(const Job& job, Context& context);
 
-// Nothing here may run before its instruction set is chosen, so no static initialiser calls these.
+// These register the map loop's kernels. No static initialiser may call them, because no code of a
+// build may run before its instruction set is chosen.
 TPO_MUST_LINK void register_losses();
 TPO_MUST_LINK void register_elementwise();
 

@@ -1,14 +1,19 @@
-// Two vectors that compute as one. That is what a vector of a half type widens to, and with their
-// instructions interleaved, the processor has two chains to work on through a long formula.
+// Step, the value that CPU kernels compute on: two SIMD vectors that act as one.
+//
+// A lane is one element of a vector, and a loop advances by a step of 2 * kLanes elements. There
+// are two vectors because that is what one vector of a half type widens to, and because their
+// interleaved instructions give the processor two independent chains through a long formula.
 #pragma once
 
 #include <ATen/cpu/vec/vec.h>
 
 #include "core/dtype.h"
 
+// Forces a lambda inline. It goes after the lambda's parameters.
 #define TPO_LAMBDA __attribute__((always_inline))
 
-// Without AVX each vector operation is a loop, and inlining many takes minutes to compile.
+// Marks a function of many vector operations. It is inline, except on x86 without AVX2: there each
+// vector operation is a loop, and inlining many takes minutes to compile.
 #if defined(__x86_64__) && !defined(__AVX2__)
 #define TPO_LONG_FORMULA __attribute__((noinline))
 #else
@@ -24,12 +29,14 @@ template <class S>
 struct Step {
   using value_type = S;
 
-  Vec<S> lo, hi;
+  Vec<S> lo;  // the first kLanes elements
+  Vec<S> hi;  // the rest
 
   Step() = default;
   TPO_INLINE Step(const Vec<S>& lo, const Vec<S>& hi) : lo(lo), hi(hi) {}
   TPO_INLINE explicit Step(S value) : lo(value), hi(lo) {}
 
+  // A comparison gives a mask: a Step with all bits set in the lanes where it holds.
 #define TPO_STEP_OPERATOR(op)                            \
   TPO_INLINE Step operator op(const Step& other) const { \
     return {lo op other.lo, hi op other.hi};             \

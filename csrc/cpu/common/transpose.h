@@ -1,10 +1,15 @@
-// Between short dense rows and lines that each hold one column. Both sides are padded buffers.
+// Transposes short rows, so that a kernel can give each SIMD lane a row of its own.
+//
+// `dense` is a (rows, columns) matrix. `lines` is its transpose: line c holds column c of every
+// row, and starts at c * pitch. Both must be padded buffers, because rows and columns are each
+// rounded up to whole vectors.
 #pragma once
 
 #include "cpu/common/vec.h"
 
 namespace tpo::CPU_CAPABILITY {
 
+// The most columns that lines_to_rows() takes.
 constexpr int64_t kMaxShortRow = 64;
 
 template <class S>
@@ -12,7 +17,6 @@ TPO_INLINE void transpose_square(S* to, int64_t to_stride, const S* from, int64_
   at::vec::transpose_mxn<S, kLanes<S>, kLanes<S>>(from, from_stride, to, to_stride);
 }
 
-// Rows and columns are both rounded up to whole vectors.
 template <class S>
 __attribute__((noinline, flatten)) void rows_to_lines(S* __restrict lines, int64_t pitch,
                                                       const S* __restrict dense, int64_t rows,
@@ -28,12 +32,12 @@ template <class S>
 __attribute__((noinline, flatten)) void lines_to_rows(S* __restrict dense,
                                                       const S* __restrict lines, int64_t pitch,
                                                       int64_t rows, int64_t columns) {
-  alignas(64) S padded[kLanes<S>][kMaxShortRow];
+  alignas(kCacheLine) S padded[kLanes<S>][kMaxShortRow];
   for (int64_t r = 0; r < rows; r += kLanes<S>) {
     for (int64_t c = 0; c < columns; c += kLanes<S>) {
       transpose_square(&padded[0][c], kMaxShortRow, lines + c * pitch + r, pitch);
     }
-    // In this order, each row overwrites what the one before it spilled.
+    // A row's last vector spills into the next row, which is written afterwards and so repairs it.
     for (int64_t i = 0; i < kLanes<S>; ++i) {
       for (int64_t c = 0; c < columns; c += kLanes<S>) {
         Vec<S>::loadu(&padded[i][c]).store(dense + (r + i) * columns + c);

@@ -1,4 +1,9 @@
-// Loads and stores between the four floating types and vectors of the type to compute in.
+// The basics of every CPU kernel: loading and storing a Step (see step.h) in any floating type,
+// looping over steps, reducing across lanes, and sharing work among threads.
+//
+// A loop body is a generic lambda, body(i, count). For a full step `count` is the tag Whole, and
+// for a partial one it is the number of elements. Loads and stores are overloaded on it, so the
+// code for full steps has no test for the tail. The lanes past `count` are called spare.
 #pragma once
 
 #include <ATen/cpu/vec/functional.h>
@@ -19,9 +24,10 @@ using Types = TypeTable<c10::Half, c10::BFloat16>;
 
 // Elements that are worth waking another thread for.
 constexpr int64_t kGrain = 32768;
-// Elements in a buffer that should stay in the first-level cache.
+// Elements in a tile: a block of work whose buffers should stay in the first-level cache.
 constexpr int64_t kTile = 2048;
 
+// Elements in a vector and in a step, once values stored as T are widened to Acc<T>.
 template <class T>
 constexpr int64_t kLanes = Vec<Acc<T>>::size();
 template <class T>
@@ -48,15 +54,16 @@ TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step) {
   }
 }
 
-// Asks for the step that a loop over dense memory will soon reach. With much arithmetic between its
-// loads, an Intel core otherwise has too few of them in flight.
+// Prefetches the step that a loop over dense memory will soon reach. With much arithmetic between
+// its loads, an Intel core otherwise has too few of them in flight.
 template <class T>
 TPO_INLINE void read_ahead(const T* step) {
   constexpr int64_t kBytesAhead = 2048;
   prefetch(step, kBytesAhead, kStep<T> * sizeof(T));
 }
 
-// Spare lanes repeat the first element, so they raise no maximum and hold no bad label.
+// Loads fewer elements than a step. The spare lanes repeat the first element, so they raise no
+// maximum and hold no bad label.
 template <class T>
 __attribute__((noinline)) Step<Acc<T>> load_part(const T* from, int64_t count) {
   T padded[kStep<T>];
@@ -72,7 +79,7 @@ __attribute__((noinline)) void store_part(T* to, Step<Acc<T>> step, int64_t coun
   std::memcpy(to, padded, count * sizeof(T));
 }
 
-// The count of a whole step, as a type: a generic loop body then has no test for the tail.
+// The `count` of a full step.
 struct Whole {};
 
 template <class T>
@@ -100,6 +107,7 @@ TPO_INLINE Step<S> clear_spare_lanes(const Step<S>& step, Whole) {
   return step;
 }
 
+// 0, 1, 2 and so on.
 template <class S>
 TPO_INLINE Step<S> lane_numbers() {
   return {Vec<S>::arange(S(0), S(1)), Vec<S>::arange(S(kLanes<S>), S(1))};
@@ -110,6 +118,7 @@ TPO_INLINE Step<S> clear_spare_lanes(const Step<S>& step, int64_t count) {
   return step & (lane_numbers<S>() < Step<S>(count));
 }
 
+// For the lanes of an overlapping last step that the step before it has already covered.
 template <class S>
 TPO_INLINE Step<S> clear_first_lanes(const Step<S>& step, int64_t count, S value = 0) {
   return math::where(lane_numbers<S>() < Step<S>(count), Step<S>(value), step);
@@ -123,7 +132,8 @@ TPO_INLINE void for_each_step(int64_t begin, int64_t end, const Body& body) {
   if (i < end) body(i, end - i);
 }
 
-// For n of at least a step, and a body that may see an element twice: the last step overlaps.
+// Covers [0, n) with whole steps only, by moving the last one back to overlap the one before it.
+// So n must be at least a step, and the body must tolerate seeing an element twice.
 template <class T, class Body>
 TPO_INLINE void for_each_whole_step(int64_t n, Body&& body) {
   const int64_t last = n - kStep<T>;
@@ -133,13 +143,17 @@ TPO_INLINE void for_each_whole_step(int64_t n, Body&& body) {
   }
 }
 
-// The same for any n.
+// The same for any n: less than a step is one partial step.
 template <class T, class Body>
 TPO_INLINE void cover_with_steps(int64_t n, Body&& body) {
-  n < kStep<T> ? void(body(0, n)) : for_each_whole_step<T>(n, body);
+  if (n < kStep<T>) {
+    body(0, n);
+  } else {
+    for_each_whole_step<T>(n, body);
+  }
 }
 
-// `combine` takes two vectors, or two scalars.
+// Combines all lanes into one value. `combine` must accept two vectors, and two scalars.
 template <class S, class Combine>
 TPO_INLINE S reduce_lanes(const Vec<S>& v, const Combine& combine) {
   if constexpr (std::is_same_v<S, float>) {
@@ -164,13 +178,14 @@ TPO_INLINE S sum_lanes(const Step<S>& step) {
   return sum_lanes(step.lo + step.hi);
 }
 
-// For lanes without NaN.
+// No lane may be NaN.
 template <class S>
 TPO_INLINE S max_lane(const Step<S>& step) {
   return reduce_lanes(clamp_min(step.lo, step.hi),
                       [](const auto& a, const auto& b) { return math::at_least(a, b); });
 }
 
+// Whether a mask is set in any lane. A set lane is a NaN, so it is first turned into 1.
 template <class S>
 TPO_INLINE bool any_lane(const Step<S>& mask) {
   return ((mask.lo | mask.hi) & Vec<S>(1)).zero_mask() != Vec<S>(0).zero_mask();
@@ -180,7 +195,8 @@ constexpr int64_t round_up(int64_t n, int64_t unit) {
   return ceil_div(n, unit) * unit;
 }
 
-// Runs body(begin, end) over [0, count) on torch's threads. Each item has `cost` elements.
+// Runs body(begin, end) over [0, count) on torch's threads. Each item has `cost` elements, which
+// decides how many items are worth a thread.
 template <class Body>
 void parallel(int64_t count, int64_t cost, const Body& body) {
   const int64_t grain = ceil_div(kGrain, cost);

@@ -1,3 +1,4 @@
+// Compiles the map and sum loops for every formula that is not a loss.
 #include "cpu/common/elementary.h"
 #include "cpu/map/sum.h"
 #include "jobs/formulas.h"

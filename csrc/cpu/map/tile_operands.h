@@ -1,74 +1,79 @@
-// Presents each operand of a tile as dense rows of one type.
+// Presents the operands of a tile as dense rows of one type T, which is all that a formula's loop
+// is compiled for. A Map runs in one of two modes:
+//
+//   in place   Every operand is already dense or constant along dimension 0. A tile is some of the
+//              Map's own rows, and they are used where they lie.
+//   buffered   A tile is flattened into a single row. An operand that is not dense and of type T
+//              over the whole tile passes through a buffer.
+//
+// An input is called uniform if it does not change along a row.
 #pragma once
 
 #include "cpu/common/tiles.h"
 
 namespace tpo::CPU_CAPABILITY {
 
-// What a formula's loop works on. An input that does not change along a row has no `in`, but a
-// value for each row. Outputs are dense.
+// What a formula's loop works on.
 template <class T>
-struct Rows {
-  int64_t count = 1, length;
-  const T* in[kMaxInputs];
-  const Acc<T>* values[kMaxInputs];
-  int64_t stride[kMaxInputs] = {};  // from one row's `in` or value to the next
-  T* out[kMaxOutputs] = {};
+struct DenseRows {
+  int64_t count = 1;
+  int64_t length;
+  const T* in[kMaxInputs];              // the first row, or null for a uniform input
+  const Acc<T>* values[kMaxInputs];     // of a uniform input: its value in each row
+  int64_t row_stride[kMaxInputs] = {};  // in `in` or `values`, whichever the input has
+  T* out[kMaxOutputs] = {};             // rows with no gaps, or null if not stored
 };
 
-// With `by_rows`, the rows are the Map's own, and all are used where they lie. Otherwise the tile
-// is one row, and an operand that is not dense and of type T passes through a buffer. That is not
-// refilled while it holds the right values, as it mostly does for a broadcast.
+// One thread's view of the operands. For each tile, call open(), run the formula, and call close().
 template <class T>
-class TileOperands : public Rows<T> {
+class TileOperands : public DenseRows<T> {
   using S = Acc<T>;
-  using Rows<T>::count, Rows<T>::length, Rows<T>::in, Rows<T>::values, Rows<T>::out;
+  using DenseRows<T>::count;
+  using DenseRows<T>::length;
+  using DenseRows<T>::in;
+  using DenseRows<T>::values;
+  using DenseRows<T>::row_stride;
+  using DenseRows<T>::out;
 
  public:
-  TileOperands(const Map& map, const Tiling& tiling, int inputs, bool by_rows = false)
-      : map_(map), tiling_(tiling), inputs_(inputs), by_rows_(by_rows && tiling.split == 1) {
-    std::copy_n(map.size, tiling.split + 1, size_);
-    for (int k = 0; k < inputs; ++k) {
-      const Operand& operand = map.in[k];
-      bool dense = true, uniform = true;
-      for (int64_t d = 0, below = 1; d <= (by_rows_ ? 0 : tiling.split); below *= map.size[d++]) {
-        if (d == tiling.split && tiling.chunk == 1) break;
-        dense &= operand.stride[d] == below;
-        uniform &= operand.stride[d] == 0;
-      }
-      in_place_[k] = dense && !uniform && operand.dtype == Types::of<T>;
-      in[k] = uniform || !operand.data ? nullptr : in_buffer_[k].elements.data;
-      values[k] = in_buffer_[k].values.data;
-      if (by_rows_) this->stride[k] = uniform ? operand.stride[1] != 0 : operand.stride[1];
-      if (!operand.data) in_buffer_[k].values.data[0] = 1;
-    }
+  TileOperands(const Map& map, const Tiling& tiling, int inputs, bool in_place)
+      : map_(map), tiling_(tiling), inputs_(inputs), has_many_rows_(in_place && tiling.split == 1) {
+    std::copy_n(map.size, tiling.split + 1, tile_shape_);
+    for (int k = 0; k < inputs; ++k) set_up_input(k);
   }
 
+  // Points the rows at a tile, and fills the buffers of its inputs.
   void open(const Tile& tile) {
-    const int64_t extent = size_[tiling_.split] = tile.extent(map_, tiling_);
-    count = by_rows_ ? extent : 1;
-    length = by_rows_ ? tiling_.below : extent * tiling_.below;
+    const int64_t extent = tile.extent(map_, tiling_);
+    tile_shape_[tiling_.split] = extent;
+    count = has_many_rows_ ? extent : 1;
+    length = has_many_rows_ ? tiling_.below : extent * tiling_.below;
     for (int k = 0; k < inputs_; ++k) {
       const Operand& operand = map_.in[k];
       if (!operand.data) continue;
       const int64_t offset = tile.offset(map_, tiling_, operand);
-      if (in_place_[k]) {
+      if (needs_no_buffer_[k]) {
         in[k] = static_cast<const T*>(operand.data) + offset;
-      } else if (offset != held_offset_[k] || extent > held_extent_[k]) {
+      } else if (offset != buffered_offset_[k] || extent > buffered_extent_[k]) {
+        // Otherwise the buffer still holds the right values, as it mostly does for a broadcast.
         fill_buffer(k, offset);
-        held_offset_[k] = offset;
-        held_extent_[k] = extent;
+        buffered_offset_[k] = offset;
+        buffered_extent_[k] = extent;
       }
     }
     for (int k = 0; k < kMaxOutputs; ++k) {
       const Operand& operand = map_.out[k];
-      if (!operand.data || k == map_.summed) continue;
+      if (!operand.data || k == map_.summed_output) continue;
       out_offset_[k] = tile.offset(map_, tiling_, operand);
-      out[k] = operand.dtype == Types::of<T> ? static_cast<T*>(operand.data) + out_offset_[k]
-                                             : out_buffer_[k].data;
+      if (operand.dtype == Types::of<T>) {
+        out[k] = static_cast<T*>(operand.data) + out_offset_[k];
+      } else {
+        out[k] = out_buffer_[k].data;
+      }
     }
   }
 
+  // Converts the outputs that went to a buffer. Rows of a half type have none: see row_dtype().
   void close() {
     if constexpr (std::is_same_v<T, S>) {
       for (int k = 0; k < kMaxOutputs; ++k) {
@@ -79,17 +84,47 @@ class TileOperands : public Rows<T> {
   }
 
  private:
+  // Decides how input k is read, which is the same for every tile.
+  TPO_INLINE void set_up_input(int k) {
+    const Operand& operand = map_.in[k];
+    const int last_row_dim = has_many_rows_ ? 0 : tiling_.split;
+    bool dense = true;
+    bool uniform = true;
+    int64_t dense_stride = 1;
+    for (int d = 0; d <= last_row_dim; ++d) {
+      if (d == tiling_.split && tiling_.chunk == 1) break;  // one index, so any stride will do
+      dense &= operand.stride[d] == dense_stride;
+      uniform &= operand.stride[d] == 0;
+      dense_stride *= map_.size[d];
+    }
+    needs_no_buffer_[k] = dense && !uniform && operand.dtype == Types::of<T>;
+    in[k] = uniform || !operand.data ? nullptr : in_buffer_[k].elements.data;
+    values[k] = in_buffer_[k].values.data;
+    if (has_many_rows_) {
+      // A uniform input's values are gathered side by side, or just once if all rows share one.
+      const bool has_value_per_row = uniform && operand.stride[1] != 0;
+      row_stride[k] = has_value_per_row ? 1 : operand.stride[1];
+    }
+    if (!operand.data) in_buffer_[k].values.data[0] = 1;
+  }
+
   void fill_buffer(int k, int64_t offset) {
     const Operand& from = map_.in[k];
-    if (in[k]) {
-      const StridedLayout layout{tiling_.split + 1, size_, from.stride};
-      return gather(in_buffer_[k].elements.data, from.data, from.dtype, offset, layout);
+    const bool uniform = !in[k];
+    if (!uniform) {
+      const StridedLayout layout{
+          .rank = tiling_.split + 1, .size = tile_shape_, .stride = from.stride};
+      gather(in_buffer_[k].elements.data, from.data, from.dtype, offset, layout);
+      return;
     }
     S* const to = in_buffer_[k].values.data;
-    const int64_t n = this->stride[k] ? count : 1, step = this->stride[k] ? from.stride[1] : 1;
-    gather(to, from.data, from.dtype, offset, StridedLayout{1, &n, &step});
+    const bool has_value_per_row = row_stride[k] != 0;
+    const int64_t n = has_value_per_row ? count : 1;
+    const int64_t stride = has_value_per_row ? from.stride[1] : 1;
+    gather(to, from.data, from.dtype, offset,
+           StridedLayout{.rank = 1, .size = &n, .stride = &stride});
     if constexpr (std::is_same_v<T, c10::BFloat16>) {
-      // store_any_order needs the standard NaN.
+      // These may come from a wider dtype, and store_any_order needs the default NaN.
       for (int64_t i = 0; i < n; ++i) to[i] = to[i] == to[i] ? to[i] : NAN;
     }
   }
@@ -97,53 +132,69 @@ class TileOperands : public Rows<T> {
   const Map& map_;
   const Tiling& tiling_;
   const int inputs_;
-  const bool by_rows_;
-  int64_t size_[kMaxRank];
-  bool in_place_[kMaxInputs];
-  int64_t held_offset_[kMaxInputs] = {}, held_extent_[kMaxInputs] = {};
+  const bool has_many_rows_;  // whether a tile is several of the Map's rows, used in place
+  int64_t tile_shape_[kMaxRank];
+  bool needs_no_buffer_[kMaxInputs];
+  // The part of each input that its buffer holds.
+  int64_t buffered_offset_[kMaxInputs] = {};
+  int64_t buffered_extent_[kMaxInputs] = {};
   int64_t out_offset_[kMaxOutputs];
   union {
     Buffer<T> elements;
-    Buffer<S> values;
+    Buffer<S> values;  // of a uniform input
   } in_buffer_[kMaxInputs];
   Buffer<T> out_buffer_[kMaxOutputs];
 };
 
-// Whether to run the operands row by row where they lie, instead of through buffers.
+// Whether a Map can run in place, and gains by it.
 template <class T>
-bool runs_in_place(const Map& map, int inputs, int64_t least_row = kStep<T>) {
-  // Short rows pay off if each has its own sum, or an operand whose buffer each tile would refill.
-  bool moves_on = map.summed >= 0;
+bool runs_in_place(const Map& map, int inputs, int64_t min_row_length = kStep<T>) {
+  // Short rows pay off if each has its own sum, or if each tile would have to refill a buffer.
+  bool short_rows_pay = map.summed_output != kNoOutput;
   for (int k = 0; k < inputs; ++k) {
     const Operand& in = map.in[k];
-    if (in.stride[0] != 0 && (in.stride[0] != 1 || in.dtype != Types::of<T>)) return false;
-    moves_on |= map.rank > 1 && in.stride[1] != 0 && in.stride[1] != in.stride[0] * map.size[0];
+    const bool uniform = in.stride[0] == 0;
+    const bool has_dense_rows = in.stride[0] == 1 && in.dtype == Types::of<T>;
+    if (!uniform && !has_dense_rows) return false;
+    const bool would_refill =
+        map.rank > 1 && in.stride[1] != 0 && in.stride[1] != in.stride[0] * map.size[0];
+    short_rows_pay |= would_refill;
   }
   for (int k = 0; k < kMaxOutputs; ++k) {
-    if (map.out[k].data && k != map.summed && map.out[k].dtype != Types::of<T>) return false;
+    const bool is_stored = map.out[k].data && k != map.summed_output;
+    if (is_stored && map.out[k].dtype != Types::of<T>) return false;
   }
-  return map.rank == 1 || map.size[0] >= kLongRow ||
-         (moves_on && map.size[0] >= least_row && map.size[0] * map.size[1] >= kTile / 2);
+  if (map.rank == 1 || map.size[0] >= kLongRow) return true;
+  // A tile in place spans only dimensions 0 and 1, which must hold enough to be worth one.
+  return short_rows_pay && map.size[0] >= min_row_length && map.size[0] * map.size[1] >= kTile / 2;
 }
 
-// With no buffer to fit, tiles grow until there are just enough for equal shares among threads.
+// With no elements to buffer, tiles grow until there are just enough for equal shares among
+// threads.
 inline Tiling in_place_tiling(const Map& map) {
-  const int64_t most = min(kGrain, kTile * map.size[0]);
-  return Tiling(map, 1, min(max(map.numel / 32, 2 * kTile), most));
+  constexpr int64_t kWantedTiles = 32;
+  const int64_t wanted_size = max(map.numel / kWantedTiles, 2 * kTile);
+  // The buffer of a uniform input holds the values of at most kTile rows.
+  const int64_t max_size = min(kGrain, kTile * map.size[0]);
+  return Tiling(map, /*max_split=*/1, min(wanted_size, max_size));
 }
 
-// The type that a Map's rows are run in: its own if every operand has it, else the type to compute
-// in, which the others are converted to and from a tile at a time. A scalar may have any.
+// The dtype of a Map's rows: its own if every operand has it, and otherwise the type to compute in,
+// which the others are converted to and from a tile at a time. A scalar input may have any dtype.
 inline DType row_dtype(const Map& map, int inputs) {
-  bool alike = true;
+  bool all_match = true;
   for (int k = 0; k < inputs; ++k) {
     const Operand& in = map.in[k];
-    alike &= in.dtype == map.dtype || std::count(in.stride, in.stride + map.rank, 0) == map.rank;
+    if (in.dtype == map.dtype) continue;
+    const bool is_scalar = std::count(in.stride, in.stride + map.rank, 0) == map.rank;
+    all_match &= is_scalar;
   }
   for (int k = 0; k < kMaxOutputs; ++k) {
-    alike &= !map.out[k].data || k == map.summed || map.out[k].dtype == map.dtype;
+    const bool is_stored = map.out[k].data && k != map.summed_output;
+    if (is_stored) all_match &= map.out[k].dtype == map.dtype;
   }
-  return alike || map.dtype == DType::F64 ? map.dtype : DType::F32;
+  if (all_match || map.dtype == DType::F64) return map.dtype;
+  return DType::F32;
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -1,3 +1,4 @@
+// Reads a label that holds a class index, in any dtype.
 #pragma once
 
 #include "cuda/common/pack.cuh"
@@ -5,8 +6,8 @@
 
 namespace tpo::cuda {
 
-// A label's class, math::kIgnored or math::kBadClass. An int64 takes no double arithmetic,
-// which is slow on most cards.
+// Returns the label's class, math::kIgnored or math::kBadClass. Labels are read as doubles, except
+// for the usual int64, because double arithmetic is slow on most cards.
 __device__ __forceinline__ int64_t load_class(const void* labels, DType dtype, int64_t offset,
                                               int64_t classes, int64_t ignore_index) {
   if (dtype != DType::I64) {

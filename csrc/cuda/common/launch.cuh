@@ -1,4 +1,5 @@
-// Launching kernels. The caller has set the device and found its current stream.
+// Launching kernels, and the index arithmetic that they share. Every block has kThreads threads and
+// the grid is one-dimensional. The caller has set the device and found its current stream.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -21,7 +22,8 @@ constexpr int kWarpBits = 5;
 constexpr int kWarp = 1 << kWarpBits;
 constexpr int kThreadBits = 8;
 constexpr int kThreads = 1 << kThreadBits;
-// Three blocks allow 80 registers, and two 128. Without a bound, ptxas spills a few to reach an
+// The second argument of __launch_bounds__: the blocks that must fit one SM. Three blocks allow 80
+// registers a thread, and two allow 128. Without a bound, ptxas spills a few registers to reach an
 // occupancy of its own choosing.
 template <class T>
 constexpr int kResidentBlocks = sizeof(T) == 8 ? 2 : 3;
@@ -32,6 +34,7 @@ constexpr int64_t kWantedBlocks = 2048;
 template <class Job>
 TPO_MUST_LINK void run(const Job& job, Context& context);
 
+// Launches on the context's stream, and throws if that fails.
 template <class... Params, class... Args>
 void launch(void (*kernel)(Params...), int64_t blocks, const Context& context,
             const Args&... args) {
@@ -47,29 +50,33 @@ void launch(void (*kernel)(Params...), int64_t blocks, const Context& context,
   }
 }
 
-// One thread for each of `items`.
+// Launches a thread for each of `items`, rounded up to whole blocks.
 template <class... Params, class... Args>
 void launch_over(void (*kernel)(Params...), int64_t items, const Context& context,
                  const Args&... args) {
   launch(kernel, ceil_div(items, kThreads), context, args...);
 }
 
+// This thread's index in the whole grid.
 __device__ __forceinline__ int64_t global_thread() {
   return int64_t(blockIdx.x) * kThreads + threadIdx.x;
 }
 
-// The least number of bits that can count to n.
+// log2(n), rounded up.
 inline int bits_for(int64_t n) {
   int bits = 0;
   while ((uint64_t{1} << bits) < uint64_t(n)) ++bits;
   return bits;
 }
 
-// Division of a non-negative int64 as a multiplication and a shift (Granlund and Montgomery).
+// Divides a non-negative int64 by a fixed size with a multiplication and a shift, after Granlund
+// and Montgomery. The host builds it, and a kernel calls it:
+//
+//   const auto [quotient, remainder] = divider(n);
 struct Divider {
-  int64_t size;
+  int64_t size;  // the divisor
   uint64_t magic;
-  uint32_t narrow_magic;  // for numbers below 2^31, which take a quarter of the instructions
+  uint32_t narrow_magic;
   int shift;
 
   Divider() = default;
@@ -81,9 +88,11 @@ struct Divider {
 
   template <class Int>
   struct Result {
-    Int quotient, remainder;
+    Int quotient;
+    Int remainder;
   };
 
+  // For n below 2^31, which takes a quarter of the instructions.
   __device__ __forceinline__ Result<uint32_t> narrow(uint32_t n) const {
     const uint32_t quotient = (__umulhi(n, narrow_magic) + n) >> min(shift, 31);
     return {quotient, n - quotient * uint32_t(size)};

@@ -1,4 +1,8 @@
-// Packs: the elements that one thread moves with one 128-bit access.
+// Loads, stores and conversions for CUDA kernels.
+//
+// A pack is the consecutive elements that one thread moves with one 128-bit access: 4 floats, 8
+// halves or 2 doubles. Pack holds such values in registers, ready to compute on. Packed holds them
+// as they lie in memory. A "lane" of either is one of its elements, as in a SIMD vector.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -6,7 +10,8 @@
 
 #include "cuda/common/launch.cuh"
 
-// Every access to global memory passes here. The emulation defines it, to count sectors.
+// Every access to global memory passes here. The tests' CPU emulation of CUDA defines it, to count
+// the 32-byte sectors that a warp touches.
 #ifndef TPO_NOTE_ACCESS
 #define TPO_NOTE_ACCESS(address, bytes)
 #endif
@@ -15,15 +20,19 @@ namespace tpo::cuda {
 
 using Types = TypeTable<__half, __nv_bfloat16>;
 
+constexpr int kPackBytes = 16;
+
+// Elements in a pack.
 template <class T>
-constexpr int kPack = 16 / sizeof(T);
+constexpr int kPack = kPackBytes / sizeof(T);
 
 template <class T, int N = kPack<T>>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+struct alignas(sizeof(T) * N < kPackBytes ? sizeof(T) * N : kPackBytes) Pack {
   T v[N];
 };
 
-// torch's build flags turn the half types' own conversions off.
+// A static_cast that also serves the half types, whose own conversions torch's build flags turn
+// off.
 template <class To, class From>
 __device__ __forceinline__ To cast(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -57,11 +66,13 @@ __device__ __forceinline__ Pack<T, N> splat(T value) {
   return pack;
 }
 
+// Whether N elements at this address can move as one Pack.
 template <int N, class T>
 TPO_INLINE bool is_aligned(const T* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % alignof(Pack<T, N>) == 0;
 }
 
+// As std::bit_cast.
 template <class To, class From>
 __device__ __forceinline__ To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -92,8 +103,8 @@ __device__ __forceinline__ void store_pack(T* to, const Pack<T, N>& pack) {
   store(reinterpret_cast<Pack<T, N>*>(to), pack);
 }
 
-// Fills a pack from value_of(i) in a loop that stays rolled, for code that seldom runs. Lanes from
-// `count` on repeat the last.
+// Fills a pack from value_of(i), called in order, in a loop that stays rolled. It is for code that
+// seldom runs. Lanes from `count` on repeat the last value.
 template <class S, int N, class ValueOf>
 __device__ __forceinline__ Pack<S, N> fill_slowly(int count, ValueOf&& value_of) {
   Pack<S, N> pack = splat<N>(S(0));
@@ -110,6 +121,7 @@ __device__ __forceinline__ Pack<S, N> fill_slowly(int count, ValueOf&& value_of)
 
 // N elements as they lie in memory, in 32-bit words. Left to itself, nvcc gives each half-precision
 // element a register as soon as it is loaded, which makes every load wait for the one before.
+// So a kernel loads into this, and calls values() only once all its loads have started.
 template <class T, int N = kPack<T>>
 struct Packed {
   static constexpr int kWords = N * sizeof(T) / 4;
@@ -120,14 +132,18 @@ struct Packed {
 
   Packed() = default;
 
+  // Rounds the values to T.
   __device__ __forceinline__ explicit Packed(const Pack<S, N>& values) {
     if constexpr (sizeof(T) == 2) {
 #pragma unroll
       for (int i = 0; i < kWords; ++i) {
-        const float low = values.v[2 * i], high = values.v[2 * i + 1];
-        words.v[i] = std::is_same_v<T, __half>
-                         ? same_bits<uint32_t>(__floats2half2_rn(low, high))
-                         : same_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+        const float low = values.v[2 * i];
+        const float high = values.v[2 * i + 1];
+        if constexpr (std::is_same_v<T, __half>) {
+          words.v[i] = same_bits<uint32_t>(__floats2half2_rn(low, high));
+        } else {
+          words.v[i] = same_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+        }
       }
     } else {
       words = same_bits<Words>(values);
@@ -140,9 +156,12 @@ struct Packed {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const uint32_t word = words.v[i / 2];
-        values.v[i] = std::is_same_v<T, __half>
-                          ? cast<float>(same_bits<Pack<__half, 2>>(word).v[i % 2])
-                          : same_bits<float>(i % 2 ? word & 0xffff0000u : word << 16);
+        if constexpr (std::is_same_v<T, __half>) {
+          values.v[i] = cast<float>(same_bits<Pack<__half, 2>>(word).v[i % 2]);
+        } else {
+          // A bfloat16 is the high half of a float.
+          values.v[i] = same_bits<float>(i % 2 ? word & 0xffff0000u : word << 16);
+        }
       }
       return values;
     } else {
@@ -150,11 +169,12 @@ struct Packed {
     }
   }
 
+  // All N elements as one access. The address must be aligned.
   __device__ __forceinline__ void load_whole(const T* from) {
     words = load(reinterpret_cast<const Words*>(from));
   }
 
-  // One by one, from address_of(i), called in order.
+  // Loads the elements one by one from address_of(i), which is called in order.
   template <class AddressOf>
   __device__ __forceinline__ void load_each(AddressOf&& address_of) {
     using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
@@ -164,13 +184,13 @@ struct Packed {
     for (int i = 0; i < N; ++i) each.v[i] = load(reinterpret_cast<const Bits*>(address_of(i)));
     if constexpr (sizeof(T) == 2) {
 #pragma unroll
-      for (int i = 0; i < kWords; ++i) words.v[i] = each.v[2 * i] | each.v[2 * i + 1] << 16;
+      for (int i = 0; i < kWords; ++i) words.v[i] = each.v[2 * i] | (each.v[2 * i + 1] << 16);
     } else {
       words = same_bits<Words>(each);
     }
   }
 
-  // The first `count` elements, as one access if it can. Spare lanes repeat the last.
+  // The first `count` elements, as one access if it can. The other lanes repeat the last.
   __device__ __forceinline__ void load_some(const T* from, int count) {
     if (count == N && is_aligned<N>(from)) return load_whole(from);
     load_each([&](int i) { return from + min(i, count - 1); });
@@ -186,7 +206,7 @@ struct Packed {
     for (int i = 0; i < N; ++i) {
       if (i >= count) continue;
       if constexpr (sizeof(T) == 2) {
-        store(reinterpret_cast<uint16_t*>(to) + i, uint16_t(words.v[i / 2] >> i % 2 * 16));
+        store(reinterpret_cast<uint16_t*>(to) + i, uint16_t(words.v[i / 2] >> (i % 2 * 16)));
       } else {
         store(to + i, same_bits<Pack<T, N>>(words).v[i]);
       }
@@ -194,6 +214,7 @@ struct Packed {
   }
 };
 
+// Element `offset` of a tensor whose dtype is known only at run time, converted to S.
 template <class S>
 __device__ __forceinline__ S load_scalar(const void* data, DType dtype, int64_t offset) {
   return Types::visit(dtype, [&](auto type) {
@@ -201,6 +222,7 @@ __device__ __forceinline__ S load_scalar(const void* data, DType dtype, int64_t 
   });
 }
 
+// The same in less code, for a dtype that is known to be floating.
 template <class S>
 __device__ __forceinline__ S load_floating(const void* data, DType dtype, int64_t offset) {
   return Types::visit_floating(dtype, [&](auto type) {
@@ -208,6 +230,7 @@ __device__ __forceinline__ S load_floating(const void* data, DType dtype, int64_
   });
 }
 
+// Stores one element of a floating dtype that is known only at run time.
 template <class S>
 __device__ __forceinline__ void store_scalar(void* data, DType dtype, int64_t offset, S value) {
   Types::visit_floating(dtype, [&](auto type) {

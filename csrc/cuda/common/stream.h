@@ -1,3 +1,4 @@
+// Keeps the CUDA headers of torch out of every other file.
 #pragma once
 
 namespace tpo::cuda {

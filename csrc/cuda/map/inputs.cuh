@@ -1,16 +1,20 @@
-// Reads one pack of an input of a Map, in two steps. start() issues a load without using it, so
-// that the loads of all inputs are in flight together. finish() gives the values.
+// The readers that load one pack of one input of a Map. map.cuh picks a reader for each input.
+//
+// Each reads in two phases. start() issues a load without using its result, so that the loads of
+// all inputs are in flight together. finish() returns the values in the type to compute in, and
+// itself loads whatever start() could not.
 #pragma once
 
 #include "cuda/map/walk.cuh"
 
 namespace tpo::cuda {
 
-// `count` consecutive positions.
+// The consecutive positions that a thread works on: a pack, or fewer at the end of the data.
 struct Positions {
   int64_t first;
   int count;
-  Cursor cursor;  // only if some input is strided
+  // These two are set only if some input is strided.
+  Cursor cursor;  // of `first`
   bool in_one_row;
 };
 
@@ -19,12 +23,14 @@ __device__ __forceinline__ S uniform_value(const Source& source) {
   return source.data ? load_scalar<S>(source.data, source.dtype, 0) : S(1);
 }
 
+// The fallback for any layout: reads the elements one by one with value_at(offset).
 template <class S, int N, class ValueAt>
 __device__ __forceinline__ Pack<S, N> gather_slowly(const Walk& walk, const Source& source,
-                                                    const Positions& at, const ValueAt& value_at) {
-  Cursor cursor = at.cursor;
-  return fill_slowly<S, N>(at.count, [&](int i) {
-    if (source.layout == Layout::Dense) return value_at(at.first + i);
+                                                    const Positions& positions,
+                                                    const ValueAt& value_at) {
+  Cursor cursor = positions.cursor;
+  return fill_slowly<S, N>(positions.count, [&](int i) {
+    if (source.layout == Layout::Dense) return value_at(positions.first + i);
     const int64_t offset = walk.offset(source, cursor);
     walk.advance(cursor);
     return value_at(offset);
@@ -41,75 +47,90 @@ struct ScalarInput {
   }
 };
 
-// An input of the Map's own dtype, or a uniform one.
+// For a lean kernel: an input of type T, or a uniform one of any dtype.
 template <class T, bool MayBeStrided>
-class OwnInput {
+class LeanInput {
   using S = Acc<T>;
   static constexpr int N = kPack<T>;
 
  public:
-  __device__ __forceinline__ void start(const Walk&, const Source& source, const Positions& at) {
+  __device__ __forceinline__ void start(const Walk&, const Source& source,
+                                        const Positions& positions) {
     if (source.layout != Layout::Dense) return;
-    packed_.load_some(static_cast<const T*>(source.data) + at.first, at.count);
+    packed_.load_some(static_cast<const T*>(source.data) + positions.first, positions.count);
   }
 
   __device__ __forceinline__ Pack<S, N> finish(const Walk& walk, const Source& source,
-                                               const Positions& at) {
+                                               const Positions& positions) {
     if (source.layout == Layout::Dense) return packed_.values();
-    if (!MayBeStrided || source.layout == Layout::Uniform)
+    if (!MayBeStrided || source.layout == Layout::Uniform) {
       return splat<N>(uniform_value<S>(source));
+    }
 
     const T* const data = static_cast<const T*>(source.data);
-    const T* from = data + walk.offset(source, at.cursor);
-    const int64_t step = source.stride[0], width = walk.size[0].size;
-    if (at.in_one_row && step == 0) return splat<N>(cast<S>(load(from)));
-    if (at.in_one_row && step == 1) {
-      packed_.load_some(from, at.count);
-    } else if (at.count == N &&
-               at.cursor.column + N <= (walk.size[1].size - at.cursor.row) * width) {
-      // Short rows, as of 3 channels or a 7 x 7 map. Within a plane, counting replaces dividing.
-      const int64_t to_next_row = source.stride[1] - (width - 1) * step;
-      const int row_length = min<int64_t>(width, N);
-      int left = min<int64_t>(width - at.cursor.column, N);
-      packed_.load_each([&](int) {
-        const T* const here = from;
-        from += --left == 0 ? to_next_row : step;
-        if (left == 0) left = row_length;
-        return here;
-      });
+    const T* const from = data + walk.offset(source, positions.cursor);
+    const int64_t stride = source.stride[0];
+    if (positions.in_one_row && stride == 0) return splat<N>(cast<S>(load(from)));
+    if (positions.in_one_row && stride == 1) {
+      packed_.load_some(from, positions.count);
+    } else if (positions.count == N && fits_in_plane(walk, positions.cursor)) {
+      load_across_rows(walk, source, positions.cursor, from);
     } else {
-      return gather_slowly<S, N>(walk, source, at,
-                                 [&](int64_t i) { return cast<S>(load(data + i)); });
+      return gather_slowly<S, N>(walk, source, positions,
+                                 [&](int64_t offset) { return cast<S>(load(data + offset)); });
     }
     return packed_.values();
   }
 
  private:
+  static __device__ __forceinline__ bool fits_in_plane(const Walk& walk, const Cursor& cursor) {
+    const int64_t rows_left = walk.size[1].size - cursor.row;
+    return cursor.column + N <= rows_left * walk.size[0].size;
+  }
+
+  // For short rows, as of 3 channels or a 7 x 7 map. Within a plane, counting replaces dividing.
+  __device__ __forceinline__ void load_across_rows(const Walk& walk, const Source& source,
+                                                   const Cursor& cursor, const T* next) {
+    const int64_t width = walk.size[0].size;
+    const int64_t stride = source.stride[0];
+    const int64_t to_next_row = source.stride[1] - (width - 1) * stride;
+    // Counts past a pack do not matter, so these fit an int.
+    const int row_length = min<int64_t>(width, N);
+    int left_in_row = min<int64_t>(width - cursor.column, N);
+    packed_.load_each([&](int) {
+      const T* const address = next;
+      --left_in_row;
+      next += left_in_row == 0 ? to_next_row : stride;
+      if (left_in_row == 0) left_in_row = row_length;
+      return address;
+    });
+  }
+
   Packed<T> packed_;
 };
 
-// A dense label of the Map's own dtype or of bytes, or a uniform one.
+// For a lean kernel: a dense label of type T or of bytes (such as bool), or a uniform one.
 template <class T>
-class OwnLabel {
+class LeanLabel {
   using S = Acc<T>;
   static constexpr int N = kPack<T>;
   using Bytes = Pack<uint32_t, N / 4>;
 
  public:
   __device__ __forceinline__ void start(const Walk& walk, const Source& source,
-                                        const Positions& at) {
-    if (!has_bytes(source)) return own_.start(walk, source, at);
-    const uint8_t* from = static_cast<const uint8_t*>(source.data) + at.first;
-    started_ = at.count == N && is_aligned<N>(from);
+                                        const Positions& positions) {
+    if (!has_bytes(source)) return same_dtype_.start(walk, source, positions);
+    const uint8_t* from = static_cast<const uint8_t*>(source.data) + positions.first;
+    started_ = positions.count == N && is_aligned<N>(from);
     if (started_) bytes_ = load(reinterpret_cast<const Bytes*>(from));
   }
 
   __device__ __forceinline__ Pack<S, N> finish(const Walk& walk, const Source& source,
-                                               const Positions& at) {
-    if (!has_bytes(source)) return own_.finish(walk, source, at);
+                                               const Positions& positions) {
+    if (!has_bytes(source)) return same_dtype_.finish(walk, source, positions);
     if (started_) return cast_pack<S>(same_bits<Pack<uint8_t, N>>(bytes_));
-    const uint8_t* from = static_cast<const uint8_t*>(source.data) + at.first;
-    return fill_slowly<S, N>(at.count, [&](int i) { return S(load(from + i)); });
+    const uint8_t* from = static_cast<const uint8_t*>(source.data) + positions.first;
+    return fill_slowly<S, N>(positions.count, [&](int i) { return S(load(from + i)); });
   }
 
  private:
@@ -117,53 +138,52 @@ class OwnLabel {
     return source.dtype == DType::U8 && source.layout == Layout::Dense;
   }
 
-  OwnInput<T, false> own_;
+  LeanInput<T, /*MayBeStrided=*/false> same_dtype_;
   Bytes bytes_;
-  bool started_;
+  bool started_;  // whether start() loaded bytes_
 };
 
-// An input of any dtype and layout, as 128 bits of the type to compute in.
+// For a mixed kernel: an input of any dtype and layout, as a pack of the type to compute in.
+// start() loads it if it is a whole, aligned and contiguous pack of one of the common dtypes.
 template <class S, bool IsLabel>
-class AnyInput {
+class MixedInput {
   static constexpr int N = kPack<S>;
+  // Whether the half types and bytes count as common.
   static constexpr bool kReadsNarrower = std::is_same_v<S, float>;
 
  public:
   __device__ __forceinline__ void start(const Walk& walk, const Source& source,
-                                        const Positions& at) {
+                                        const Positions& positions) {
     started_ = false;
     if (source.layout == Layout::Uniform) return;
     const bool dense = source.layout == Layout::Dense;
-    offset_ = dense ? at.first : walk.offset(source, at.cursor);
-    if (at.count < N || !(dense || (at.in_one_row && source.stride[0] == 1))) return;
+    offset_ = dense ? positions.first : walk.offset(source, positions.cursor);
+    if (positions.count < N) return;
+    const bool contiguous = dense || (positions.in_one_row && source.stride[0] == 1);
+    if (!contiguous) return;
     if (source.dtype == Types::of<S>) return start_as<S>(source);
     if constexpr (kReadsNarrower) {
+      // Only the size matters here, so one load serves both half types.
       if (source.dtype == DType::F16 || source.dtype == DType::BF16) start_as<__half>(source);
       if (source.dtype == DType::U8) start_as<uint8_t>(source);
     }
   }
 
   __device__ __forceinline__ Pack<S, N> finish(const Walk& walk, const Source& source,
-                                               const Positions& at) {
-    if (started_) {
-      if constexpr (kReadsNarrower) {
-        if (source.dtype == DType::BF16) return half_values<__nv_bfloat16>();
-        if (source.dtype == DType::F16) return half_values<__half>();
-        if (source.dtype == DType::U8)
-          return cast_pack<S>(same_bits<Pack<uint8_t, 4>>(words_.v[0]));
-      }
-      return same_bits<Pack<S, N>>(words_);
-    }
+                                               const Positions& positions) {
+    if (started_) return loaded_values(source.dtype);
     if (!source.data) return splat<N>(S(1));
-    const bool uniform = source.layout == Layout::Uniform, dense = source.layout == Layout::Dense;
-    if (uniform || (!dense && at.in_one_row && source.stride[0] == 0)) {
+    const bool uniform = source.layout == Layout::Uniform;
+    const bool dense = source.layout == Layout::Dense;
+    const bool has_one_value = uniform || (!dense && positions.in_one_row && source.stride[0] == 0);
+    if (has_one_value) {
       return splat<N>(load_scalar<S>(source.data, source.dtype, uniform ? 0 : offset_));
     }
-    if (IsLabel && dense && source.dtype == DType::I64 && at.count == N) {
+    if (IsLabel && dense && source.dtype == DType::I64 && positions.count == N) {
       const int64_t* from = static_cast<const int64_t*>(source.data) + offset_;
       if (is_aligned<N>(from)) return cast_pack<S>(load_pack<N>(from));
     }
-    return gather_slowly<S, N>(walk, source, at, [&](int64_t offset) {
+    return gather_slowly<S, N>(walk, source, positions, [&](int64_t offset) {
       return load_scalar<S>(source.data, source.dtype, offset);
     });
   }
@@ -180,6 +200,16 @@ class AnyInput {
     started_ = true;
   }
 
+  // Converts what start() loaded.
+  __device__ __forceinline__ Pack<S, N> loaded_values(DType dtype) const {
+    if constexpr (kReadsNarrower) {
+      if (dtype == DType::BF16) return half_values<__nv_bfloat16>();
+      if (dtype == DType::F16) return half_values<__half>();
+      if (dtype == DType::U8) return cast_pack<S>(same_bits<Pack<uint8_t, 4>>(words_.v[0]));
+    }
+    return same_bits<Pack<S, N>>(words_);
+  }
+
   template <class T>
   __device__ __forceinline__ Pack<S, N> half_values() const {
     Packed<T, N> packed;
@@ -188,8 +218,8 @@ class AnyInput {
   }
 
   Pack<uint32_t> words_;
-  int64_t offset_;
-  bool started_;
+  int64_t offset_;  // of the first element
+  bool started_;    // whether start() loaded words_
 };
 
 }  // namespace tpo::cuda

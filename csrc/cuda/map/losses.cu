@@ -1,3 +1,4 @@
+// Compiles the map and sum kernels for the losses and their gradients.
 #include "cuda/map/sum.cuh"
 #include "jobs/formulas.h"
 

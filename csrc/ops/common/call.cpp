@@ -18,6 +18,7 @@ Tensor with_huge_pages(Tensor tensor) {
   constexpr uintptr_t kHugePage = 2 << 20;
   if (tensor.is_cpu() && tensor.nbytes() >= kHugePagesFrom) {
     const auto data = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+    // The whole huge pages that lie inside the tensor.
     const uintptr_t begin = (data + kHugePage - 1) & -kHugePage;
     const uintptr_t end = (data + tensor.nbytes()) & -kHugePage;
     madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
@@ -87,11 +88,12 @@ void Call::expect_shape(const Tensor& tensor, at::IntArrayRef shape, const char*
 }
 
 Tensor Call::counts(const Tensor& tensor, int64_t size, const char* argument) const {
-  TORCH_CHECK_TYPE(isIntegralType(tensor.scalar_type(), false), name, ": ", argument,
-                   " should hold integers, but got ", tensor.scalar_type());
+  TORCH_CHECK_TYPE(isIntegralType(tensor.scalar_type(), /*includeBool=*/false), name, ": ",
+                   argument, " should hold integers, but got ", tensor.scalar_type());
   expect_shape(tensor, {size}, argument);
-  // A GPU reads pinned memory later, when the caller may have refilled it.
-  return tensor.to(at::kLong, false, /*copy=*/tensor.device() != device_).contiguous();
+  // A GPU reads pinned memory later, when the caller may have refilled it, so that is copied now.
+  const bool on_other_device = tensor.device() != device_;
+  return tensor.to(at::kLong, /*non_blocking=*/false, /*copy=*/on_other_device).contiguous();
 }
 
 Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
@@ -114,19 +116,25 @@ void* Call::scratch(size_t bytes) {
 void Call::reject_class_index(const Tensor& label, int64_t classes,
                               std::optional<int64_t> ignored) const {
   const Tensor values = label.to(at::kDouble);
-  Tensor good = values.ge(0).logical_and(values.lt(classes)).logical_and(values.eq(values.floor()));
-  if (ignored) good = good.logical_or(values.eq(*ignored));
+  const Tensor in_range = values.ge(0).logical_and(values.lt(classes));
+  Tensor valid = in_range.logical_and(values.eq(values.floor()));
+  std::string or_ignored;
+  if (ignored) {
+    valid = valid.logical_or(values.eq(*ignored));
+    or_ignored = c10::str(", or ignore_index (", *ignored, ")");
+  }
   TORCH_CHECK_INDEX(false, name, ": label should hold whole class indices from 0 to ", classes - 1,
-                    ignored ? c10::str(", or ignore_index (", *ignored, ")") : "", ", but got ",
-                    first_where(label, good.logical_not()));
+                    or_ignored, ", but got ", first_where(label, valid.logical_not()));
 }
 
 std::string first_where(const Tensor& tensor, const Tensor& mask) {
-  const Tensor value = tensor.reshape(-1)[mask.reshape(-1).to(at::kByte).argmax().item<int64_t>()];
+  const int64_t index = mask.reshape(-1).to(at::kByte).argmax().item<int64_t>();
+  const Tensor value = tensor.reshape(-1)[index];
   if (value.scalar_type() == at::kUInt64) return std::to_string(value.item().toUInt64());
   if (!value.is_floating_point()) return std::to_string(value.item<int64_t>());
-  char text[32];
-  return {text, std::to_chars(text, std::end(text), value.item<double>()).ptr};
+  char text[32];  // the longest double takes 24 characters
+  char* const end = std::to_chars(text, std::end(text), value.item<double>()).ptr;
+  return std::string(text, end);
 }
 
 Tensor per_class(const Call& call, const OptionalTensor& values, int64_t classes,

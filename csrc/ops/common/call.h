@@ -1,7 +1,8 @@
-// What every operator does around its kernel: guard the device, allocate and launch.
+// Call does what every operator needs around its kernel: it guards the device, checks arguments,
+// allocates, and launches a job. An operator makes one on its stack.
 //
 // The checks in ops/ keep a direct torch.ops call safe. The public functions check first, in
-// Python, so that their errors are the same on every route.
+// Python, so that their errors are the same whether or not a kernel runs.
 #pragma once
 
 #include <ATen/OpMathType.h>
@@ -26,7 +27,8 @@ template <class Job>
 constexpr bool kHasKernels =
     LossJobs::has<Job> || ElementwiseJobs::has<Job> || OwnLoopJobs::has<Job>;
 
-constexpr size_t kHugePagesFrom = 4 << 20;  // bytes of an output
+// CPU outputs of at least this many bytes ask Linux for huge pages.
+constexpr size_t kHugePagesFrom = 4 << 20;
 
 // Whether kernels compute on this dtype.
 inline bool is_floating(at::ScalarType dtype) {
@@ -36,24 +38,30 @@ inline bool is_floating(at::ScalarType dtype) {
 
 class Call final : public Context {
  public:
-  // The first tensor decides the device. Null and undefined ones are skipped.
+  // Checks that all tensors are on the device of the first. Null pointers are skipped.
   Call(const char* name, std::initializer_list<const Tensor*> tensors);
 
-  const char* const name;
+  const char* const name;  // of the operator, which starts each error message
 
+  // The checks. `argument` is what the error message calls the tensor.
+
+  // The dtype of a tensor, which must be floating, an integer or bool.
   DType real(const Tensor& tensor, const char* argument) const;
+  // The same for a dtype that kernels must compute on.
   DType floating(at::ScalarType dtype, const char* argument) const;
   void expect_axis(const Tensor& tensor, int64_t axis) const;
   void expect_shape(const Tensor& tensor, at::IntArrayRef shape, const char* argument) const;
-  // A vector of `size` integers, as dense int64.
+  // Checks that a tensor is a vector of `size` integers, and returns it as dense int64.
   Tensor counts(const Tensor& tensor, int64_t size, const char* argument) const;
 
+  // Uninitialised tensors on the call's device.
   Tensor empty(at::IntArrayRef shape, at::ScalarType dtype) const;
   Tensor empty(at::IntArrayRef shape, at::IntArrayRef strides, at::ScalarType dtype) const;
   Tensor empty_like(const Tensor& model, at::ScalarType dtype) const;
 
   void* scratch(size_t bytes) override;
 
+  // Runs a job's kernel on the call's device.
   template <class Job>
   void launch(const Job& job) {
     static_assert(kHasKernels<Job>, "add the job to jobs/formulas.h or jobs/own_loops.h");
@@ -73,11 +81,13 @@ class Call final : public Context {
   std::vector<Tensor> scratch_;
 };
 
+// Null if the tensor is absent or undefined.
 inline const Tensor* pointer(const OptionalTensor& tensor) {
   return tensor && tensor->defined() ? &*tensor : nullptr;
 }
 
-// For a few counts, which may stay on the CPU beside tensors on a GPU.
+// Exempts a CPU tensor from Call's device check. It is for small tensors of counts, which may stay
+// on the CPU beside tensors on a GPU.
 inline const Tensor* unless_on_cpu(const Tensor* tensor) {
   return tensor && tensor->is_cpu() ? nullptr : tensor;
 }
@@ -86,10 +96,11 @@ inline const void* data_or_null(const Tensor& tensor) {
   return tensor.defined() ? tensor.const_data_ptr() : nullptr;
 }
 
-// The first value under a mask, with every digit that tells it from its neighbours.
+// For an error message: the first value where a mask is set, with enough digits to identify it.
 std::string first_where(const Tensor& tensor, const Tensor& mask);
 
-// One value for each class, dense and in the type to compute in; undefined for none.
+// Checks an optional vector of one value for each class, and returns it dense and in the type that
+// `dtype` is computed in. If it is absent, the result is undefined.
 Tensor per_class(const Call& call, const OptionalTensor& values, int64_t classes,
                  at::ScalarType dtype, const char* argument);
 

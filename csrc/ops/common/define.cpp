@@ -12,25 +12,30 @@ namespace {
 
 // Reads the options that came as 0-d tensors, and calls the overload that takes floats.
 void call_with_floats(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const auto plain = c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "");
-  const auto& arguments = plain.schema().arguments();
+  const auto float_overload =
+      c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "");
+  const auto& arguments = float_overload.schema().arguments();
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].type()->kind() != c10::TypeKind::FloatType) continue;
     c10::IValue& option = torch::jit::peek(stack, i, arguments.size());
     option = option.toTensor().item<double>();
   }
-  plain.callBoxed(stack);
+  float_overload.callBoxed(stack);
 }
 
-// A compiled graph fixes its floats, so one that changes must come as a tensor. A CUDA graph would
-// fix that too.
+// Defines the overload `name.tensor_options`, in which each float argument is a 0-d tensor. A
+// compiled graph fixes its floats, so one that changes must come as a tensor. A CUDA graph would
+// fix the tensor's value too, so the overload is tagged as unsafe for those.
 void define_tensor_options(torch::Library& library, const std::string& name,
                            std::string arguments) {
-  const std::string kFloat = "float ", overload = name + ".tensor_options";
-  if (arguments.find(kFloat) == std::string::npos) return;
-  for (size_t at; (at = arguments.find(kFloat)) != std::string::npos;) {
-    arguments.replace(at, kFloat.size(), "Tensor ");
+  const std::string kFloat = "float ";
+  size_t position = arguments.find(kFloat);
+  if (position == std::string::npos) return;
+  while (position != std::string::npos) {
+    arguments.replace(position, kFloat.size(), "Tensor ");
+    position = arguments.find(kFloat);
   }
+  const std::string overload = name + ".tensor_options";
   library.def((overload + arguments).c_str(),
               {at::Tag::pt2_compliant_tag, at::Tag::cudagraph_unsafe});
   for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {

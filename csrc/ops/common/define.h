@@ -1,4 +1,6 @@
-// Defining an operator gives it a schema, a kernel for each device, and a pybind11 binding.
+// define<function>(library, schema) makes a C++ function an operator. It gets a schema in
+// torch.ops, the function as its kernel on both devices, and a binding of the same name in the
+// pybind11 module.
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -11,17 +13,19 @@
 
 namespace tpo::ops {
 
-// Schemas are defined while the library loads, before there is a module to bind them in.
+// Adds one name to the pybind11 module. Schemas are defined while the library loads, before that
+// module exists, so their bindings wait in a list.
 using Binding = std::function<void(py::module_&)>;
 std::vector<Binding>& bindings();
 
-// Returns the operator's name.
+// The part of define() that does not depend on the signature. Returns the operator's name.
 std::string register_operator(torch::Library& library, const std::string& schema,
                               torch::CppFunction&& cpu, torch::CppFunction&& cuda);
 
-// A call through the dispatcher. Gradients are the caller's job, so autograd is skipped.
+// Binds a call that goes through the dispatcher. Gradients are the caller's job, so autograd is
+// skipped. The function pointer only supplies the signature.
 template <class Result, class... Args>
-Binding binding(const std::string& name, Result (*)(Args...)) {
+Binding operator_binding(const std::string& name, Result (*)(Args...)) {
   const auto op = c10::Dispatcher::singleton()
                       .findSchemaOrThrow(("torch_paddle_ops::" + name).c_str(), "")
                       .template typed<Result(Args...)>();
@@ -36,13 +40,13 @@ Binding binding(const std::string& name, Result (*)(Args...)) {
 
 template <auto* Function>
 void define(torch::Library& library, const std::string& schema) {
-  const auto on = [](c10::DispatchKey key) { return torch::dispatch(key, Function); };
   const std::string name =
-      register_operator(library, schema, on(c10::DispatchKey::CPU), on(c10::DispatchKey::CUDA));
-  bindings().push_back(binding(name, Function));
+      register_operator(library, schema, torch::dispatch(c10::DispatchKey::CPU, Function),
+                        torch::dispatch(c10::DispatchKey::CUDA, Function));
+  bindings().push_back(operator_binding(name, Function));
 }
 
-// For a number that a fake needs.
+// Adds a number to the pybind11 module, for a fake (shape-only) kernel in Python that needs it.
 void define_constant(const char* name, int64_t value);
 
 }  // namespace tpo::ops

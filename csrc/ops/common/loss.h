@@ -5,7 +5,7 @@
 
 #include <ATen/core/Reduction.h>
 
-#include "math/primitives.h"
+#include "math/formula.h"
 #include "ops/common/map.h"
 
 namespace tpo::ops {
@@ -19,63 +19,71 @@ inline at::ScalarType loss_dtype(at::ScalarType dtype, bool widen) {
   return widen ? at::toOpMathType(dtype) : dtype;
 }
 
+// Checks a loss's tensors, allocates its results and runs its formula.
 class PointwiseLoss {
  public:
   // `scores` are the floating operands. The first gives the shape, and the layout of all results.
   PointwiseLoss(Call& call, std::initializer_list<const Tensor*> scores, const Tensor& label,
                 int64_t reduction)
       : call_(call),
-        lead_(**scores.begin()),
-        dtype_(lead_.scalar_type()),
+        first_score_(**scores.begin()),
+        dtype_(first_score_.scalar_type()),
         reduced_(reduction != at::Reduction::None),
-        scale_(reduction == at::Reduction::Mean ? 1.0 / lead_.numel() : 1.0) {
+        scale_(reduction == at::Reduction::Mean ? 1.0 / first_score_.numel() : 1.0) {
     check_reduction(call, reduction);
     for (const Tensor* score : scores) {
       call.floating(score->scalar_type(), "every score");
-      call.expect_shape(*score, lead_.sizes(), "every score");
+      call.expect_shape(*score, first_score_.sizes(), "every score");
       dtype_ = c10::promoteTypes(dtype_, score->scalar_type());
     }
     call.real(label, "label");
-    call.expect_shape(label, lead_.sizes(), "label");
+    call.expect_shape(label, first_score_.sizes(), "label");
   }
 
+  // `inputs` are in the order that the formula takes them.
   template <class Loss>
   Tensor forward(const Loss& loss, Places inputs, bool widen) {
     const at::ScalarType dtype = loss_dtype(dtype_, widen);
-    Tensor out = reduced_ ? call_.empty({}, dtype) : call_.empty_like(lead_, dtype);
-    apply_formula(call_, loss, reduced_ ? lead_ : out, dtype_, inputs, {out}, scale_);
+    Tensor out = reduced_ ? call_.empty({}, dtype) : call_.empty_like(first_score_, dtype);
+    const Tensor& domain = reduced_ ? first_score_ : out;
+    apply_formula(call_, loss, domain, dtype_, inputs, {out}, scale_);
     return out;
   }
 
+  // An uninitialised tensor for a score's gradient.
   OptionalTensor grad_for(const Tensor& score, bool needed = true) const {
-    return needed ? OptionalTensor(call_.empty_like(lead_, score.scalar_type())) : std::nullopt;
+    if (!needed) return std::nullopt;
+    return call_.empty_like(first_score_, score.scalar_type());
   }
 
-  // The first input is the incoming gradient.
+  // The first input is the incoming gradient. `outputs` come from grad_for().
   template <class Loss>
   void backward(const Loss& loss, Places inputs, Places outputs) {
     const Tensor& grad = *inputs.begin()->tensor;
     call_.floating(grad.scalar_type(), "grad");
-    call_.expect_shape(grad, reduced_ ? at::IntArrayRef{} : lead_.sizes(), "grad");
+    call_.expect_shape(grad, reduced_ ? at::IntArrayRef{} : first_score_.sizes(), "grad");
+    // One pass writes all the gradients. They share a layout, so any of them can be the domain.
     for (const Placed& output : outputs) {
       if (!output.tensor) continue;
+      const Tensor& domain = *output.tensor;
       const math::LossGrad<Loss> formula{{}, loss, scale_};
-      return apply_formula(call_, formula, *output.tensor, dtype_, inputs, outputs);
+      apply_formula(call_, formula, domain, dtype_, inputs, outputs);
+      return;
     }
   }
 
   // For a loss of one score.
   template <class Loss>
   Tensor backward(const Loss& loss, Places inputs) {
-    const OptionalTensor grad_score = grad_for(lead_);
+    const OptionalTensor grad_score = grad_for(first_score_);
     backward(loss, inputs, {grad_score});
     return *grad_score;
   }
 
  private:
   Call& call_;
-  const Tensor& lead_;
-  at::ScalarType dtype_;
+  const Tensor& first_score_;
+  at::ScalarType dtype_;  // of all scores, promoted
   const bool reduced_;
   const double scale_;
 };

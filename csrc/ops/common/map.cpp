@@ -1,41 +1,83 @@
+// Builds a Map: sorts the dimensions by stride, and merges the neighbours that every operand
+// allows.
 #include "ops/common/map.h"
 
 namespace tpo::ops {
 namespace {
 
+// An operand's stride along a dimension of the index space, which is 0 where it is broadcast.
 int64_t stride_along(const Placed& placed, int64_t dim) {
-  const int64_t own = dim - placed.first;
-  if (!placed.tensor || own < 0 || own >= placed.tensor->dim()) return 0;
-  return placed.tensor->sizes()[own] == 1 ? 0 : placed.tensor->strides()[own];
+  const int64_t tensor_dim = dim - placed.first_dim;
+  if (!placed.tensor || tensor_dim < 0 || tensor_dim >= placed.tensor->dim()) return 0;
+  return placed.tensor->sizes()[tensor_dim] == 1 ? 0 : placed.tensor->strides()[tensor_dim];
 }
 
-// The dimensions longer than 1, innermost first. Expanded ones go outermost.
-at::DimVector walk_order(const Tensor& lead) {
-  const at::IntArrayRef sizes = lead.sizes(), strides = lead.strides();
+// The dimensions longer than 1, innermost first, by a stable insertion sort.
+at::DimVector walk_order(const Tensor& domain) {
+  const at::IntArrayRef sizes = domain.sizes();
+  const at::IntArrayRef strides = domain.strides();
+  // A stride of 0 wraps around to the largest key, so expanded dimensions go outermost.
+  const auto sort_key = [&](int64_t d) { return uint64_t(strides[d] - 1); };
   at::DimVector order;
-  for (int64_t d = lead.dim() - 1; d >= 0; --d) {
+  for (int64_t d = domain.dim() - 1; d >= 0; --d) {
     if (sizes[d] == 1) continue;
-    auto at = order.end();
-    while (at != order.begin() && uint64_t(strides[at[-1]] - 1) > uint64_t(strides[d] - 1)) --at;
-    order.insert(at, d);
+    auto position = order.end();
+    while (position != order.begin() && sort_key(position[-1]) > sort_key(d)) --position;
+    order.insert(position, d);
   }
   return order;
 }
 
+// Each tensor, with the entry of the Map that describes it.
+using OperandList = c10::SmallVector<std::pair<const Placed*, Operand*>, kMaxInputs + kMaxOutputs>;
+
+// Whether `dim` continues the Map's outermost dimension so far, in every operand.
+bool merges_with_last(const Map& map, const OperandList& operands, int64_t dim) {
+  if (map.rank == 0) return false;
+  const int last = map.rank - 1;
+  for (const auto& [placed, operand] : operands) {
+    if (stride_along(*placed, dim) != operand->stride[last] * map.size[last]) return false;
+  }
+  return true;
+}
+
+// Sets the Map's rank and sizes, and the strides of its operands.
+void plan_dimensions(const Call& call, const Tensor& domain, const OperandList& operands,
+                     Map& map) {
+  map.rank = 0;
+  for (const int64_t dim : walk_order(domain)) {
+    const int64_t size = domain.sizes()[dim];
+    if (merges_with_last(map, operands, dim)) {
+      map.size[map.rank - 1] *= size;
+      continue;
+    }
+    TORCH_CHECK_VALUE(map.rank < kMaxRank, call.name, ": the operands have more than ", kMaxRank,
+                      " dimensions that cannot be merged; make them contiguous");
+    for (const auto& [placed, operand] : operands) {
+      operand->stride[map.rank] = stride_along(*placed, dim);
+    }
+    map.size[map.rank++] = size;
+  }
+  if (map.rank == 0) {
+    // A single element is one dense dimension of size 1.
+    for (const auto& [placed, operand] : operands) operand->stride[0] = 1;
+    map.size[map.rank++] = 1;
+  }
+}
+
 }  // namespace
 
-Map plan_map(const Call& call, const Tensor& lead, at::ScalarType dtype, Places inputs,
+Map plan_map(const Call& call, const Tensor& domain, at::ScalarType dtype, Places inputs,
              Places outputs, double scale) {
   Map map;
-  map.rank = 0;
-  map.numel = lead.numel();
+  map.numel = domain.numel();
   map.dtype = call.floating(dtype, "the result");
-  map.summed = -1;
+  map.summed_output = kNoOutput;
   map.scale = scale;
   for (Operand& input : map.in) input.data = nullptr;
   for (Operand& output : map.out) output.data = nullptr;
 
-  c10::SmallVector<std::pair<const Placed*, Operand*>, kMaxInputs + kMaxOutputs> operands;
+  OperandList operands;
   const auto add = [&](const Placed& placed, Operand& operand) {
     operand.data = placed.tensor ? const_cast<void*>(placed.tensor->const_data_ptr()) : nullptr;
     operand.dtype = placed.tensor ? call.real(*placed.tensor, "every operand") : map.dtype;
@@ -45,30 +87,9 @@ Map plan_map(const Call& call, const Tensor& lead, at::ScalarType dtype, Places 
   for (size_t k = 0; k < outputs.size(); ++k) {
     const Placed& output = outputs.begin()[k];
     add(output, map.out[k]);
-    if (output.tensor && output.tensor->numel() < map.numel) map.summed = k;
+    if (output.tensor && output.tensor->numel() < map.numel) map.summed_output = k;
   }
-
-  for (const int64_t dim : walk_order(lead)) {
-    const int last = map.rank - 1;
-    bool merges = last >= 0;
-    for (const auto& [placed, operand] : operands) {
-      merges = merges && stride_along(*placed, dim) == operand->stride[last] * map.size[last];
-    }
-    if (merges) {
-      map.size[last] *= lead.sizes()[dim];
-      continue;
-    }
-    TORCH_CHECK_VALUE(map.rank < kMaxRank, call.name, ": the operands have more than ", kMaxRank,
-                      " dimensions that cannot be merged; make them contiguous");
-    for (const auto& [placed, operand] : operands) {
-      operand->stride[map.rank] = stride_along(*placed, dim);
-    }
-    map.size[map.rank++] = lead.sizes()[dim];
-  }
-  if (map.rank == 0) {
-    for (const auto& [placed, operand] : operands) operand->stride[0] = 1;
-    map.size[map.rank++] = 1;
-  }
+  plan_dimensions(call, domain, operands, map);
   return map;
 }
 
