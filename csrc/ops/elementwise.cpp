@@ -115,8 +115,7 @@ class MulOrDivBackward {
   }
 
  private:
-  // A tensor can be neither of these: (3,) has all the elements of a (1, 3) result, but not its
-  // shape.
+  // A tensor can be neither: (3,) has all the elements of a (1, 3) result, but not its shape.
   bool has_result_shape(const Tensor& t) const { return t.defined() && t.sizes() == grad_.sizes(); }
   bool is_summed(const Tensor& t) const { return t.numel() != grad_.numel(); }
 

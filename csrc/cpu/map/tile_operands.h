@@ -169,8 +169,7 @@ bool runs_in_place(const Map& map, int inputs, int64_t min_row_length = kStep<T>
   return short_rows_pay && map.size[0] >= min_row_length && map.size[0] * map.size[1] >= kTile / 2;
 }
 
-// With no elements to buffer, tiles grow until there are just enough for equal shares among
-// threads.
+// With no elements to buffer, tiles grow until there are just enough to share evenly.
 inline Tiling in_place_tiling(const Map& map) {
   constexpr int64_t kWantedTiles = 32;
   const int64_t wanted_size = max(map.numel / kWantedTiles, 2 * kTile);

@@ -31,8 +31,7 @@ struct alignas(sizeof(T) * N < kPackBytes ? sizeof(T) * N : kPackBytes) Pack {
   T v[N];
 };
 
-// A static_cast that also serves the half types, whose own conversions torch's build flags turn
-// off.
+// A static_cast that also serves the half types, whose own conversions torch's flags turn off.
 template <class To, class From>
 __device__ __forceinline__ To cast(From value) {
   if constexpr (std::is_same_v<To, From>) {

@@ -68,8 +68,7 @@ struct Team {
 #pragma unroll
     for (int i = 0; i < N; ++i) shared[i][threadIdx.x] = values.v[i];
     __syncthreads();
-    // The index bits that tell this team's warps apart, and this thread's peer in the first of
-    // them.
+    // The index bits that tell this team's warps apart, and this thread's peer in the first warp.
     const int warp_mask = (1 << high) - (1 << first_warp_bit);
     const int base = threadIdx.x & ~warp_mask;
     const int warp_stride = 1 << first_warp_bit;

@@ -1,5 +1,4 @@
-// Builds a Map: sorts the dimensions by stride, and merges the neighbours that every operand
-// allows.
+// Builds a Map: sorts the dimensions by stride, and merges neighbours where every operand allows.
 #include "ops/common/map.h"
 
 namespace tpo::ops {
