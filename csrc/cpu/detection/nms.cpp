@@ -1,5 +1,17 @@
-// Takes an image's candidates in rounds, best first over all classes. A candidate affects only
-// later ones of its class, so the search can stop as soon as no later one could reach the result.
+// Greedy and matrix NMS on the CPU. math/nms.h describes the two algorithms.
+//
+// An image usually has far more candidates than keep_top_k, and most of them cannot reach the
+// result. So they are taken in rounds, best first over all classes. A round
+//
+//   1. scans the scores for the best candidates that no earlier round took (candidates.h),
+//   2. hands each to its class, which compares it with the class's earlier boxes, one in each SIMD
+//      lane, and drops it or decays its score,
+//   3. merges the survivors into the image's best keep_top_k.
+//
+// A candidate affects only later ones of its class, so nothing that a round decides changes later.
+// The search stops once no later candidate could enter the result.
+//
+// Threads take whole images. With fewer images than threads, they share steps 1 and 2 instead.
 #include <functional>
 
 #include "cpu/detection/candidates.h"
@@ -9,167 +21,261 @@ namespace {
 
 using math::Rectangle;
 
+// The first round takes this many times keep_top_k candidates, since some will be suppressed. Each
+// round scans all scores again, so each is this many times larger than the last, to keep them few.
+constexpr int64_t kRoundGrowth = 4;
+
 template <class S>
-Rectangle<S> load_box(const Scenes& scenes, int64_t image, const Pick<S>& pick, S extra) {
-  return Types::visit_floating(scenes.box_dtype, [&](auto type) {
-    const auto* const from = static_cast<const typename decltype(type)::type*>(scenes.coordinates) +
-                             scenes.box_stride.of(image, pick.box, pick.label);
-    const auto at = [&](int k) { return S(from[k * scenes.coordinate_stride]); };
-    return math::rectangle(at(0), at(1), at(2), at(3), extra);
+Rectangle<S> load_box(const DetectionInputs& inputs, int64_t image, const Candidate<S>& candidate,
+                      S side_offset) {
+  return Types::visit_floating(inputs.box_dtype, [&](auto type) {
+    using T = typename decltype(type)::type;
+    const T* const box = static_cast<const T*>(inputs.coordinates) +
+                         inputs.box_strides.offset(image, candidate.box, candidate.label);
+    const auto coordinate = [&](int k) { return S(box[k * inputs.coordinate_stride]); };
+    return math::rectangle(coordinate(0), coordinate(1), coordinate(2), coordinate(3), side_offset);
   });
 }
 
-// The boxes that a class's later candidates must meet, one in each lane.
+template <class S>
+TPO_INLINE Rectangle<Step<S>> broadcast(const Rectangle<S>& box) {
+  using V = Step<S>;
+  return {V(box.x1), V(box.y1), V(box.x2), V(box.y2), V(box.area)};
+}
+
+// The boxes that a class's next candidate is compared with, in blocks that hold one in each lane.
 template <class S>
 class EarlierBoxes {
   using V = Step<S>;
 
  public:
-  static TPO_INLINE Rectangle<V> in_all_lanes(const Rectangle<S>& box) {
-    return {V(box.x1), V(box.y1), V(box.x2), V(box.y2), V(box.area)};
-  }
-
-  // Spare lanes repeat the last box, which changes no maximum or minimum.
-  void add(const Rectangle<S>& box, S most = 0) {
-    const int64_t lane = count_++ % kStep<S>;
-    if (lane == 0) blocks.emplace_back();
-    const V taken = lane_numbers<S>() < V(lane);
-    const auto put = [&](V& lanes, S value) { lanes = math::where(taken, lanes, V(value)); };
-    Block& last = blocks.back();
-    put(last.boxes.x1, box.x1), put(last.boxes.y1, box.y1), put(last.boxes.x2, box.x2);
-    put(last.boxes.y2, box.y2), put(last.boxes.area, box.area), put(last.most, most);
-  }
-
   struct Block {
     Rectangle<V> boxes;
-    V most;  // the largest IoU of each with a box before it
+    V max_iou;  // for matrix NMS: each box's largest IoU with a box before it
   };
-  std::vector<Block> blocks;
+
+  const std::vector<Block>& blocks() const { return blocks_; }
+
+  // The box also fills the unused lanes after its own. A repeated box changes no maximum or
+  // minimum, so the last block needs no mask.
+  void add(const Rectangle<S>& box, S max_iou = 0) {
+    const int64_t lane = count_++ % kStep<S>;
+    if (lane == 0) blocks_.emplace_back();
+    const V is_occupied = lane_numbers<S>() < V(lane);
+    const auto append = [&](V& lanes, S value) {
+      lanes = math::where(is_occupied, lanes, V(value));
+    };
+    Block& last = blocks_.back();
+    append(last.boxes.x1, box.x1);
+    append(last.boxes.y1, box.y1);
+    append(last.boxes.x2, box.x2);
+    append(last.boxes.y2, box.y2);
+    append(last.boxes.area, box.area);
+    append(last.max_iou, max_iou);
+  }
 
  private:
+  std::vector<Block> blocks_;
   int64_t count_ = 0;
 };
 
+// The state of one class of one image, which lasts from round to round.
 template <class S>
 class ClassSearch {
   using V = Step<S>;
 
  public:
-  explicit ClassSearch(const NmsJob& job) : threshold_(job.threshold) {}
+  explicit ClassSearch(const NmsJob& job) : iou_threshold_(job.greedy.iou_threshold) {}
 
-  std::vector<Pick<S>> waiting, kept;
+  std::vector<Candidate<S>> pending;    // this round's input, in any order
+  std::vector<Candidate<S>> survivors;  // this round's output
 
-  void take_waiting(const NmsJob& job, int64_t image) {
-    const auto last = waiting.begin() + min<int64_t>(waiting.size(), job.candidates - taken_);
-    std::nth_element(waiting.begin(), last, waiting.end(), math::ByScore{});
-    waiting.erase(last, waiting.end());
-    std::sort(waiting.begin(), waiting.end(), math::ByScore{});
-    const S extra = !job.normalized;
-    for (const Pick<S>& pick : waiting) {
-      const Rectangle<S> box = load_box(job.scenes, image, pick, extra);
-      job.method == NmsJob::kGreedy ? keep_or_drop(pick, box, extra, job.rate)
-                                    : decay(pick, box, extra, math::Decay<S>(job));
-      ++taken_;
+  void process_pending(const NmsJob& job, int64_t image) {
+    sort_pending(/*limit=*/job.nms_top_k - processed_);
+    const S side_offset = math::side_offset<S>(job);
+    for (const Candidate<S>& candidate : pending) {
+      const Rectangle<S> box = load_box(job.inputs, image, candidate, side_offset);
+      if (job.is_greedy()) {
+        keep_or_drop(candidate, box, side_offset, job.greedy);
+      } else {
+        decay_score(candidate, box, side_offset, job.matrix);
+      }
+      ++processed_;
     }
-    waiting.clear();
+    pending.clear();
   }
 
-  // What the waiting candidates may take, in elements.
-  int64_t cost() const { return waiting.size() * (64 + (taken_ + waiting.size()) / 2); }
+  // An estimate of process_pending's work, in the elements that parallel() counts.
+  int64_t pending_cost() const {
+    constexpr int64_t kSortAndLoadCost = 64;
+    const int64_t comparisons_each = (processed_ + pending.size()) / 2;
+    return pending.size() * (kSortAndLoadCost + comparisons_each);
+  }
 
  private:
-  void keep_or_drop(const Pick<S>& pick, const Rectangle<S>& box, S extra, S eta) {
-    const Rectangle<V> candidate = earlier_.in_all_lanes(box);
-    const V limit(threshold_), all = V(0) == V(0);
-    for (const auto& block : earlier_.blocks) {
-      if (any_lane((math::iou(candidate, block.boxes, V(extra)) <= limit) ^ all)) return;
+  // Leaves the best `limit` pending candidates, best first.
+  void sort_pending(int64_t limit) {
+    const auto end = pending.begin() + min<int64_t>(pending.size(), limit);
+    std::nth_element(pending.begin(), end, pending.end(), math::BestFirst{});
+    pending.erase(end, pending.end());
+    std::sort(pending.begin(), pending.end(), math::BestFirst{});
+  }
+
+  // Greedy NMS. Only a kept box is compared with later candidates.
+  void keep_or_drop(const Candidate<S>& candidate, const Rectangle<S>& box, S side_offset,
+                    const NmsJob::GreedyOptions& options) {
+    const Rectangle<V> box_in_lanes = broadcast(box);
+    const V threshold(iou_threshold_);
+    const V all_lanes = V(0) == V(0);
+    for (const auto& block : earlier_.blocks()) {
+      const V iou = math::iou(box_in_lanes, block.boxes, V(side_offset));
+      // This is "not at most" rather than "above", so that a NaN suppresses.
+      const V suppresses = (iou <= threshold) ^ all_lanes;
+      if (any_lane(suppresses)) return;
     }
     earlier_.add(box);
-    kept.push_back(pick);
-    threshold_ = math::threshold_after_keeping(threshold_, eta);
+    survivors.push_back(candidate);
+    iou_threshold_ = math::threshold_after_keeping(iou_threshold_, S(options.eta));
   }
 
-  void decay(Pick<S> pick, const Rectangle<S>& box, S extra, const math::Decay<S> decay) {
-    const Rectangle<V> candidate = earlier_.in_all_lanes(box);
-    V most(0), least(decay.no_term());
-    for (const auto& block : earlier_.blocks) {
-      const V overlap = math::iou(candidate, block.boxes, V(extra));
-      most = math::larger_overlap(most, overlap);
-      least = decay.least_term(least, overlap, block.most);
+  // Matrix NMS. Every box is compared with later candidates, whether or not it survives.
+  void decay_score(Candidate<S> candidate, const Rectangle<S>& box, S side_offset,
+                   const NmsJob::MatrixOptions& options) {
+    const math::Decay<S> decay(options);
+    const Rectangle<V> box_in_lanes = broadcast(box);
+    V max_ious(0);
+    V min_terms(decay.neutral_term());
+    for (const auto& block : earlier_.blocks()) {
+      const V iou = math::iou(box_in_lanes, block.boxes, V(side_offset));
+      max_ious = math::update_max_iou(max_ious, iou);
+      min_terms = decay.update_min_term(min_terms, iou, block.max_iou);
     }
-    earlier_.add(box, max_lane(most));
-    pick.score = decay.applied(pick.score, -max_lane(V(0) - least));
-    pick.order = taken_;
-    if (pick.score > threshold_) kept.push_back(pick);
+    earlier_.add(box, max_lane(max_ious));
+    const S min_term = -max_lane(V(0) - min_terms);
+    candidate.score = decay.decayed_score(candidate.score, min_term);
+    candidate.tie_break = processed_;
+    if (candidate.score > S(options.post_threshold)) survivors.push_back(candidate);
   }
 
-  S threshold_;
-  int64_t taken_ = 0;
+  S iou_threshold_;        // of greedy NMS, which may lower it as it keeps boxes
+  int64_t processed_ = 0;  // candidates, in all rounds so far
   EarlierBoxes<S> earlier_;
 };
 
-template <class S, class Scan>
-void search_image(const NmsJob& job, int64_t image, bool stops_early, const Scan& scan) {
-  std::vector<ClassSearch<S>> classes(job.scenes.classes, ClassSearch<S>(job));
-  Shortlist<S> result{job.keep}, round{stops_early ? 4 * job.keep : INT64_MAX};
-  for (;; round.wanted *= 4) {
-    round = scan(round.wanted, round.worst);
-    for (const Pick<S>& pick : round.picks) classes[pick.label].waiting.push_back(pick);
-    std::vector<ClassSearch<S>*> busy;
-    int64_t cost = 0;
-    for (ClassSearch<S>& search : classes) {
-      if (!search.waiting.empty()) busy.push_back(&search), cost += search.cost();
-    }
-    if (busy.empty()) break;
-    parallel(busy.size(), cost / busy.size(), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) busy[i]->take_waiting(job, image);
-    });
-    for (ClassSearch<S>* search : busy) {
-      for (const Pick<S>& pick : search->kept) result.add(pick);
-      search->kept.clear();
-    }
-    result.trim();
-    if (!round.worst) break;
-    if (result.worst && (job.method == NmsJob::kGreedy || result.worst->score > round.worst->score))
-      break;
+// Whether no candidate's score can rise. Decay lowers a positive score, but may raise a negative
+// one, and then even the worst candidate could reach the result.
+bool scores_never_rise(const NmsJob& job) {
+  return job.is_greedy() || job.score_threshold >= 0;
+}
+
+// The score that a candidate must exceed to matter. In matrix NMS, one that starts at or below
+// post_threshold cannot survive unless it rises, and nor can the later ones that it would decay.
+double scan_threshold(const NmsJob& job) {
+  if (job.is_greedy() || !scores_never_rise(job)) return job.score_threshold;
+  return max(job.score_threshold, job.matrix.post_threshold);
+}
+
+// Steps 2 and 3 of a round.
+template <class S>
+void process_round(const NmsJob& job, int64_t image, const TopCandidates<S>& round,
+                   std::vector<ClassSearch<S>>& classes, TopCandidates<S>& result) {
+  for (const Candidate<S>& candidate : round.candidates) {
+    classes[candidate.label].pending.push_back(candidate);
   }
-  std::sort(result.picks.begin(), result.picks.end(), math::AsResult(job));
-  std::copy(result.picks.begin(), result.picks.end(),
-            static_cast<Pick<S>*>(job.picks) + job.scenes.place(image, job.keep));
-  job.counts[image] = result.picks.size();
+  std::vector<ClassSearch<S>*> active;
+  int64_t total_cost = 0;
+  for (ClassSearch<S>& search : classes) {
+    if (search.pending.empty()) continue;
+    active.push_back(&search);
+    total_cost += search.pending_cost();
+  }
+  parallel(active.size(), total_cost / active.size(), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) active[i]->process_pending(job, image);
+  });
+  for (ClassSearch<S>* search : active) {
+    for (const Candidate<S>& survivor : search->survivors) result.add(survivor);
+    search->survivors.clear();
+  }
+  result.trim();
+}
+
+// Whether no candidate after this round could enter the result.
+template <class S>
+bool is_final(const NmsJob& job, const TopCandidates<S>& round, const TopCandidates<S>& result) {
+  if (!round.cutoff) return true;    // the scan ran out of candidates
+  if (!result.cutoff) return false;  // the result still has room
+  // Greedy NMS changes no score, so every later candidate ranks after the whole result.
+  if (job.is_greedy()) return true;
+  // A later candidate scores at most as much as this round's last, even before its decay.
+  return result.cutoff->score > round.cutoff->score;
+}
+
+// CandidateScan::find_best with the scores' dtype erased, so that float32 and the half types share
+// one compiled search.
+template <class S>
+using FindBest =
+    std::function<TopCandidates<S>(int64_t k, const std::optional<Candidate<S>>& after)>;
+
+template <class S>
+void search_image(const NmsJob& job, int64_t image, const FindBest<S>& find_best) {
+  std::vector<ClassSearch<S>> classes(job.inputs.classes, ClassSearch<S>(job));
+  TopCandidates<S> result{job.keep_top_k};
+  // If scores may rise, the search cannot stop early, and one round takes every candidate.
+  int64_t round_size = scores_never_rise(job) ? kRoundGrowth * job.keep_top_k : INT64_MAX;
+  std::optional<Candidate<S>> last_taken;
+  while (true) {
+    const TopCandidates<S> round = find_best(round_size, last_taken);
+    if (round.candidates.empty()) break;
+    process_round(job, image, round, classes, result);
+    if (is_final(job, round, result)) break;
+    last_taken = round.cutoff;
+    round_size *= kRoundGrowth;
+  }
+
+  std::vector<Candidate<S>>& detections = result.candidates;
+  std::sort(detections.begin(), detections.end(), math::ResultOrder(job));
+  std::copy(
+      detections.begin(), detections.end(),
+      static_cast<Candidate<S>*>(job.detections) + job.inputs.list_offset(image, job.keep_top_k));
+  job.counts[image] = detections.size();
 }
 
 template <class T>
-void search(const NmsJob& job) {
+void search_batch(const NmsJob& job) {
   using S = Acc<T>;
-  using Scan = std::function<Shortlist<S>(int64_t, const std::optional<Pick<S>>&)>;
-  // Decay lowers a positive score, but may raise a negative one.
-  const bool greedy = job.method == NmsJob::kGreedy, falls = !greedy && job.score_threshold >= 0;
-  const S threshold = falls ? max(job.score_threshold, job.threshold) : job.score_threshold;
+  const S threshold = scan_threshold(job);
   const auto search_images = [&](int64_t begin, int64_t end) {
     for (int64_t image = begin; image < end; ++image) {
       const CandidateScan<T> scan(job, image, threshold);
-      const Scan best = [&](int64_t wanted, const auto& after) { return scan.best(wanted, after); };
-      search_image<S>(job, image, greedy || falls, best);
+      search_image<S>(job, image,
+                      [&](int64_t k, const auto& after) { return scan.find_best(k, after); });
     }
   };
-  // With few images, the threads share each one's scan and classes instead.
   uint32_t threads = 1;
   torch_get_num_threads(&threads);
-  const int64_t images = job.scenes.images;
-  images < threads ? search_images(0, images) : parallel(images, kGrain, search_images);
+  const int64_t images = job.inputs.images;
+  if (images < threads) {
+    // Outside a parallel region, the parallel() calls within each image get the threads.
+    search_images(0, images);
+  } else {
+    parallel(images, /*cost=*/kGrain, search_images);
+  }
 }
 
 template <class S>
 void write_rows(const DetectionRowsJob& job) {
-  const Scenes& scenes = job.scenes;
-  for (int64_t image = 0, row = 0; image < scenes.images; ++image) {
-    const Pick<S>* pick = static_cast<const Pick<S>*>(job.picks) + scenes.place(image, job.keep);
-    for (; row < job.row_ends[image]; ++row, ++pick) {
-      const Rectangle<S> box = load_box(scenes, image, *pick, S(0));
-      const S values[] = {S(pick->label), pick->score, box.x1, box.y1, box.x2, box.y2};
-      std::copy_n(values, 6, static_cast<S*>(job.out) + 6 * row);
-      job.index[row] = math::flat_index(scenes, image, *pick);
+  constexpr int kColumns = DetectionRowsJob::kColumns;
+  const DetectionInputs& inputs = job.inputs;
+  int64_t row = 0;
+  for (int64_t image = 0; image < inputs.images; ++image) {
+    const Candidate<S>* detection = static_cast<const Candidate<S>*>(job.detections) +
+                                    inputs.list_offset(image, job.keep_top_k);
+    for (; row < job.row_ends[image]; ++row, ++detection) {
+      const Rectangle<S> box = load_box(inputs, image, *detection, /*side_offset=*/S(0));
+      const S values[kColumns] = {
+          S(detection->label), detection->score, box.x1, box.y1, box.x2, box.y2};
+      std::copy_n(values, kColumns, static_cast<S*>(job.out) + kColumns * row);
+      job.index[row] = math::flat_box_index(inputs, image, *detection);
     }
   }
 }
@@ -178,13 +284,17 @@ void write_rows(const DetectionRowsJob& job) {
 
 template <>
 void run(const NmsJob& job, Context&) {
-  Types::visit_floating(job.scenes.score_dtype,
-                        [&](auto type) { search<typename decltype(type)::type>(job); });
+  Types::visit_floating(job.inputs.score_dtype,
+                        [&](auto type) { search_batch<typename decltype(type)::type>(job); });
 }
 
 template <>
 void run(const DetectionRowsJob& job, Context&) {
-  job.scenes.score_dtype == DType::F64 ? write_rows<double>(job) : write_rows<float>(job);
+  if (job.inputs.score_dtype == DType::F64) {
+    write_rows<double>(job);
+  } else {
+    write_rows<float>(job);
+  }
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -1,168 +1,235 @@
-// Three passes over all images and classes at once: find the candidates, search each class, and
-// rank each image. Atomics only hand out places in lists that are then sorted, so results repeat.
+// Greedy and matrix NMS on CUDA. math/nms.h describes the two algorithms. Once the counters are
+// cleared, three kernels each work on all images and classes at once:
+//
+//   1. find_candidates: a thread reads a pack of scores, and appends those above the threshold to
+//      the lists of their classes.
+//   2. search_classes: a block takes one class of one image. It selects and sorts the best
+//      nms_top_k candidates (ranking.cuh), suppresses or decays them (suppression.cuh), and appends
+//      the survivors to the list of the image.
+//   3. rank_images: a block takes one image, selects its best keep_top_k survivors, and sorts them
+//      into the order of the result.
+//
+// Atomics only hand out slots in lists that are then sorted, so the results repeat exactly.
 #include "cuda/detection/suppression.cuh"
 
 namespace tpo::cuda {
 namespace {
 
+// The scratch memory through which the kernels pass candidates.
 template <class S>
-struct Lists {
-  Pick<S>* candidates;  // with room for every score
-  S* largest_iou;       // the same, for matrix NMS
-  Pick<S>* survivors;   // of all classes, with image n's from scenes.place(n, most_survivors)
-  int64_t most_survivors;
-  int* candidate_counts;  // of each class of each image
+struct Workspace {
+  Candidate<S>* candidates;  // a list for each class of each image, with room for all its boxes
+  S* max_ious;               // for matrix NMS: an entry for each entry of `candidates`
+  // A list for each image. Between kernels 2 and 3, job.counts holds the lengths of these lists.
+  Candidate<S>* survivors;
+  int64_t max_survivors;  // in one image
+  int* candidate_counts;  // (images, classes)
 
-  __device__ __forceinline__ int64_t place(const Scenes& scenes, int64_t image, int64_t c) const {
-    const int64_t boxes = scenes.end_box(image) - scenes.first_box(image);
-    return scenes.place(image, scenes.boxes * scenes.classes) + c * boxes;
+  // Where a class's list starts in `candidates` and in `max_ious`.
+  __device__ __forceinline__ int64_t class_offset(const DetectionInputs& inputs, int64_t image,
+                                                  int64_t label) const {
+    const int64_t boxes = inputs.box_count(image);
+    return inputs.list_offset(image, inputs.boxes * inputs.classes) + label * boxes;
+  }
+
+  __device__ __forceinline__ Candidate<S>* survivors_of(const DetectionInputs& inputs,
+                                                        int64_t image) const {
+    return survivors + inputs.list_offset(image, max_survivors);
   }
 };
 
-__global__ void __launch_bounds__(kThreads)
-    clear_counts(int* of_classes, int64_t classes, int* of_images, int64_t images) {
-  const int64_t i = global_thread();
-  if (i < classes) store(of_classes + i, 0);
-  if (i < images) store(of_images + i, 0);
-}
-
-// Scores in the order of their memory: dense lines, which are cut into packs.
-struct ScoreLines {
-  bool along_classes;
-  int64_t length;
-  Divider packs_a_line, lines;
-  int64_t packs;
+// The scores in the order of their memory: matrices with contiguous rows, which are cut into packs.
+// A row holds either one box's classes or one class's boxes. The one-stage form has a matrix for
+// each image, and the two-stage form has one for the whole batch.
+struct ScoreLayout {
+  bool columns_are_classes;
+  int64_t row_length;
+  Divider packs_per_row;
+  Divider rows_per_matrix;
+  int64_t packs;  // in all matrices
 };
 
-// The first image that ends after `box`, or the number of images.
-__device__ __forceinline__ int64_t image_of(const Scenes& scenes, int64_t box) {
+__global__ void __launch_bounds__(kThreads)
+    clear_counts(int* class_counts, int64_t class_lists, int* image_counts, int64_t images) {
+  const int64_t i = global_thread();
+  if (i < class_lists) store(class_counts + i, 0);
+  if (i < images) store(image_counts + i, 0);
+}
+
+// The image that owns a box in the two-stage form, by a binary search. If none does, because
+// rois_num adds up to too little and has not been checked yet, it returns the number of images.
+__device__ __forceinline__ int64_t image_of_box(const DetectionInputs& inputs, int64_t box) {
   int64_t low = 0;
-  for (int64_t high = scenes.images; low < high;) {
+  int64_t high = inputs.images;
+  while (low < high) {
     const int64_t middle = (low + high) >> 1;
-    load(scenes.ends + middle) > box ? high = middle : low = middle + 1;
+    if (load(inputs.box_ends + middle) > box) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
   }
   return low;
 }
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    find_candidates(const __grid_constant__ NmsJob job, const ScoreLines walk,
-                    const Lists<Acc<T>> lists) {
+    find_candidates(const __grid_constant__ NmsJob job, const ScoreLayout layout,
+                    const Workspace<Acc<T>> workspace) {
   using S = Acc<T>;
   constexpr int N = kPack<T>;
-  if (global_thread() >= walk.packs) return;
-  const Scenes& scenes = job.scenes;
-  const auto [all_lines, pack] = walk.packs_a_line(global_thread());
-  const auto [plane, line] = walk.lines(all_lines);
+  if (global_thread() >= layout.packs) return;
+  const DetectionInputs& inputs = job.inputs;
+  const auto [global_row, pack] = layout.packs_per_row(global_thread());
+  const auto [matrix, row] = layout.rows_per_matrix(global_row);
   const int64_t column = pack * N;
-  const int64_t box = walk.along_classes ? line : column,
-                label = walk.along_classes ? column : line;
-  const int count = min<int64_t>(N, walk.length - column);
+  const int64_t first_box = layout.columns_are_classes ? row : column;
+  const int64_t first_label = layout.columns_are_classes ? column : row;
+  const int count = min<int64_t>(N, layout.row_length - column);
+  const int64_t offset = inputs.score_strides.offset(matrix, first_box, first_label);
   Packed<T> packed;
-  packed.load_some(static_cast<const T*>(scenes.scores) + scenes.score_stride.of(plane, box, label),
-                   count);
+  packed.load_some(static_cast<const T*>(inputs.scores) + offset, count);
   const Pack<S, N> scores = packed.values();
+
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     if (i >= count || !(scores.v[i] > S(job.score_threshold))) continue;
-    const int32_t b = box + (walk.along_classes ? 0 : i), c = label + (walk.along_classes ? i : 0);
-    const int64_t image = scenes.ends ? image_of(scenes, b) : plane;
-    if (c == job.background || image == scenes.images) continue;
-    const int slot = atomicAdd(lists.candidate_counts + image * scenes.classes + c, 1);
-    store(lists.candidates + lists.place(scenes, image, c) + slot, Pick<S>{scores.v[i], c, b, b});
+    const int32_t box = first_box + (layout.columns_are_classes ? 0 : i);
+    const int32_t label = first_label + (layout.columns_are_classes ? i : 0);
+    const int64_t image = inputs.is_two_stage() ? image_of_box(inputs, box) : matrix;
+    if (label == job.background || image == inputs.images) continue;
+    const int slot = atomicAdd(workspace.candidate_counts + image * inputs.classes + label, 1);
+    const Candidate<S> candidate{
+        .score = scores.v[i], .label = label, .tie_break = box, .box = box};
+    store(workspace.candidates + workspace.class_offset(inputs, image, label) + slot, candidate);
   }
+}
+
+template <class S>
+__device__ __forceinline__ void copy_list(Candidate<S>* to, const Candidate<S>* from, int count) {
+  for (int64_t i = threadIdx.x; i < count; i += kThreads) store(to + i, load(from + i));
 }
 
 template <class S, bool Greedy>
 __global__ void __launch_bounds__(kThreads, 2)
     search_classes(const __grid_constant__ NmsJob job, const Divider classes,
-                   const Lists<S> lists) {
-  int count = load(lists.candidate_counts + blockIdx.x);
-  if (count == 0) return;
+                   const Workspace<S> workspace) {
+  const int found = load(workspace.candidate_counts + blockIdx.x);
+  if (found == 0) return;
   const auto [image, label] = classes(blockIdx.x);
-  const int64_t place = lists.place(job.scenes, image, label);
-  Pick<S>* const list = lists.candidates + place;
-  count = keep_best(list, count, job.candidates);
-  sort(list, count, math::ByScore{});
+  const int64_t offset = workspace.class_offset(job.inputs, image, label);
+  Candidate<S>* const list = workspace.candidates + offset;
+  const int count = select_best(list, found, job.nms_top_k);
+  sort(list, count, math::BestFirst{});
+
+  // No more than keep_top_k of one class can reach the result.
   const ClassCandidates<S> candidates{job, image, list, count};
+  int survivors;
   if constexpr (Greedy) {
-    count = candidates.suppress();
+    survivors = candidates.greedy_nms();
   } else {
-    count = keep_best(list, candidates.decay(lists.largest_iou + place), job.keep);
+    const int above_threshold = candidates.matrix_nms(workspace.max_ious + offset);
+    survivors = select_best(list, above_threshold, job.keep_top_k);
   }
-  __shared__ int slot;
-  if (threadIdx.x == 0) slot = atomicAdd(job.counts + image, count);
+
+  __shared__ int first_slot;
+  if (threadIdx.x == 0) first_slot = atomicAdd(job.counts + image, survivors);
   __syncthreads();
-  Pick<S>* const to = lists.survivors + job.scenes.place(image, lists.most_survivors) + slot;
-  for (int64_t i = threadIdx.x; i < count; i += kThreads) store(to + i, load(list + i));
+  copy_list(workspace.survivors_of(job.inputs, image) + first_slot, list, survivors);
 }
 
 template <class S>
 __global__ void __launch_bounds__(kThreads, 2)
-    rank_images(const __grid_constant__ NmsJob job, const Lists<S> lists) {
+    rank_images(const __grid_constant__ NmsJob job, const Workspace<S> workspace) {
   const int64_t image = blockIdx.x;
-  Pick<S>* const list = lists.survivors + job.scenes.place(image, lists.most_survivors);
-  const int count = keep_best(list, load(job.counts + image), job.keep);
-  sort(list, count, math::AsResult(job));
-  Pick<S>* const to = static_cast<Pick<S>*>(job.picks) + job.scenes.place(image, job.keep);
-  for (int64_t i = threadIdx.x; i < count; i += kThreads) store(to + i, load(list + i));
+  Candidate<S>* const list = workspace.survivors_of(job.inputs, image);
+  const int count = select_best(list, load(job.counts + image), job.keep_top_k);
+  sort(list, count, math::ResultOrder(job));
+  Candidate<S>* const detections =
+      static_cast<Candidate<S>*>(job.detections) + job.inputs.list_offset(image, job.keep_top_k);
+  copy_list(detections, list, count);
   if (threadIdx.x == 0) store(job.counts + image, count);
 }
 
+// A block takes an image, and a thread writes a row.
 template <class S>
 __global__ void __launch_bounds__(kThreads) detection_rows(const DetectionRowsJob job) {
-  const int64_t image = blockIdx.x, first = image ? load(job.row_ends + image - 1) : 0;
-  const Pick<S>* picks = static_cast<const Pick<S>*>(job.picks) + job.scenes.place(image, job.keep);
-  for (int64_t row = first + threadIdx.x; row < load(job.row_ends + image); row += kThreads) {
-    const Pick<S> pick = load(picks + row - first);
-    const math::Rectangle<S> box = load_box(job.scenes, image, pick, S(0));
-    S* const to = static_cast<S*>(job.out) + 6 * row;
-    store_pack(to, Pack<S, 2>{S(pick.label), pick.score});
-    store_pack(to + 2, Pack<S, 2>{box.x1, box.y1});
-    store_pack(to + 4, Pack<S, 2>{box.x2, box.y2});
-    store(job.index + row, math::flat_index(job.scenes, image, pick));
+  const int64_t image = blockIdx.x;
+  const int64_t first_row = image == 0 ? 0 : load(job.row_ends + image - 1);
+  const Candidate<S>* const detections = static_cast<const Candidate<S>*>(job.detections) +
+                                         job.inputs.list_offset(image, job.keep_top_k);
+  for (int64_t row = first_row + threadIdx.x; row < load(job.row_ends + image); row += kThreads) {
+    const Candidate<S> detection = load(detections + row - first_row);
+    const math::Rectangle<S> box = load_box(job.inputs, image, detection, /*side_offset=*/S(0));
+    // A row of six values is aligned only for packs of two.
+    S* const out = static_cast<S*>(job.out) + DetectionRowsJob::kColumns * row;
+    store_pack(out, Pack<S, 2>{S(detection.label), detection.score});
+    store_pack(out + 2, Pack<S, 2>{box.x1, box.y1});
+    store_pack(out + 4, Pack<S, 2>{box.x2, box.y2});
+    store(job.index + row, math::flat_box_index(job.inputs, image, detection));
   }
 }
 
-template <class T>
-void search(const NmsJob& job, Context& context) {
-  using S = Acc<T>;
-  const Scenes& scenes = job.scenes;
-  const bool greedy = job.method == NmsJob::kGreedy;
-  const int64_t planes = scenes.ends ? 1 : scenes.images, per_plane = scenes.boxes * scenes.classes;
-  const int64_t lists_count = scenes.images * scenes.classes;
-  const int64_t most_survivors = scenes.classes * min(job.candidates, job.keep);
-  const int64_t scores = planes * per_plane;
-  const Lists<S> lists{context.scratch_for<Pick<S>>(scores),
-                       context.scratch_for<S>(greedy ? 0 : scores),
-                       context.scratch_for<Pick<S>>(min(scores, scenes.images * most_survivors)),
-                       most_survivors, context.scratch_for<int>(lists_count)};
+int64_t score_matrices(const DetectionInputs& inputs) {
+  return inputs.is_two_stage() ? 1 : inputs.images;
+}
 
-  const bool along_classes = scenes.classes > 1 && scenes.score_stride.label == 1;
-  const int64_t length = along_classes ? scenes.classes : scenes.boxes, lines = per_plane / length;
-  const int64_t packs_a_line = ceil_div(length, kPack<T>);
-  const ScoreLines walk{along_classes, length, Divider(packs_a_line), Divider(lines),
-                        planes * lines * packs_a_line};
-  launch_over(clear_counts, lists_count, context, lists.candidate_counts, lists_count, job.counts,
-              scenes.images);
-  launch_over(find_candidates<T>, walk.packs, context, job, walk, lists);
-  launch(greedy ? search_classes<S, true> : search_classes<S, false>, lists_count, context, job,
-         Divider(scenes.classes), lists);
-  launch(rank_images<S>, scenes.images, context, job, lists);
+ScoreLayout score_layout(const DetectionInputs& inputs, int pack_size) {
+  const bool columns_are_classes = inputs.classes_are_contiguous();
+  const int64_t row_length = columns_are_classes ? inputs.classes : inputs.boxes;
+  const int64_t rows = columns_are_classes ? inputs.boxes : inputs.classes;
+  const int64_t packs_per_row = ceil_div(row_length, pack_size);
+  return {.columns_are_classes = columns_are_classes,
+          .row_length = row_length,
+          .packs_per_row = Divider(packs_per_row),
+          .rows_per_matrix = Divider(rows),
+          .packs = score_matrices(inputs) * rows * packs_per_row};
+}
+
+template <class S>
+Workspace<S> allocate_workspace(const NmsJob& job, Context& context) {
+  const DetectionInputs& inputs = job.inputs;
+  const int64_t scores = score_matrices(inputs) * inputs.boxes * inputs.classes;
+  const int64_t max_survivors = inputs.classes * min(job.nms_top_k, job.keep_top_k);
+  return {
+      .candidates = context.scratch_for<Candidate<S>>(scores),
+      .max_ious = context.scratch_for<S>(job.is_greedy() ? 0 : scores),
+      .survivors = context.scratch_for<Candidate<S>>(min(scores, inputs.images * max_survivors)),
+      .max_survivors = max_survivors,
+      .candidate_counts = context.scratch_for<int>(inputs.images * inputs.classes)};
+}
+
+template <class T>
+void search_batch(const NmsJob& job, Context& context) {
+  using S = Acc<T>;
+  const DetectionInputs& inputs = job.inputs;
+  const Workspace<S> workspace = allocate_workspace<S>(job, context);
+  const ScoreLayout layout = score_layout(inputs, kPack<T>);
+  const int64_t class_lists = inputs.images * inputs.classes;
+  const auto search_kernel =
+      job.is_greedy() ? search_classes<S, /*Greedy=*/true> : search_classes<S, /*Greedy=*/false>;
+
+  launch_over(clear_counts, class_lists, context, workspace.candidate_counts, class_lists,
+              job.counts, inputs.images);
+  launch_over(find_candidates<T>, layout.packs, context, job, layout, workspace);
+  launch(search_kernel, class_lists, context, job, Divider(inputs.classes), workspace);
+  launch(rank_images<S>, inputs.images, context, job, workspace);
 }
 
 }  // namespace
 
 template <>
 void run(const NmsJob& job, Context& context) {
-  Types::visit_floating(job.scenes.score_dtype,
-                        [&](auto type) { search<typename decltype(type)::type>(job, context); });
+  Types::visit_floating(job.inputs.score_dtype, [&](auto type) {
+    search_batch<typename decltype(type)::type>(job, context);
+  });
 }
 
 template <>
 void run(const DetectionRowsJob& job, Context& context) {
-  launch(job.scenes.score_dtype == DType::F64 ? detection_rows<double> : detection_rows<float>,
-         job.scenes.images, context, job);
+  const bool is_double = job.inputs.score_dtype == DType::F64;
+  launch(is_double ? detection_rows<double> : detection_rows<float>, job.inputs.images, context,
+         job);
 }
 
 }  // namespace tpo::cuda

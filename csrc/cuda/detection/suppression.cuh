@@ -1,5 +1,9 @@
-// A block works through one class's sorted candidates, a chunk at a time, with a thread for each.
-// Earlier boxes pass through shared memory again for each chunk, so no pair's IoU is ever stored.
+// Greedy and matrix NMS within one class, by one block. math/nms.h describes the two algorithms.
+//
+// The block walks the class's sorted candidates in chunks of kThreads, with a thread for each
+// candidate. A thread compares its box first with those of earlier chunks, and then with the
+// earlier ones of its own chunk. The other boxes pass through shared memory again for each chunk,
+// so no matrix of IoUs is ever stored.
 #pragma once
 
 #include "cuda/detection/ranking.cuh"
@@ -7,137 +11,186 @@
 namespace tpo::cuda {
 
 template <class S>
-__device__ __forceinline__ math::Rectangle<S> load_box(const Scenes& scenes, int64_t image,
-                                                       const Pick<S>& pick, S extra) {
-  return Types::visit_floating(scenes.box_dtype, [&](auto type) {
-    const auto* const from = static_cast<const typename decltype(type)::type*>(scenes.coordinates) +
-                             scenes.box_stride.of(image, pick.box, pick.label);
-    const auto at = [&](int k) { return cast<S>(load(from + k * scenes.coordinate_stride)); };
-    return math::rectangle(at(0), at(1), at(2), at(3), extra);
+__device__ __forceinline__ math::Rectangle<S> load_box(const DetectionInputs& inputs, int64_t image,
+                                                       const Candidate<S>& candidate,
+                                                       S side_offset) {
+  return Types::visit_floating(inputs.box_dtype, [&](auto type) {
+    using T = typename decltype(type)::type;
+    const T* const box = static_cast<const T*>(inputs.coordinates) +
+                         inputs.box_strides.offset(image, candidate.box, candidate.label);
+    const auto coordinate = [&](int k) {
+      return cast<S>(load(box + k * inputs.coordinate_stride));
+    };
+    return math::rectangle(coordinate(0), coordinate(1), coordinate(2), coordinate(3), side_offset);
   });
 }
 
+// One class's candidates, best first. Every thread of the block must call the methods.
 template <class S>
 struct ClassCandidates {
   using Box = math::Rectangle<S>;
 
   const NmsJob& job;
   int64_t image;
-  Pick<S>* list;
+  Candidate<S>* list;
   int count;
-  S extra = !job.normalized;
+  S side_offset = math::side_offset<S>(job);
 
-  // Both return how many picks they leave at the front of the list.
-  __device__ __forceinline__ int suppress() const {
+  // Greedy NMS. Moves the kept candidates to the front of the list, best first, and returns their
+  // number. It stops at keep_top_k of them, since no more of one class can reach the result.
+  //
+  // Whether a candidate is kept depends on which earlier ones were, so the warps take turns. The
+  // warp whose turn it is finds its first surviving lane by a ballot, keeps that box, compares its
+  // other lanes with it, and repeats. The later warps then compare their boxes with those it kept.
+  __device__ __forceinline__ int greedy_nms() const {
+    constexpr int kWarps = kThreads / kWarp;
+    constexpr unsigned kWholeWarp = 0xffffffffu;
     __shared__ Box boxes[kThreads];
-    __shared__ unsigned kept_lanes[kThreads / kWarp];
-    const int warp = threadIdx.x >> kWarpBits, lane = threadIdx.x & (kWarp - 1);
-    S threshold = job.threshold;
+    __shared__ unsigned kept_lanes_of_warp[kWarps];
+    const int warp = threadIdx.x >> kWarpBits;
+    const int lane = threadIdx.x & (kWarp - 1);
+    // Every thread sees every kept box, and so holds its own up-to-date copy of these two.
+    S iou_threshold = job.greedy.iou_threshold;
     int kept = 0;
-    for (int64_t first = 0; first < count && kept < job.keep; first += kThreads) {
-      const Pick<S> pick = pick_at(first + threadIdx.x);
-      const Box own = load_box(job.scenes, image, pick, extra);
-      // The threshold only falls, so the largest IoU so far decides. A NaN stays, and suppresses.
-      S most = -INFINITY;
-      const auto meet = [&](const Box& box) {
-        const S overlap = math::iou(own, box, extra);
-        if (overlap > most || overlap != overlap) most = overlap;
+
+    for (int64_t first = 0; first < count && kept < job.keep_top_k; first += kThreads) {
+      const Candidate<S> candidate = candidate_or_last(first + threadIdx.x);
+      const Box box = box_of(candidate);
+      // The largest IoU with a kept box is all that is needed when this candidate's turn comes,
+      // however far the threshold has fallen by then. A NaN stays in it, and suppresses.
+      S max_iou = -INFINITY;
+      const auto compare_with = [&](const Box& kept_box) {
+        const S iou = math::iou(box, kept_box, side_offset);
+        if (iou > max_iou || iou != iou) max_iou = iou;
       };
+
+      // The boxes that earlier chunks kept are at the front of the list.
       for (int64_t earlier = 0; earlier < kept; earlier += kThreads) {
-        share(boxes, load_box(job.scenes, image, pick_at(earlier + threadIdx.x), extra));
-        for (int j = 0; j < min<int64_t>(kThreads, kept - earlier); ++j) meet(boxes[j]);
+        share(boxes, box_of(candidate_or_last(earlier + threadIdx.x)));
+        for (int j = 0; j < min<int64_t>(kThreads, kept - earlier); ++j) compare_with(boxes[j]);
       }
-      share(boxes, own);
-      // Each warp in turn settles its own boxes by ballots, and the others then meet those it kept.
-      for (int turn = 0; turn < kThreads / kWarp && first + turn * kWarp < count; ++turn) {
-        const auto keep = [&](int winner) {
-          if (turn == warp && winner == lane) store(list + kept, pick);
-          if (turn <= warp) meet(boxes[turn * kWarp + winner]);
-          threshold = math::threshold_after_keeping(threshold, S(job.rate));
+
+      share(boxes, box);
+      for (int turn = 0; turn < kWarps && first + turn * kWarp < count; ++turn) {
+        const auto record_kept = [&](int kept_lane) {
+          if (turn == warp && kept_lane == lane) store(list + kept, candidate);
+          if (turn <= warp) compare_with(boxes[turn * kWarp + kept_lane]);
+          iou_threshold = math::threshold_after_keeping(iou_threshold, S(job.greedy.eta));
           ++kept;
         };
         if (turn == warp) {
-          unsigned winners = 0;
-          for (int last = -1;;) {
-            const bool stands = lane > last && first + threadIdx.x < count && most <= threshold;
-            last = __ffs(__ballot_sync(kAllLanes, stands)) - 1;
-            if (last < 0) break;
-            winners |= 1u << last;
-            keep(last);
+          unsigned kept_lanes = 0;
+          int kept_lane = -1;
+          while (true) {
+            const bool survives =
+                lane > kept_lane && first + threadIdx.x < count && max_iou <= iou_threshold;
+            kept_lane = lowest_lane(__ballot_sync(kWholeWarp, survives));
+            if (kept_lane < 0) break;
+            kept_lanes |= 1u << kept_lane;
+            record_kept(kept_lane);
           }
-          if (lane == 0) kept_lanes[turn] = winners;
+          if (lane == 0) kept_lanes_of_warp[turn] = kept_lanes;
         }
         __syncthreads();
         if (turn == warp) continue;
-        for (unsigned left = kept_lanes[turn]; left; left &= left - 1) keep(__ffs(left) - 1);
-      }
-    }
-    return min<int64_t>(kept, job.keep);
-  }
-
-  // `largest` has room for each candidate's largest IoU with an earlier one.
-  __device__ __forceinline__ int decay(S* largest) const {
-    __shared__ Box boxes[kThreads];
-    __shared__ S largest_of[kThreads];
-    const math::Decay<S> decay(job);
-    int64_t first = 0;
-    for (; first < count && !is_settled(first); first += kThreads) {
-      const int64_t i = first + threadIdx.x;
-      Pick<S> pick = pick_at(i);
-      const Box own = load_box(job.scenes, image, pick, extra);
-      S most = 0, least = decay.no_term();
-      for (int64_t earlier = 0; earlier < first; earlier += kThreads) {
-        const int64_t other = earlier + threadIdx.x;
-        share(boxes, load_box(job.scenes, image, pick_at(other), extra));
-        share(largest_of, load(largest + other));
-        for (int j = 0; j < kThreads; ++j) {
-          const S overlap = math::iou(own, boxes[j], extra);
-          most = math::larger_overlap(most, overlap);
-          least = decay.least_term(least, overlap, largest_of[j]);
+        for (unsigned lanes = kept_lanes_of_warp[turn]; lanes; lanes &= lanes - 1) {
+          record_kept(lowest_lane(lanes));
         }
       }
-      const int before = i < count ? threadIdx.x : 0;
-      share(boxes, own);
-      for (int j = 0; j < before; ++j) {
-        most = math::larger_overlap(most, math::iou(own, boxes[j], extra));
+    }
+    return min<int64_t>(kept, job.keep_top_k);
+  }
+
+  // Matrix NMS. Decays the scores, moves the survivors to the front of the list in any order, and
+  // returns their number. `max_ious` is scratch memory with an entry for each candidate.
+  __device__ __forceinline__ int matrix_nms(S* max_ious) const {
+    __shared__ Box boxes[kThreads];
+    __shared__ S shared_max_ious[kThreads];
+    const math::Decay<S> decay(job.matrix);
+    int64_t first = 0;
+    for (; first < count && !can_stop_decay_at(first); first += kThreads) {
+      const int64_t rank = first + threadIdx.x;
+      Candidate<S> candidate = candidate_or_last(rank);
+      const Box box = box_of(candidate);
+      S max_iou = 0;
+      S min_term = decay.neutral_term();
+
+      // The max_iou of each box in an earlier chunk is known, so one pass does both reductions.
+      for (int64_t earlier = 0; earlier < first; earlier += kThreads) {
+        const int64_t other = earlier + threadIdx.x;
+        share(boxes, box_of(candidate_or_last(other)));
+        share(shared_max_ious, load(max_ious + other));
+        for (int j = 0; j < kThreads; ++j) {
+          const S iou = math::iou(box, boxes[j], side_offset);
+          max_iou = math::update_max_iou(max_iou, iou);
+          min_term = decay.update_min_term(min_term, iou, shared_max_ious[j]);
+        }
       }
-      share(largest_of, most);
-      for (int j = 0; j < before; ++j) {
-        least = decay.least_term(least, math::iou(own, boxes[j], extra), largest_of[j]);
+
+      // Within the chunk, one pass completes every max_iou, and a second uses them.
+      const int earlier_in_chunk = rank < count ? threadIdx.x : 0;
+      share(boxes, box);
+      for (int j = 0; j < earlier_in_chunk; ++j) {
+        max_iou = math::update_max_iou(max_iou, math::iou(box, boxes[j], side_offset));
       }
-      pick.score = decay.applied(pick.score, least), pick.order = i;
-      if (i < count) store(largest + i, most), store(list + i, pick);
+      share(shared_max_ious, max_iou);
+      for (int j = 0; j < earlier_in_chunk; ++j) {
+        const S iou = math::iou(box, boxes[j], side_offset);
+        min_term = decay.update_min_term(min_term, iou, shared_max_ious[j]);
+      }
+
+      candidate.score = decay.decayed_score(candidate.score, min_term);
+      candidate.tie_break = rank;
+      if (rank < count) {
+        store(max_ious + rank, max_iou);
+        store(list + rank, candidate);
+      }
       __syncthreads();
     }
-    const S threshold = job.threshold;
-    return compact(list, min<int64_t>(first, count),
-                   [&](const Pick<S>& pick) { return pick.score > threshold; });
+    const S post_threshold = job.matrix.post_threshold;
+    const int decayed = min<int64_t>(first, count);
+    return compact(list, decayed,
+                   [&](const Candidate<S>& candidate) { return candidate.score > post_threshold; });
   }
 
  private:
-  // Whether no candidate from `first` on can reach the result. Decay only lowers a positive score.
-  __device__ __forceinline__ bool is_settled(int64_t first) const {
+  // Whether no candidate from `first` on can reach the result, given that those before it have been
+  // decayed. Decay only lowers a positive score, so the next candidate's bounds all that follow.
+  // A negative score may rise, and allows no such bound.
+  __device__ __forceinline__ bool can_stop_decay_at(int64_t first) const {
     if (first == 0 || job.score_threshold < 0) return false;
-    const S next = load(list + first).score;
-    if (next <= S(job.threshold)) return true;
-    __shared__ int ahead;
-    if (threadIdx.x == 0) ahead = 0;
+    const S next_score = load(list + first).score;
+    if (next_score <= S(job.matrix.post_threshold)) return true;
+    // Count the decayed candidates that beat it. They come earlier, so they also win a tie.
+    __shared__ int better_in_block;
+    if (threadIdx.x == 0) better_in_block = 0;
     __syncthreads();
-    int own = 0;
-    for (int64_t i = threadIdx.x; i < first; i += kThreads) own += load(list + i).score >= next;
-    atomicAdd(&ahead, own);
+    int better = 0;
+    for (int64_t i = threadIdx.x; i < first; i += kThreads) {
+      better += load(list + i).score >= next_score;
+    }
+    atomicAdd(&better_in_block, better);
     __syncthreads();
-    return ahead >= job.keep;
+    return better_in_block >= job.keep_top_k;
   }
 
-  __device__ __forceinline__ Pick<S> pick_at(int64_t i) const {
+  // Threads past the end of the list must still reach the barriers, so they repeat its last entry.
+  __device__ __forceinline__ Candidate<S> candidate_or_last(int64_t i) const {
     return load(list + min<int64_t>(i, count - 1));
   }
 
+  __device__ __forceinline__ Box box_of(const Candidate<S>& candidate) const {
+    return load_box(job.inputs, image, candidate, side_offset);
+  }
+
+  // The lowest set bit, or -1 if there is none.
+  static __device__ __forceinline__ int lowest_lane(unsigned lanes) { return __ffs(lanes) - 1; }
+
+  // Replaces the contents of an array in shared memory with one value from each thread.
   template <class T>
-  static __device__ __forceinline__ void share(T* with_block, const T& value) {
+  static __device__ __forceinline__ void share(T* shared, const T& value) {
     __syncthreads();
-    with_block[threadIdx.x] = value;
+    shared[threadIdx.x] = value;
     __syncthreads();
   }
 };
