@@ -1,5 +1,10 @@
-// Decodes a tile of one plane's cells at a time. The classes are channels in x and rows in the
-// result, so a tile is either transposed whole, or its few confident cells are read one by one.
+// yolo_box on the CPU. A thread takes a tile of consecutive cells of one plane (jobs/yolo_box.h),
+// and each SIMD lane takes a cell. It finds the cells whose confidence passes the threshold, writes
+// their boxes, and then writes their scores. Everything else in the result is 0.
+//
+// The scores are most of the work. x usually holds each class's cells together, but the result
+// holds each cell's classes together. So a tile is either scored whole and transposed or, if few of
+// its cells are confident, those are gathered one by one.
 #include "math/yolo_box.h"
 
 #include "cpu/common/convert.h"
@@ -10,160 +15,221 @@
 namespace tpo::CPU_CAPABILITY {
 namespace {
 
-constexpr int64_t kCells = 256;
+constexpr int64_t kTileCells = 256;
 
 template <class S>
 class CellTile {
   using V = Step<S>;
-  struct alignas(64) Line {
-    S data[kCells + kLanes<S>];  // the excess is for fill_padded
+
+  // One value for each cell of the tile.
+  struct alignas(64) TileArray {
+    S data[kTileCells + kLanes<S>];  // gather may write up to a vector past the end
   };
 
  public:
-  CellTile(const YoloBoxJob& job, int64_t plane, int64_t first)
+  CellTile(const YoloBoxJob& job, int64_t plane, int64_t first_cell)
       : job_(job),
         image_(plane / job.anchors),
         anchor_(plane % job.anchors),
-        first_(first),
-        count_(min(kCells, job.cells() - first)),
-        offset_(job.plane(image_, anchor_) + first * job.cell_stride),
-        boxes_(static_cast<S*>(job.boxes) + (plane * job.cells() + first) * 4),
-        scores_(static_cast<S*>(job.scores) + (plane * job.cells() + first) * job.classes) {}
+        first_cell_(first_cell),
+        cells_(min(kTileCells, job.cells() - first_cell)),
+        x_offset_(job.plane_offset(image_, anchor_) + first_cell * job.cell_stride),
+        boxes_(static_cast<S*>(job.boxes) + (plane * job.cells() + first_cell) * 4),
+        scores_(static_cast<S*>(job.scores) + (plane * job.cells() + first_cell) * job.classes) {}
 
   void decode() {
     find_confident_cells();
     write_boxes();
-    // Reading one cell of a channel costs a cache line, as sixteen do.
-    const bool few = 12 * confident_count_ <= count_;
-    few || (job_.channel_stride == 1 && job_.classes >= kStep<S>) ? score_cell_by_cell()
-                                                                  : score_by_transposing();
+    // Reading one cell of a channel costs a cache line, as sixteen do. So gathering pays only if
+    // about one cell in a cache line is confident, or fewer.
+    constexpr int kCellsPerConfidentCell = 12;
+    const bool few_are_confident = kCellsPerConfidentCell * confident_count_ <= cells_;
+    const bool classes_fill_vectors = job_.channel_stride == 1 && job_.classes >= kStep<S>;
+    if (few_are_confident || classes_fill_vectors) {
+      score_cell_by_cell();
+    } else {
+      score_by_transposing();
+    }
   }
 
  private:
-  void read_at(Line& line, int64_t offset) const {
-    gather(line.data, job_.x, job_.dtype, offset, StridedLayout{1, &count_, &job_.cell_stride});
-    std::fill(line.data + count_, line.data + round_up(count_, kStep<S>), S(0));
+  // Reads the tile's cells from `offset` in x on, and pads them to whole vectors with zeros.
+  void read_cells(TileArray& array, int64_t offset) const {
+    gather(array.data, job_.x, job_.dtype, offset, StridedLayout{1, &cells_, &job_.cell_stride});
+    std::fill(array.data + cells_, array.data + round_up(cells_, kStep<S>), S(0));
   }
 
-  void read(Line& line, int64_t channel) const {
-    read_at(line, offset_ + channel * job_.channel_stride);
+  void read_channel(TileArray& array, int64_t channel) const {
+    read_cells(array, x_offset_ + channel * job_.channel_stride);
   }
 
   // A tile's part of a channel is too short for the processor to notice that it is being read.
   void prefetch_channel(int64_t channel) const {
-    const int64_t item = job_.dtype == DType::F16 || job_.dtype == DType::BF16 ? 2 : sizeof(S);
     if (job_.cell_stride != 1) return;
-    prefetch(job_.x, (offset_ + channel * job_.channel_stride) * item, count_ * item);
+    const bool is_half = job_.dtype == DType::F16 || job_.dtype == DType::BF16;
+    const int64_t element_bytes = is_half ? 2 : sizeof(S);
+    prefetch(job_.x, (x_offset_ + channel * job_.channel_stride) * element_bytes,
+             cells_ * element_bytes);
   }
 
-  TPO_INLINE V is_dropped(const V& confidence) const { return confidence < V(job_.threshold); }
+  // A NaN is not dropped.
+  TPO_INLINE V is_dropped(const V& confidence) const { return confidence < V(job_.conf_threshold); }
 
   void find_confident_cells() {
-    Line iou;
-    read(confidence_, job_.kObjectness);
-    if (job_.iou_aware) read_at(iou, job_.iou_plane(image_, anchor_) + first_ * job_.cell_stride);
-    for (int64_t i = 0; i < count_; i += kStep<S>) {
-      const V x = load_step(confidence_.data + i);
-      const V confidence = job_.iou_aware ? math::iou_aware_confidence(x, load_step(iou.data + i),
-                                                                       V(job_.iou_factor))
-                                          : math::sigmoid(x);
+    TileArray iou;
+    read_channel(confidence_, YoloBoxJob::kObjectness);
+    if (job_.iou_aware) {
+      read_cells(iou, job_.iou_offset(image_, anchor_) + first_cell_ * job_.cell_stride);
+    }
+    for (int64_t i = 0; i < cells_; i += kStep<S>) {
+      const V objectness = load_step(confidence_.data + i);
+      const V confidence =
+          job_.iou_aware
+              ? math::iou_aware_confidence(objectness, load_step(iou.data + i), V(job_.iou_factor))
+              : math::sigmoid(objectness);
       store_step(confidence_.data + i, confidence);
-      const V stays = math::unless(is_dropped(confidence), lane_numbers<S>() < V(count_ - i));
-      for_each_bit(lane_bits(stays), [&](int lane) { confident_[confident_count_++] = i + lane; });
+      const V is_cell = lane_numbers<S>() < V(cells_ - i);
+      const V is_confident = math::unless(is_dropped(confidence), is_cell);
+      for_each_bit(lane_bits(is_confident),
+                   [&](int lane) { confident_cells_[confident_count_++] = i + lane; });
     }
   }
 
+  // Decodes every cell's box, one axis at a time, and copies out those of the confident cells.
   void write_boxes() const {
-    std::fill_n(boxes_, 4 * count_, S(0));
+    std::fill_n(boxes_, 4 * cells_, S(0));
     if (confident_count_ == 0) return;
-    S pixels[2 + kLanes<S>];
-    gather(pixels, job_.image_sizes, job_.size_dtype, 2 * image_, 2);
-    Line cell[2] = {}, low, high;
-    for (int64_t i = 0, row = first_ / job_.width, column = first_ % job_.width; i < count_; ++i) {
-      cell[0].data[i] = column, cell[1].data[i] = row;
-      if (++column == job_.width) column = 0, ++row;
+    S image_size[2 + kLanes<S>];  // the height and the width, and the room that gather needs
+    gather(image_size, job_.image_sizes, job_.size_dtype, 2 * image_, 2);
+
+    TileArray grid_index[2] = {};  // each cell's column, and its row
+    int64_t row = first_cell_ / job_.width;
+    int64_t column = first_cell_ % job_.width;
+    for (int64_t i = 0; i < cells_; ++i) {
+      grid_index[0].data[i] = column;
+      grid_index[1].data[i] = row;
+      if (++column == job_.width) {
+        column = 0;
+        ++row;
+      }
     }
-    for (int axis = 0; axis < 2; ++axis) {
-      const math::YoloAxis<S> along(job_, pixels[1 - axis], axis ? job_.height : job_.width,
-                                    job_.anchor_shares[anchor_][axis]);
-      read(low, job_.kX + axis), read(high, job_.kWidth + axis);
-      for (int64_t i = 0; i < count_; i += kStep<S>) {
-        const auto edges = along.edges(load_step(cell[axis].data + i), load_step(low.data + i),
-                                       load_step(high.data + i));
-        store_step(low.data + i, edges.first), store_step(high.data + i, edges.second);
+
+    for (int axis = 0; axis < 2; ++axis) {  // x, and then y
+      const math::YoloAxis<S> decoder(job_, image_size[1 - axis],
+                                      axis == 0 ? job_.width : job_.height,
+                                      job_.anchor_fractions[anchor_][axis]);
+      TileArray centre_logits, log_sizes, low_edges, high_edges;
+      read_channel(centre_logits, YoloBoxJob::kX + axis);
+      read_channel(log_sizes, YoloBoxJob::kWidth + axis);
+      for (int64_t i = 0; i < cells_; i += kStep<S>) {
+        const auto edges =
+            decoder.edges(load_step(grid_index[axis].data + i), load_step(centre_logits.data + i),
+                          load_step(log_sizes.data + i));
+        store_step(low_edges.data + i, edges.first);
+        store_step(high_edges.data + i, edges.second);
       }
       for (int k = 0; k < confident_count_; ++k) {
-        const int i = confident_[k];
-        boxes_[4 * i + axis] = low.data[i], boxes_[4 * i + 2 + axis] = high.data[i];
+        const int cell = confident_cells_[k];
+        boxes_[4 * cell + axis] = low_edges.data[cell];
+        boxes_[4 * cell + 2 + axis] = high_edges.data[cell];
       }
     }
   }
 
+  // Here each lane takes a class of one confident cell.
   void score_cell_by_cell() const {
+    constexpr int64_t kClassesAtOnce = kTileCells;  // as many as a TileArray holds
     const int64_t classes = job_.classes;
-    if (confident_count_ < count_) std::fill_n(scores_, count_ * classes, S(0));
-    Line line = {};
+    if (confident_count_ < cells_) std::fill_n(scores_, cells_ * classes, S(0));
+    TileArray values = {};
     for (int k = 0; k < confident_count_; ++k) {
-      const int64_t i = confident_[k];
-      for (int64_t c = 0; c < classes; c += kCells) {
-        const int64_t n = min(kCells, classes - c);
-        const int64_t channel = (job_.kFirstClass + c) * job_.channel_stride;
-        gather(line.data, job_.x, job_.dtype, offset_ + channel + i * job_.cell_stride,
-               StridedLayout{1, &n, &job_.channel_stride});
-        for (int64_t j = 0; j < n; j += kStep<S>) {
-          store_step(line.data + j,
-                     V(confidence_.data[i]) * math::sigmoid(load_step(line.data + j)));
+      const int64_t cell = confident_cells_[k];
+      for (int64_t first_class = 0; first_class < classes; first_class += kClassesAtOnce) {
+        const int64_t count = min(kClassesAtOnce, classes - first_class);
+        const int64_t channel_offset =
+            (YoloBoxJob::kFirstClass + first_class) * job_.channel_stride;
+        gather(values.data, job_.x, job_.dtype,
+               x_offset_ + channel_offset + cell * job_.cell_stride,
+               StridedLayout{1, &count, &job_.channel_stride});
+        for (int64_t j = 0; j < count; j += kStep<S>) {
+          store_step(values.data + j,
+                     V(confidence_.data[cell]) * math::sigmoid(load_step(values.data + j)));
         }
-        copy_run(scores_ + i * classes + c, line.data, n);
+        copy_run(scores_ + cell * classes + first_class, values.data, count);
       }
     }
   }
 
+  // Scores a group of as many classes as a vector has lanes, and transposes it into the result.
   __attribute__((flatten)) void score_by_transposing() const {
-    constexpr int64_t kPitch = sizeof(Line) / sizeof(S);
-    const int64_t classes = job_.classes, width = min(classes, kLanes<S>);
-    Line buffer[2 * kLanes<S>];
-    for (int64_t next = 0; next < classes; next += width) {
-      // The last group overlaps the one before, and starts with the lines that that one left.
-      const int64_t c = min(next, classes - width), reused = next - c;
-      Line* const lines = buffer + (reused ? width - reused : 0);
-      for (int64_t k = reused; k < width; ++k) {
-        read(lines[k], job_.kFirstClass + c + k);
-        if (c + k + 2 < classes) prefetch_channel(job_.kFirstClass + c + k + 2);
-        for (int64_t i = 0; i < count_; i += kStep<S>) {
-          const V confidence = load_step(confidence_.data + i);
-          const V score = confidence * math::sigmoid(load_step(lines[k].data + i));
-          store_step(lines[k].data + i, math::unless(is_dropped(confidence), score));
-        }
+    const int64_t classes = job_.classes;
+    const int64_t group_size = min(classes, kLanes<S>);
+    TileArray buffer[2 * kLanes<S>];
+    for (int64_t next_class = 0; next_class < classes; next_class += group_size) {
+      // The last group moves back to stay whole, and so overlaps the one before. It starts in the
+      // buffer where the classes that they share already lie, and scores only the rest.
+      const int64_t first_class = min(next_class, classes - group_size);
+      const int64_t overlap = next_class - first_class;
+      TileArray* const group = buffer + (overlap > 0 ? group_size - overlap : 0);
+      for (int64_t k = overlap; k < group_size; ++k) score_class(group[k], first_class + k);
+      write_transposed(group, first_class, group_size, classes);
+    }
+  }
+
+  // Every cell's score for one class.
+  TPO_INLINE void score_class(TileArray& scores, int64_t label) const {
+    constexpr int64_t kPrefetchAhead = 2;  // classes
+    read_channel(scores, YoloBoxJob::kFirstClass + label);
+    if (label + kPrefetchAhead < job_.classes) {
+      prefetch_channel(YoloBoxJob::kFirstClass + label + kPrefetchAhead);
+    }
+    for (int64_t i = 0; i < cells_; i += kStep<S>) {
+      const V confidence = load_step(confidence_.data + i);
+      const V score = confidence * math::sigmoid(load_step(scores.data + i));
+      store_step(scores.data + i, math::unless(is_dropped(confidence), score));
+    }
+  }
+
+  // Whole squares are transposed in registers, and what is left is copied one by one.
+  TPO_INLINE void write_transposed(const TileArray* group, int64_t first_class, int64_t group_size,
+                                   int64_t classes) const {
+    constexpr int64_t kArrayStride = sizeof(TileArray) / sizeof(S);
+    for (int64_t i = 0; i < cells_; i += kLanes<S>) {
+      S* const out = scores_ + i * classes + first_class;
+      if (group_size == kLanes<S> && i + kLanes<S> <= cells_) {
+        transpose_square(out, classes, group[0].data + i, kArrayStride);
+        continue;
       }
-      for (int64_t i = 0; i < count_; i += kLanes<S>) {
-        S* const to = scores_ + i * classes + c;
-        if (width == kLanes<S> && i + kLanes<S> <= count_) {
-          transpose_square(to, classes, lines[0].data + i, kPitch);
-          continue;
-        }
-        for (int64_t k = 0; k < width; ++k) {
-          for (int64_t j = 0; j < min(kLanes<S>, count_ - i); ++j) {
-            to[j * classes + k] = lines[k].data[i + j];
-          }
+      for (int64_t k = 0; k < group_size; ++k) {
+        for (int64_t j = 0; j < min(kLanes<S>, cells_ - i); ++j) {
+          out[j * classes + k] = group[k].data[i + j];
         }
       }
     }
   }
 
   const YoloBoxJob& job_;
-  const int64_t image_, anchor_, first_, count_, offset_;
-  S *const boxes_, *const scores_;
-  Line confidence_;
-  int confident_[kCells], confident_count_ = 0;
+  const int64_t image_, anchor_;
+  const int64_t first_cell_;  // within the plane
+  const int64_t cells_;       // in this tile
+  const int64_t x_offset_;    // of the tile's first cell, in its plane's first channel
+  S* const boxes_;            // this tile's part of the result
+  S* const scores_;
+  TileArray confidence_;
+  int confident_cells_[kTileCells];  // their indices within the tile
+  int confident_count_ = 0;
 };
 
 template <class S>
-void decode(const YoloBoxJob& job) {
-  const int64_t tiles = ceil_div(job.cells(), kCells);
-  const int64_t cost = min(job.cells(), kCells) * (job.kFirstClass + job.classes);
-  parallel(job.images * job.anchors * tiles, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t t = begin; t < end; ++t) CellTile<S>(job, t / tiles, t % tiles * kCells).decode();
+void decode_batch(const YoloBoxJob& job) {
+  const int64_t tiles_per_plane = ceil_div(job.cells(), kTileCells);
+  const int64_t tile_cost = min(job.cells(), kTileCells) * (YoloBoxJob::kFirstClass + job.classes);
+  parallel(job.images * job.anchors * tiles_per_plane, tile_cost, [&](int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t plane = tile / tiles_per_plane;
+      const int64_t first_cell = tile % tiles_per_plane * kTileCells;
+      CellTile<S>(job, plane, first_cell).decode();
+    }
   });
 }
 
@@ -171,7 +237,11 @@ void decode(const YoloBoxJob& job) {
 
 template <>
 void run(const YoloBoxJob& job, Context&) {
-  job.dtype == DType::F64 ? decode<double>(job) : decode<float>(job);
+  if (job.dtype == DType::F64) {
+    decode_batch<double>(job);
+  } else {
+    decode_batch<float>(job);
+  }
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -1,94 +1,135 @@
-// A block takes a run of cells. Their classes are read along the cells, turned in shared memory,
-// and written along the classes. The classes of a cell under the threshold are never read.
+// yolo_box on CUDA. A block takes kBlockCells consecutive cells of the result, which may span
+// planes (jobs/yolo_box.h). Each cell has kThreadsPerCell threads, which divide its classes.
+//
+// x usually holds each class's cells together, but the result holds each cell's classes together.
+// To coalesce both sides, the block takes a chunk of classes at a time: neighbouring threads read
+// neighbouring cells, the scores are transposed through shared memory, and neighbouring threads
+// write neighbouring classes. The classes of a cell under the threshold are never read.
+//
+// At the end, the first thread of each cell writes its box.
 #include "cuda/common/pack.cuh"
 #include "math/yolo_box.h"
 
 namespace tpo::cuda {
 namespace {
 
-constexpr int kCellBits = 6, kCells = 1 << kCellBits, kSharers = kThreads / kCells;
-constexpr int kClassesEach = 20, kClasses = kSharers * kClassesEach;
+constexpr int kBlockCellBits = 6;
+constexpr int kBlockCells = 1 << kBlockCellBits;
+constexpr int kThreadsPerCell = kThreads / kBlockCells;
+// A chunk then holds 80 classes, which is all of COCO's.
+constexpr int kClassesPerThread = 20;
+constexpr int kMaxChunkClasses = kThreadsPerCell * kClassesPerThread;
 
-struct CellWalk {
-  int64_t cells;  // of all planes
-  Divider plane, anchors, width;
-  Divider chunk;  // the classes that are turned at once
+// The sizes that the kernel divides by.
+struct YoloShape {
+  int64_t total_cells;  // of all planes
+  Divider plane_cells;
+  Divider anchors;
+  Divider width;
+  Divider chunk_classes;
 };
+
+// `channel(c)` reads channel c of the cell, which is number `cell` of its plane.
+template <class S, class Channel>
+__device__ __forceinline__ Pack<S, 4> decode_box(const YoloBoxJob& job, const YoloShape& shape,
+                                                 int64_t image, int64_t anchor, int64_t cell,
+                                                 const Channel& channel) {
+  const S centre_logits[] = {channel(YoloBoxJob::kX), channel(YoloBoxJob::kY)};
+  const S log_sizes[] = {channel(YoloBoxJob::kWidth), channel(YoloBoxJob::kHeight)};
+  const auto [row, column] = shape.width(cell);
+  Pack<S, 4> box;
+#pragma unroll
+  for (int axis = 0; axis < 2; ++axis) {  // x, and then y
+    // An image's size has its height first.
+    const S pixels = load_scalar<S>(job.image_sizes, job.size_dtype, 2 * image + 1 - axis);
+    const math::YoloAxis<S> decoder(job, pixels, axis == 0 ? job.width : job.height,
+                                    job.anchor_fractions[anchor][axis]);
+    const S grid_index = axis == 0 ? column : row;
+    const math::Pair<S> edges = decoder.edges(grid_index, centre_logits[axis], log_sizes[axis]);
+    box.v[axis] = edges.first;
+    box.v[2 + axis] = edges.second;
+  }
+  return box;
+}
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks<T>)
-    yolo_box_kernel(const __grid_constant__ YoloBoxJob job, const __grid_constant__ CellWalk walk) {
+    yolo_box_kernel(const __grid_constant__ YoloBoxJob job,
+                    const __grid_constant__ YoloShape shape) {
   using S = Acc<T>;
-  __shared__ S turned[kCells][kClasses + 1];
-  const int own = threadIdx.x & (kCells - 1), sharer = threadIdx.x >> kCellBits;
-  const int64_t first = int64_t(blockIdx.x) * kCells;
-  const int count = min<int64_t>(kCells, walk.cells - first);
-  const int64_t number = first + min(own, count - 1);
-  const auto [plane, cell] = walk.plane(number);
-  const auto [image, anchor] = walk.anchors(plane);
+  __shared__ S scores[kBlockCells][kMaxChunkClasses + 1];  // the odd stride avoids bank conflicts
+  const int cell_in_block = threadIdx.x & (kBlockCells - 1);
+  const int thread_in_cell = threadIdx.x >> kBlockCellBits;
+  const int64_t first_cell = int64_t(blockIdx.x) * kBlockCells;
+  const int cells = min<int64_t>(kBlockCells, shape.total_cells - first_cell);
+  // The last block's spare threads must still reach the barriers, so they repeat its last cell.
+  const int64_t global_cell = first_cell + min(cell_in_block, cells - 1);
+  const auto [plane, cell] = shape.plane_cells(global_cell);
+  const auto [image, anchor] = shape.anchors(plane);
   const T* const x = static_cast<const T*>(job.x) + cell * job.cell_stride;
-  const T* const channels = x + job.plane(image, anchor);
+  const T* const channels = x + job.plane_offset(image, anchor);
   const auto channel = [&](int c) { return cast<S>(load(channels + c * job.channel_stride)); };
 
-  const S objectness = channel(job.kObjectness);
-  const S confidence =
-      job.iou_aware
-          ? math::iou_aware_confidence(objectness, cast<S>(load(x + job.iou_plane(image, anchor))),
-                                       S(job.iou_factor))
-          : math::sigmoid(objectness);
-  const bool stays = !(confidence < S(job.threshold));
+  const S objectness = channel(YoloBoxJob::kObjectness);
+  S confidence;
+  if (job.iou_aware) {
+    const S iou = cast<S>(load(x + job.iou_offset(image, anchor)));
+    confidence = math::iou_aware_confidence(objectness, iou, S(job.iou_factor));
+  } else {
+    confidence = math::sigmoid(objectness);
+  }
+  const bool is_confident = !(confidence < S(job.conf_threshold));  // a NaN is not dropped
 
-  const int chunk = walk.chunk.size;
+  const int chunk_classes = shape.chunk_classes.size;
 #pragma unroll 1
-  for (int64_t c = 0; c < job.classes; c += chunk) {
-    const int classes = min<int64_t>(chunk, job.classes - c), wanted = stays ? classes : 0;
-    const T* from = channels + (job.kFirstClass + c + sharer) * job.channel_stride;
-    T logits[kClassesEach] = {};
+  for (int64_t first_class = 0; first_class < job.classes; first_class += chunk_classes) {
+    const int classes = min<int64_t>(chunk_classes, job.classes - first_class);
+    // A thread takes every kThreadsPerCell-th class, and starts all its loads before it uses any.
+    const int classes_to_read = is_confident ? classes : 0;
+    const T* from =
+        channels + (YoloBoxJob::kFirstClass + first_class + thread_in_cell) * job.channel_stride;
+    T logits[kClassesPerThread] = {};
 #pragma unroll
-    for (int k = 0; k < kClassesEach; ++k, from += kSharers * job.channel_stride) {
-      if (sharer + k * kSharers < wanted) logits[k] = load(from);
+    for (int k = 0; k < kClassesPerThread; ++k) {
+      if (thread_in_cell + k * kThreadsPerCell < classes_to_read) logits[k] = load(from);
+      from += kThreadsPerCell * job.channel_stride;
+    }
+    __syncthreads();  // the chunk before has been written out
+#pragma unroll
+    for (int k = 0; k < kClassesPerThread; ++k) {
+      scores[cell_in_block][thread_in_cell + k * kThreadsPerCell] =
+          (is_confident ? confidence : 0) * math::sigmoid(cast<S>(logits[k]));
     }
     __syncthreads();
-#pragma unroll
-    for (int k = 0; k < kClassesEach; ++k) {
-      turned[own][sharer + k * kSharers] =
-          (stays ? confidence : 0) * math::sigmoid(cast<S>(logits[k]));
-    }
-    __syncthreads();
-    S* const to = static_cast<S*>(job.scores) + first * job.classes + c;
-    for (int i = threadIdx.x; i < count * chunk; i += kThreads) {
-      const auto [row, column] = walk.chunk.narrow(i);
-      if (int(column) < classes) store(to + row * job.classes + column, turned[row][column]);
+    S* const out = static_cast<S*>(job.scores) + first_cell * job.classes + first_class;
+    for (int i = threadIdx.x; i < cells * chunk_classes; i += kThreads) {
+      const auto [out_cell, out_class] = shape.chunk_classes.narrow(i);
+      if (int(out_class) < classes) {
+        store(out + out_cell * job.classes + out_class, scores[out_cell][out_class]);
+      }
     }
   }
 
-  if (sharer > 0 || own >= count) return;
+  if (thread_in_cell > 0 || cell_in_block >= cells) return;
   Pack<S, 4> box = {};
-  if (stays) {
-    const S t[] = {channel(job.kX), channel(job.kY), channel(job.kWidth), channel(job.kHeight)};
-    const auto [row, column] = walk.width(cell);
-#pragma unroll
-    for (int axis = 0; axis < 2; ++axis) {
-      const S pixels = load_scalar<S>(job.image_sizes, job.size_dtype, 2 * image + 1 - axis);
-      const math::YoloAxis<S> along(job, pixels, axis ? job.height : job.width,
-                                    job.anchor_shares[anchor][axis]);
-      const math::Pair<S> edges = along.edges(S(axis ? row : column), t[axis], t[2 + axis]);
-      box.v[axis] = edges.first, box.v[2 + axis] = edges.second;
-    }
-  }
-  Packed<S, 4>(box).store_whole(static_cast<S*>(job.boxes) + 4 * number);
+  if (is_confident) box = decode_box<S>(job, shape, image, anchor, cell, channel);
+  Packed<S, 4>(box).store_whole(static_cast<S*>(job.boxes) + 4 * global_cell);
 }
 
 }  // namespace
 
 template <>
 void run(const YoloBoxJob& job, Context& context) {
-  const CellWalk walk{job.images * job.anchors * job.cells(), Divider(job.cells()),
-                      Divider(job.anchors), Divider(job.width),
-                      Divider(ceil_div(job.classes, ceil_div(job.classes, kClasses)))};
+  // As few chunks as will fit, of nearly equal size.
+  const int64_t chunks = ceil_div(job.classes, kMaxChunkClasses);
+  const YoloShape shape{.total_cells = job.images * job.anchors * job.cells(),
+                        .plane_cells = Divider(job.cells()),
+                        .anchors = Divider(job.anchors),
+                        .width = Divider(job.width),
+                        .chunk_classes = Divider(ceil_div(job.classes, chunks))};
+  const int64_t blocks = ceil_div(shape.total_cells, kBlockCells);
   Types::visit_floating(job.dtype, [&](auto type) {
-    launch(yolo_box_kernel<typename decltype(type)::type>, ceil_div(walk.cells, kCells), context,
-           job, walk);
+    launch(yolo_box_kernel<typename decltype(type)::type>, blocks, context, job, shape);
   });
 }
 
