@@ -1,72 +1,107 @@
+// The jobs of Viterbi decoding and of the loss of a linear-chain CRF. math/crf.h defines the model
+// and the quantities that are named here.
+//
+// An array is contiguous and in the type to compute in, unless its comment says otherwise. A
+// "padded" array has rows of `padded_tags` entries. Its padding is -inf, the score of a tag that no
+// path takes, so that a SIMD loop needs no mask.
 #pragma once
 
 #include "core/dtype.h"
 
 namespace tpo {
 
-// Sequences of tags. Whatever is not said to have a dtype is dense, in the type to compute in.
-struct Chains {
-  static constexpr int64_t kMaxTags = 4096;
-  static constexpr int64_t kPadding = 32;  // a line of `pitch` holds whole vectors of any width
+// A matrix over pairs of tags, stored both ways so that either index can be read contiguously.
+struct TransitionMatrix {
+  const void* by_source;  // padded; row i holds the transitions out of tag i
+  const void* by_target;  // padded; row j holds the transitions into tag j
+};
 
-  // A (tags, pitch) matrix by its `from` tag, and then its transpose.
-  struct Matrix {
-    const void *by_from, *by_to;
-  };
+// A batch of sequences, with a score for each tag at each step.
+struct Sequences {
+  static constexpr int64_t kMaxTags = 4096;  // kernels keep arrays of this size in fast memory
+  // A padded row is a multiple of this, and so holds whole vectors in any instruction set.
+  static constexpr int64_t kTagAlignment = 32;
 
-  DType dtype;
-  int64_t batch, steps, tags, pitch;
-  const void* potentials;  // of `dtype`, with dense tags
+  DType dtype;  // of the potentials
+  int64_t batch, steps, tags;
+  int64_t padded_tags;
+  const void* potentials;  // (batch, steps, tags) of `dtype`; only the tags need be contiguous
   int64_t batch_stride, step_stride;
-  const int64_t* lengths;
-  Matrix transitions;        // padded with -inf
-  const void *start, *stop;  // lines, padded with -inf
+  const int64_t* lengths;  // (batch)
+  const void* start;       // padded: each tag's score for being first
+  const void* stop;        // padded: each tag's score for being last
 
-  TPO_INLINE int64_t at(int64_t b, int64_t t) const { return b * batch_stride + t * step_stride; }
+  TPO_INLINE int64_t potentials_offset(int64_t sequence, int64_t t) const {
+    return sequence * batch_stride + t * step_stride;
+  }
 };
 
-struct ViterbiJob : Chains {
-  const void* largest_transition;  // which is NaN if any is
-  int64_t width;
-  void* scores;
-  int64_t* paths;  // (batch, width)
+// Finds each sequence's best path and its score.
+struct ViterbiJob : Sequences {
+  TransitionMatrix transitions;
+  const void* max_transition;  // one number, which only serves to tell whether any is NaN
+  int64_t max_length;          // of the sequences
+  void* scores;                // (batch)
+  int64_t* paths;              // (batch, max_length); 0 past a sequence's end
 };
 
-// math/crf.h says what these hold. Here `transitions` have had their column's peak subtracted.
-struct CrfChains : Chains {
-  const void* peaks;  // a line
-  Matrix factors;     // exp(transitions)
+// What the forward and the backward of the CRF loss share.
+struct CrfSequences : Sequences {
+  const void* column_max;        // padded: the largest transition into each tag
+  TransitionMatrix shifted;      // transitions - column_max
+  TransitionMatrix exp_shifted;  // exp(shifted), so its padding is 0
   DType label_dtype;
-  const void* labels;  // (batch, steps)
-  void* history;       // (batch, steps, 2, tags): arrival and alpha; 0 past a sequence's end
+  const void* labels;  // (batch, steps) of `label_dtype`
+
+  // (batch, steps, 2, tags): each step's `incoming` and then its `alpha`; 0 past a sequence's end.
+  // Forward writes it, and backward reads it. Step 0 has no incoming transitions, so the first
+  // entry of its `incoming` is free, and stores the sequence's log_final_sum instead.
+  void* history;
+
+  // A position numbers the steps of the whole batch.
+  TPO_INLINE int64_t position(int64_t sequence, int64_t t) const { return sequence * steps + t; }
 
   template <class S>
-  TPO_INLINE S* arrivals(int64_t b, int64_t t) const {
-    return static_cast<S*>(history) + (b * steps + t) * 2 * tags;
+  TPO_INLINE S* incoming_at(int64_t position) const {
+    return static_cast<S*>(history) + position * 2 * tags;
   }
   template <class S>
-  TPO_INLINE S* alphas(int64_t b, int64_t t) const {
-    return arrivals<S>(b, t) + tags;
+  TPO_INLINE S* alpha_at(int64_t position) const {
+    return incoming_at<S>(position) + tags;
   }
-  // The log of the sum over a sequence's last tag. Nothing arrives at step 0, so it is kept there.
+
   template <class S>
-  TPO_INLINE S* closing(int64_t b) const {
-    return arrivals<S>(b, 0);
+  TPO_INLINE S* incoming(int64_t sequence, int64_t t) const {
+    return incoming_at<S>(position(sequence, t));
+  }
+  template <class S>
+  TPO_INLINE S* alpha(int64_t sequence, int64_t t) const {
+    return alpha_at<S>(position(sequence, t));
+  }
+  template <class S>
+  TPO_INLINE S* log_final_sum(int64_t sequence) const {
+    return incoming<S>(sequence, 0);
   }
 };
 
-struct CrfLossJob : CrfChains {
-  const void* given_transitions;  // (tags, tags), with their peaks
-  void* losses;
+struct CrfLossJob : CrfSequences {
+  const void* transitions;  // (tags, tags), neither shifted nor padded, to score the label's path
+  void* losses;             // (batch)
 };
 
-struct CrfGradJob : CrfChains {
-  const void* weights;    // the gradient of each sequence's loss
-  void* grad_potentials;  // dense, of `dtype`
-  void* ends;             // (batch, 2, tags): each sequence's gradient of start and of stop
-  // The transposed gradient of the transitions, summed over each run of `part_steps` of all steps.
-  int64_t parts, part_steps;
-  void* partial_sums;  // (parts, tags, pitch), zeroed; null if it is not wanted
+struct CrfGradJob : CrfSequences {
+  const void* grad_losses;  // (batch): the gradient of each sequence's loss
+  void* grad_potentials;    // (batch, steps, tags) of `dtype`
+  void* grad_start_stop;    // (batch, 2, tags): each sequence's gradient of start and of stop
+
+  // The gradient of the transitions is a sum over all positions. These are cut into shards by the
+  // shape alone, so that the sum does not depend on the number of threads. The kernel adds up each
+  // shard, and the operator adds up the shards.
+  int64_t shards;
+  int64_t shard_size;
+  // (shards, target tag, source tag), in rows of padded_tags, and zeroed beforehand. It is null if
+  // the transitions need no gradient.
+  void* shard_sums;
 };
 
 }  // namespace tpo

@@ -1,3 +1,5 @@
+// viterbi_decode, and the forward and backward of crf_loss. They check their arguments and build
+// the small padded tables that the kernels read, which jobs/sequences.h describes.
 #include <ATen/ops/arange.h>
 
 #include "ops/common/loss.h"
@@ -5,173 +7,221 @@
 namespace tpo::ops {
 namespace {
 
-// The checked arguments of Viterbi and the CRF loss, and the padded tables that their loops read.
-class Sequences {
+// The checked arguments of the three operators. It owns the tensors that their jobs point into.
+class SequenceArguments {
  public:
-  Sequences(Call& call, const Tensor& potentials, const Tensor& transitions,
-            const OptionalTensor& start, const OptionalTensor& stop, const Tensor& lengths)
+  SequenceArguments(Call& call, const Tensor& potentials, const Tensor& transitions,
+                    const OptionalTensor& start, const OptionalTensor& stop, const Tensor& lengths)
       : call_(call),
         potentials_(potentials),
         transitions_(transitions),
         start_(pointer(start)),
-        stop_(pointer(stop)),
-        dtype(potentials.scalar_type()) {
-    TORCH_CHECK_VALUE(
-        potentials.dim() == 3 && potentials.size(2) > 0 && potentials.size(2) <= Chains::kMaxTags,
-        call.name, ": potentials should have shape (batch, steps, tags) with 1 to ",
-        Chains::kMaxTags, " tags, but got ", potentials.sizes());
-    batch = potentials.size(0), steps = potentials.size(1), tags = potentials.size(2);
-    pitch = ceil_div(tags, Chains::kPadding) * Chains::kPadding;
+        stop_(pointer(stop)) {
+    TORCH_CHECK_VALUE(potentials.dim() == 3 && potentials.size(2) > 0 &&
+                          potentials.size(2) <= Sequences::kMaxTags,
+                      call.name, ": potentials should have shape (batch, steps, tags) with 1 to ",
+                      Sequences::kMaxTags, " tags, but got ", potentials.sizes());
+    batch = potentials.size(0);
+    steps = potentials.size(1);
+    tags = potentials.size(2);
+    padded_tags = ceil_div(tags, Sequences::kTagAlignment) * Sequences::kTagAlignment;
     call.expect_shape(transitions, {tags, tags}, "transitions");
-    for (const Tensor* end : {start_, stop_}) {
-      if (end) call.expect_shape(*end, {tags}, "each of start and stop");
+    for (const Tensor* scores : {start_, stop_}) {
+      if (scores) call.expect_shape(*scores, {tags}, "each of start and stop");
     }
+    result_dtype = potentials.scalar_type();
     for (const Tensor* scores : {&potentials, &transitions, start_, stop_}) {
       if (!scores) continue;
       call.floating(scores->scalar_type(), "every score");
-      dtype = c10::promoteTypes(dtype, scores->scalar_type());
+      result_dtype = c10::promoteTypes(result_dtype, scores->scalar_type());
     }
-    wide = at::toOpMathType(dtype);
+    compute_dtype = at::toOpMathType(result_dtype);
     lengths_ = call.counts(lengths, batch, "lengths");
-    if (lengths_.is_cpu()) longest();
+    // Lengths on a GPU are left to the kernel to check, which saves a wait.
+    if (lengths_.is_cpu()) checked_max_length();
   }
 
-  // It also checks the lengths, and waits for a GPU that holds them.
-  int64_t longest() const {
+  int64_t batch, steps, tags, padded_tags;
+  at::ScalarType result_dtype, compute_dtype;
+
+  // Waits for a GPU that holds the lengths.
+  int64_t checked_max_length() const {
     const Tensor on_host = lengths_.cpu();
-    int64_t most = 0;
+    int64_t max_length = 0;
     for (const int64_t length : at::IntArrayRef(on_host.const_data_ptr<int64_t>(), batch)) {
       TORCH_CHECK_VALUE(length >= 0 && length <= steps, call_.name,
                         ": lengths should hold numbers from 0 to the ", steps, " steps, but got ",
                         length);
-      most = max(most, length);
+      max_length = max(max_length, length);
     }
-    return most;
+    return max_length;
   }
 
-  Tensor transitions() const { return transitions_.to(wide).contiguous(); }
-
-  Chains chains(const Tensor& transitions) {
-    if (wide == at::kDouble) potentials_ = potentials_.to(wide);
-    if (potentials_.stride(2) != 1) potentials_ = potentials_.contiguous();
-    lengths_ = lengths_.to(potentials_.device(), true);
-    table_ = call_.empty({2, tags, pitch}, wide).fill_(-INFINITY);
-    table_[0].narrow(1, 0, tags).copy_(transitions);
-    table_[1].narrow(1, 0, tags).copy_(transitions.t());
-    return {call_.floating(potentials_.scalar_type(), "potentials"),
-            batch,
-            steps,
-            tags,
-            pitch,
-            potentials_.const_data_ptr(),
-            potentials_.stride(0),
-            potentials_.stride(1),
-            lengths_.const_data_ptr<int64_t>(),
-            matrix(table_),
-            line(start_),
-            line(stop_)};
-  }
-
-  CrfChains crf_chains(const Tensor& label, const Tensor& history) {
-    const Tensor given = transitions(), peaks = given.amax(0).nan_to_num_(NAN, INFINITY, 0);
-    const Chains base = chains(given.sub(peaks));
-    const Tensor factors = held_.emplace_back(table_.exp());
-    const Tensor labels = held_.emplace_back(label.contiguous());
-    return {base,
-            line(&peaks),
-            matrix(factors),
-            call_.real(label, "label"),
-            labels.const_data_ptr(),
-            const_cast<void*>(history.const_data_ptr())};
-  }
-
-  void expect_label(const Tensor& label, int64_t reduction) const {
+  void check_label_and_reduction(const Tensor& label, int64_t reduction) const {
     check_reduction(call_, reduction);
     call_.real(label, "label");
     call_.expect_shape(label, {batch, steps}, "label");
   }
 
+  // Raises the error for the first bad label that lies within its sequence's length.
   [[noreturn]] void reject_label(const Tensor& label) const {
     const Tensor past_the_end = at::arange(steps).ge(lengths_.unsqueeze(1));
     call_.reject_class_index(label.to(at::kDouble).masked_fill(past_the_end, 0), tags);
   }
 
-  at::ScalarType potentials_dtype() const { return potentials_.scalar_type(); }
+  Tensor contiguous_transitions() const { return transitions_.to(compute_dtype).contiguous(); }
+
+  // The dtype in which a kernel reads the potentials. It also decides the type to compute in.
+  at::ScalarType kernel_dtype() const {
+    return compute_dtype == at::kDouble ? at::kDouble : potentials_.scalar_type();
+  }
+
+  // The job's inputs. The caller sets the rest.
+  ViterbiJob viterbi_job() {
+    ViterbiJob job{sequences()};
+    job.transitions = matrix_in(padded_table(transitions_));
+    job.max_transition = keep_alive(transitions_.max().to(compute_dtype)).const_data_ptr();
+    return job;
+  }
+
+  CrfSequences crf_sequences(const Tensor& label, const Tensor& history) {
+    const Tensor transitions = contiguous_transitions();
+    // A column of all -inf is shifted by 0, since -inf - -inf would be NaN.
+    const Tensor column_max =
+        transitions.amax(0).nan_to_num_(/*nan=*/NAN, /*posinf=*/INFINITY, /*neginf=*/0);
+    const Tensor shifted = padded_table(transitions.sub(column_max));
+    CrfSequences crf{sequences()};
+    crf.column_max = padded_row(&column_max);
+    crf.shifted = matrix_in(shifted);
+    crf.exp_shifted = matrix_in(shifted.exp());
+    crf.label_dtype = call_.real(label, "label");
+    crf.labels = keep_alive(label.contiguous()).const_data_ptr();
+    crf.history = const_cast<void*>(history.const_data_ptr());  // backward only reads it
+    return crf;
+  }
 
  private:
-  static Chains::Matrix matrix(const Tensor& table) {
-    return {table.const_data_ptr(), table[1].const_data_ptr()};
+  Sequences sequences() {
+    if (compute_dtype == at::kDouble) potentials_ = potentials_.to(at::kDouble);
+    if (potentials_.stride(2) != 1) potentials_ = potentials_.contiguous();
+    lengths_ = lengths_.to(potentials_.device(), /*non_blocking=*/true);
+    return {.dtype = call_.floating(potentials_.scalar_type(), "potentials"),
+            .batch = batch,
+            .steps = steps,
+            .tags = tags,
+            .padded_tags = padded_tags,
+            .potentials = potentials_.const_data_ptr(),
+            .batch_stride = potentials_.stride(0),
+            .step_stride = potentials_.stride(1),
+            .lengths = lengths_.const_data_ptr<int64_t>(),
+            .start = padded_row(start_),
+            .stop = padded_row(stop_)};
   }
 
-  // Of zeros, for null.
-  const void* line(const Tensor* values) {
-    const Tensor padded = held_.emplace_back(call_.empty({pitch}, wide).fill_(-INFINITY));
-    values ? padded.narrow(0, 0, tags).copy_(*values) : padded.narrow(0, 0, tags).zero_();
-    return padded.const_data_ptr();
+  // (2, tags, padded_tags): a (tags, tags) matrix and then its transpose, padded with -inf.
+  Tensor padded_table(const Tensor& matrix) const {
+    Tensor table = call_.empty({2, tags, padded_tags}, compute_dtype).fill_(-INFINITY);
+    table[0].narrow(1, 0, tags).copy_(matrix);
+    table[1].narrow(1, 0, tags).copy_(matrix.t());
+    return table;
   }
+
+  TransitionMatrix matrix_in(const Tensor& table) {
+    keep_alive(table);
+    return {.by_source = table.const_data_ptr(), .by_target = table[1].const_data_ptr()};
+  }
+
+  // One value for each tag, padded with -inf. Null stands for zeros.
+  const void* padded_row(const Tensor* values) {
+    const Tensor row = keep_alive(call_.empty({padded_tags}, compute_dtype).fill_(-INFINITY));
+    const Tensor unpadded = row.narrow(0, 0, tags);
+    if (values) {
+      unpadded.copy_(*values);
+    } else {
+      unpadded.zero_();
+    }
+    return row.const_data_ptr();
+  }
+
+  Tensor keep_alive(Tensor tensor) { return kept_alive_.emplace_back(std::move(tensor)); }
 
   Call& call_;
-  Tensor potentials_, lengths_, table_;
+  Tensor potentials_;
   const Tensor& transitions_;
-  const Tensor *start_, *stop_;
-  std::vector<Tensor> held_;
-
- public:
-  at::ScalarType dtype, wide;  // of the result, and to compute in
-  int64_t batch, steps, tags, pitch;
+  const Tensor* start_;  // null if absent
+  const Tensor* stop_;   // null if absent
+  Tensor lengths_;
+  std::vector<Tensor> kept_alive_;
 };
 
-// The sum over dimension 0, in a fixed order.
-Tensor sum_first(Call& call, const Tensor& terms, at::ScalarType dtype, double scale = 1) {
+// The sum over dimension 0, in a fixed order. `scale` is 1, or 1 / terms.size(0) for a mean.
+Tensor sum_over_first_dim(Call& call, const Tensor& terms, at::ScalarType dtype, double scale = 1) {
   const Tensor sum = call.empty(terms.sizes().slice(1), dtype);
   if (terms.size(0) == 1) return sum.copy_(terms[0]);
-  apply_formula(call, math::Scale{{}, 1}, terms, terms.scalar_type(), {terms}, {{sum, 1}}, scale);
+  // The map loop sums over a dimension that its output lacks.
+  const math::Scale identity{{}, /*factor=*/1};
+  apply_formula(call, identity, terms, terms.scalar_type(), {terms}, {{sum, 1}}, scale);
   return sum;
+}
+
+// The positions in a shard of the transitions' gradient. The shards should be many, to keep a
+// device busy. But each has (tags, tags) sums, so it takes at least `tags` positions: all the sums
+// then need about as much memory as the potentials, and no more.
+int64_t transition_shard_size(int64_t positions, int64_t tags) {
+  constexpr int64_t kMinShardSize = 128;
+  constexpr int64_t kMaxShards = 1024;
+  return max(max(tags, kMinShardSize), ceil_div(positions, kMaxShards));
 }
 
 }  // namespace
 
+// Returns each sequence's best score, and the paths up to the longest length.
 std::tuple<Tensor, Tensor> viterbi_decode(const Tensor& potentials, const Tensor& transitions,
                                           const OptionalTensor& start, const OptionalTensor& stop,
                                           const Tensor& lengths) {
   Call call("viterbi_decode",
             {&potentials, &transitions, pointer(start), pointer(stop), unless_on_cpu(&lengths)});
-  Sequences given(call, potentials, transitions, start, stop, lengths);
-  const int64_t width = given.longest();
-  Tensor scores = call.empty({given.batch}, given.wide);
-  Tensor paths = call.empty({given.batch, width}, at::kLong);
-  if (width == 0) {
+  SequenceArguments args(call, potentials, transitions, start, stop, lengths);
+  const int64_t max_length = args.checked_max_length();
+  Tensor scores = call.empty({args.batch}, args.compute_dtype);
+  Tensor paths = call.empty({args.batch, max_length}, at::kLong);
+  if (max_length == 0) {
     scores.zero_();
   } else {
-    const Tensor largest = transitions.max().to(given.wide);
-    call.launch(ViterbiJob{given.chains(transitions), largest.const_data_ptr(), width,
-                           scores.mutable_data_ptr(), paths.mutable_data_ptr<int64_t>()});
+    ViterbiJob job = args.viterbi_job();
+    job.max_length = max_length;
+    job.scores = scores.mutable_data_ptr();
+    job.paths = paths.mutable_data_ptr<int64_t>();
+    call.launch(job);
   }
-  return {scores.to(given.dtype), std::move(paths)};
+  return {scores.to(args.result_dtype), std::move(paths)};
 }
 
+// Returns the loss, and the history that crf_loss_backward reads.
 std::tuple<Tensor, Tensor> crf_loss(const Tensor& potentials, const Tensor& transitions,
                                     const OptionalTensor& start, const OptionalTensor& stop,
                                     const Tensor& lengths, const Tensor& label, int64_t reduction,
                                     bool widen) {
   Call call("crf_loss", {&potentials, &transitions, pointer(start), pointer(stop), &label,
                          unless_on_cpu(&lengths)});
-  Sequences given(call, potentials, transitions, start, stop, lengths);
-  given.expect_label(label, reduction);
-  Tensor history = call.empty({given.batch, given.steps, 2, given.tags}, given.wide);
-  Tensor losses = call.empty({given.batch}, given.wide);
+  SequenceArguments args(call, potentials, transitions, start, stop, lengths);
+  args.check_label_and_reduction(label, reduction);
+  Tensor history = call.empty({args.batch, args.steps, 2, args.tags}, args.compute_dtype);
+  Tensor losses = call.empty({args.batch}, args.compute_dtype);
   if (potentials.numel() == 0) {
     losses.zero_();
   } else {
-    const Tensor dense = given.transitions();
-    call.launch(CrfLossJob{given.crf_chains(label, history), dense.const_data_ptr(),
-                           losses.mutable_data_ptr()});
-    if (call.bad_label) given.reject_label(label);
+    const Tensor contiguous_transitions = args.contiguous_transitions();
+    CrfLossJob job{args.crf_sequences(label, history)};
+    job.transitions = contiguous_transitions.const_data_ptr();
+    job.losses = losses.mutable_data_ptr();
+    call.launch(job);
+    if (call.bad_label) args.reject_label(label);
   }
-  const at::ScalarType dtype = loss_dtype(given.dtype, widen);
+  const at::ScalarType dtype = loss_dtype(args.result_dtype, widen);
   if (reduction == at::Reduction::None) return {losses.to(dtype), std::move(history)};
-  const double scale = reduction == at::Reduction::Mean ? 1.0 / given.batch : 1;
-  return {sum_first(call, losses, dtype, scale), std::move(history)};
+  const double scale = reduction == at::Reduction::Mean ? 1.0 / args.batch : 1;
+  return {sum_over_first_dim(call, losses, dtype, scale), std::move(history)};
 }
 
 // The gradients of the potentials, of the transitions, and of start and stop as two rows. The last
@@ -182,42 +232,55 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
     const Tensor& label, const Tensor& history, int64_t reduction, bool need_transitions) {
   Call call("crf_loss_backward", {&potentials, &transitions, pointer(start), pointer(stop), &label,
                                   &grad, &history, unless_on_cpu(&lengths)});
-  Sequences given(call, potentials, transitions, start, stop, lengths);
-  given.expect_label(label, reduction);
-  const int64_t batch = given.batch, tags = given.tags, rows = batch * given.steps;
+  SequenceArguments args(call, potentials, transitions, start, stop, lengths);
+  args.check_label_and_reduction(label, reduction);
+  const int64_t batch = args.batch;
+  const int64_t tags = args.tags;
+  const int64_t positions = batch * args.steps;
+  const at::ScalarType compute_dtype = args.compute_dtype;
   call.floating(grad.scalar_type(), "grad");
-  call.expect_shape(grad, at::IntArrayRef(&batch, reduction == at::Reduction::None), "grad");
-  call.floating(history.scalar_type(), "history");
-  call.expect_shape(history, {batch, given.steps, 2, tags}, "history");
-
-  const int64_t side = need_transitions ? tags : 0;
-  Tensor grad_transitions = call.empty({side, side}, given.wide);
-  if (rows == 0) {
-    return {call.empty(potentials.sizes(), potentials.scalar_type()), grad_transitions.zero_(),
-            call.empty({2, tags}, given.wide).zero_()};
+  if (reduction == at::Reduction::None) {
+    call.expect_shape(grad, {batch}, "grad");
+  } else {
+    call.expect_shape(grad, {}, "grad");
   }
-  const Tensor kept = history.to(given.wide).contiguous();
-  const Tensor weights =
-      grad.to(given.wide).expand({batch}).div(reduction == at::Reduction::Mean ? batch : 1);
-  CrfGradJob job{given.crf_chains(label, kept), weights.const_data_ptr()};
-  const Tensor grad_potentials = call.empty(potentials.sizes(), given.potentials_dtype());
-  const Tensor ends = call.empty({batch, 2, tags}, given.wide);
-  // Enough parts to keep a device busy, in no more memory than the potentials take.
-  job.part_steps = max(max(tags, int64_t{128}), ceil_div(rows, 1024));
-  job.parts = ceil_div(rows, job.part_steps);
-  const Tensor partial_sums = call.empty({job.parts, side, given.pitch}, given.wide).zero_();
-  job.grad_potentials = grad_potentials.mutable_data_ptr(), job.ends = ends.mutable_data_ptr();
-  job.partial_sums = need_transitions ? partial_sums.mutable_data_ptr() : nullptr;
+  call.floating(history.scalar_type(), "history");
+  call.expect_shape(history, {batch, args.steps, 2, tags}, "history");
+
+  const int64_t grad_tags = need_transitions ? tags : 0;
+  Tensor grad_transitions = call.empty({grad_tags, grad_tags}, compute_dtype);
+  if (positions == 0) {
+    return {call.empty(potentials.sizes(), potentials.scalar_type()), grad_transitions.zero_(),
+            call.empty({2, tags}, compute_dtype).zero_()};
+  }
+
+  const Tensor contiguous_history = history.to(compute_dtype).contiguous();
+  // Even a division by 1 is needed, to turn an expanded gradient into a contiguous one.
+  const int64_t divisor = reduction == at::Reduction::Mean ? batch : 1;
+  const Tensor grad_losses = grad.to(compute_dtype).expand({batch}).div(divisor);
+  CrfGradJob job{args.crf_sequences(label, contiguous_history)};
+  job.shard_size = transition_shard_size(positions, tags);
+  job.shards = ceil_div(positions, job.shard_size);
+  const Tensor grad_potentials = call.empty(potentials.sizes(), args.kernel_dtype());
+  const Tensor grad_start_stop = call.empty({batch, 2, tags}, compute_dtype);
+  const Tensor shard_sums =
+      call.empty({job.shards, grad_tags, args.padded_tags}, compute_dtype).zero_();
+  job.grad_losses = grad_losses.const_data_ptr();
+  job.grad_potentials = grad_potentials.mutable_data_ptr();
+  job.grad_start_stop = grad_start_stop.mutable_data_ptr();
+  job.shard_sums = need_transitions ? shard_sums.mutable_data_ptr() : nullptr;
   call.launch(job);
+
   if (need_transitions) {
-    grad_transitions.copy_(sum_first(call, partial_sums, given.wide).narrow(1, 0, tags).t());
+    const Tensor by_target = sum_over_first_dim(call, shard_sums, compute_dtype);
+    grad_transitions.copy_(by_target.narrow(1, 0, tags).t());
   }
   return {grad_potentials.to(potentials.scalar_type()), std::move(grad_transitions),
-          sum_first(call, ends, given.wide)};
+          sum_over_first_dim(call, grad_start_stop, compute_dtype)};
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
-  define_constant("MAX_TAGS", Chains::kMaxTags);
+  define_constant("MAX_TAGS", Sequences::kMaxTags);
   define<viterbi_decode>(m,
                          "viterbi_decode(Tensor potentials, Tensor transitions, Tensor? start,"
                          " Tensor? stop, Tensor lengths) -> (Tensor, Tensor)");

@@ -1,331 +1,446 @@
-// A thread takes whole sequences. The gradient of the transitions is then one product of two
-// (steps, tags) matrices, cut by shape alone. math/crf.h has the formulas.
+// The CRF loss and its gradient on the CPU. Read math/crf.h first: it derives the recursions, and
+// defines alpha, incoming, marginal, ratio, pair and what it means for a tag to underflow.
+//
+//   Forward         A thread takes whole sequences, and each SIMD lane takes a tag. It walks the
+//                   steps upwards, and saves each step's incoming and alpha.
+//   Backward        In the same way it walks the steps downwards, turns each step's marginals into
+//                   the gradient of its potentials, and hands them back to the step before.
+//   TransitionGrad  The sum of pair[t,i,j] over all steps is exp(shifted[i,j]) times a product of
+//                   two (positions, tags) matrices, exp(alpha) and ratio, which Backward saves.
+//                   Threads share that product by shard and by target tag.
 #include <atomic>
 
 #include "cpu/common/elementary.h"
 #include "cpu/common/lane_bits.h"
-#include "cpu/crf/tag_lines.h"
+#include "cpu/crf/tag_arrays.h"
 #include "math/label_smooth.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {
 
+// The loops that the three passes share.
 template <class S>
-struct CrfLines : TagLines<S> {
+struct CrfLoops : TagLoops<S> {
   using V = Step<S>;
-  using TagLines<S>::for_steps;
+  using TagLoops<S>::for_each_tag_block;
 
   // Returns -1 for a label that is no tag.
-  static int64_t label_at(const CrfChains& job, int64_t b, int64_t t) {
+  static int64_t label_at(const CrfSequences& job, int64_t sequence, int64_t t) {
     const double label = Types::visit(job.label_dtype, [&](auto type) {
-      return double(
-          static_cast<const typename decltype(type)::type*>(job.labels)[b * job.steps + t]);
+      using T = typename decltype(type)::type;
+      return double(static_cast<const T*>(job.labels)[job.position(sequence, t)]);
     });
     return math::is_class_index(label, job.tags) ? int64_t(label) : -1;
   }
 
+  // log(sum_j exp(a[j] + b[j]))
   S log_sum_exp(const S* a, const S* b) const {
-    const S top = max(this->largest_sum(a, b), math::kLowest<S>);
+    const S largest = max(this->max_of_sums(a, b), math::kLowest<S>);
     V sum(0);
-    for_steps([&](int64_t j) {
-      sum = sum + math::exp_nonpositive(load_step(a + j) + load_step(b + j) - V(top));
+    for_each_tag_block([&](int64_t j) {
+      sum = sum + math::exp_nonpositive(load_step(a + j) + load_step(b + j) - V(largest));
     });
-    return top + std::log(sum_lanes(sum));
+    return largest + std::log(sum_lanes(sum));
   }
 
-  void multiply(S* out, const S* factors, const void* matrix) const {
-    this->fold(out, factors, matrix, 0, [](const Vec<S>& sum, const Vec<S>& a, const Vec<S>& b) {
+  // out[j] = sum_i vector[i] * matrix[i, j]
+  void multiply(S* out, const S* vector, const void* matrix) const {
+    const auto multiply_add = [](const Vec<S>& sum, const Vec<S>& a, const Vec<S>& b) {
       return at::vec::fmadd(a, b, sum);
-    });
+    };
+    this->vector_matrix_product(out, vector, matrix, /*initial=*/0, multiply_add);
   }
 
+  // Calls body(tag, marginal) for each tag of [begin, end) that underflows. The ratio of such a tag
+  // holds its negated marginal.
   template <class Body>
-  static TPO_INLINE void for_remote_tags(const S* flows, int64_t begin, int64_t end,
-                                         const Body& body) {
+  static TPO_INLINE void for_each_underflowing_tag(const S* ratios, int64_t begin, int64_t end,
+                                                   const Body& body) {
     for (int64_t j = begin; j < end; j += kStep<S>) {
-      for_each_bit(lane_bits(load_step(flows + j) < V(0)), [&](int lane) {
-        if (j + lane < end) body(j + lane);
+      for_each_bit(lane_bits(load_step(ratios + j) < V(0)), [&](int lane) {
+        const int64_t tag = j + lane;
+        if (tag < end) body(tag, -ratios[tag]);
       });
     }
   }
 
-  // Adds the weighted probability of each pair that ends in a remote tag.
-  void add_remote_pairs(S* to, const S* alpha, int64_t tag, S arrival, S weight) const {
-    const S* const transitions = this->line_of(this->chains.transitions.by_to, tag);
-    for_steps([&](int64_t i) {
-      const V share = math::share_of(load_step(alpha + i) + load_step(transitions + i), arrival);
-      store_step(to + i, fmadd(V(weight), share, load_step(to + i)));
+  // For a tag j that underflows, and every tag i:
+  //
+  //   out[i] += scale * exp(previous_alpha[i] + shifted[i,j] - incoming)
+  //
+  // With j's marginal as the scale, that adds pair[t,i,j].
+  void add_pairs_in_log_space(S* out, const CrfSequences& job, const S* previous_alpha, int64_t j,
+                              S incoming, S scale) const {
+    const S* const shifted = this->matrix_row(job.shifted.by_target, j);
+    for_each_tag_block([&](int64_t i) {
+      const V log_term = load_step(previous_alpha + i) + load_step(shifted + i);
+      const V fraction = math::fraction_of_sum(log_term, incoming);
+      store_step(out + i, fmadd(V(scale), fraction, load_step(out + i)));
     });
-  }
-
-  void fill(std::initializer_list<TagLine<S>*> lines, S value) const {
-    for (TagLine<S>* line : lines) std::fill_n(line->data, this->padded, value);
   }
 };
 
 template <class S>
-class Forward : CrfLines<S> {
+class Forward : CrfLoops<S> {
   using V = Step<S>;
-  using Lines = CrfLines<S>;
-  using Lines::typed, Lines::tags, Lines::for_steps, Lines::line_of, Lines::log_sum_exp;
+  using Loops = CrfLoops<S>;
+  using Loops::typed, Loops::tags, Loops::fill, Loops::for_each_tag_block, Loops::log_sum_exp;
 
  public:
-  explicit Forward(const CrfLossJob& job) : Lines{{job}}, job_(job) {
-    this->fill({&potentials_}, -INFINITY);
-    this->fill({&sums_, &arrival_}, 0);
+  explicit Forward(const CrfLossJob& job) : Loops{{job}}, job_(job) {
+    fill(potentials_, -INFINITY);
+    fill(sums_, 0);
+    fill(incoming_, 0);
   }
 
-  // Returns whether the labels are good.
-  bool run(int64_t b) {
-    const int64_t length = job_.lengths[b];
-    S& loss = static_cast<S*>(job_.losses)[b] = 0;
-    std::fill(job_.arrivals<S>(b, length), job_.arrivals<S>(b, job_.steps), S(0));
+  // Writes a sequence's loss and history. Returns false if one of its labels is no tag.
+  bool run(int64_t sequence) {
+    const int64_t length = job_.lengths[sequence];
+    S& loss = static_cast<S*>(job_.losses)[sequence];
+    loss = 0;
+    // Clear the history past the sequence's end.
+    std::fill(job_.incoming<S>(sequence, length), job_.incoming<S>(sequence, job_.steps), S(0));
     if (length == 0) return true;
-    double all_paths = 0, label_path = 0;
-    int64_t tag = 0;
+
+    double sum_of_step_max = 0;
+    double label_score = 0;
+    int64_t label = 0;
     for (int64_t t = 0; t < length; ++t) {
-      const int64_t before = std::exchange(tag, this->label_at(job_, b, t));
-      if (tag < 0) return false;
-      this->read_potentials(potentials_.data, b, t);
-      label_path += t ? typed(job_.given_transitions)[before * tags + tag] : typed(job_.start)[tag];
-      label_path += potentials_.data[tag];
-      t ? arrive() : this->fill({&arrival_}, 0);
-      all_paths += advance(typed(t ? job_.peaks : job_.start));
-      copy_run(job_.arrivals<S>(b, t), arrival_.data, tags);
-      copy_run(job_.alphas<S>(b, t), alpha_.data, tags);
+      const int64_t previous_label = label;
+      label = this->label_at(job_, sequence, t);
+      if (label < 0) return false;
+      this->read_potentials(potentials_, sequence, t);
+      if (t == 0) {
+        label_score += typed(job_.start)[label];
+        fill(incoming_, 0);
+      } else {
+        label_score += typed(job_.transitions)[previous_label * tags + label];
+        compute_incoming();
+      }
+      label_score += potentials_.data[label];
+      sum_of_step_max += compute_alpha(typed(t == 0 ? job_.start : job_.column_max));
+      copy_run(job_.incoming<S>(sequence, t), incoming_.data, tags);
+      copy_run(job_.alpha<S>(sequence, t), alpha_.data, tags);
     }
-    const S closing = *job_.closing<S>(b) = log_sum_exp(alpha_.data, typed(job_.stop));
-    loss = math::crf_loss(all_paths + closing, label_path + typed(job_.stop)[tag]);
+    const S log_final_sum = log_sum_exp(alpha_.data, typed(job_.stop));
+    *job_.log_final_sum<S>(sequence) = log_final_sum;
+    loss = math::crf_loss(sum_of_step_max + log_final_sum, label_score + typed(job_.stop)[label]);
     return true;
   }
 
  private:
-  void arrive() {
-    this->multiply(sums_.data, weights_.data, job_.factors.by_from);
-    for_steps([&](int64_t j) {
-      const V arrival = math::arrival_of(load_step(sums_.data + j));
-      store_step(arrival_.data + j, arrival);
-      // A forbidden tag, like the padding, needs no exact arrival.
-      const V is_open = load_step(potentials_.data + j) > V(-INFINITY);
-      for_each_bit(lane_bits((arrival < V(math::kRemoteArrival<S>)) & is_open), [&](int lane) {
-        arrival_.data[j + lane] =
-            log_sum_exp(alpha_.data, line_of(job_.transitions.by_to, j + lane));
+  // Sets incoming_, while alpha_ and exp_alpha_ are still those of the step before.
+  void compute_incoming() {
+    this->multiply(sums_.data, exp_alpha_.data, job_.exp_shifted.by_source);
+    for_each_tag_block([&](int64_t j) {
+      const V incoming = math::incoming_from_sum(load_step(sums_.data + j));
+      store_step(incoming_.data + j, incoming);
+      // A tag with a potential of -inf, like the padding, has an alpha of -inf in any case.
+      const V is_allowed = load_step(potentials_.data + j) > V(-INFINITY);
+      const V underflows = incoming < V(math::kUnderflowBound<S>);
+      for_each_bit(lane_bits(underflows & is_allowed), [&](int lane) {
+        const S* const shifted = this->matrix_row(job_.shifted.by_target, j + lane);
+        incoming_.data[j + lane] = log_sum_exp(alpha_.data, shifted);
       });
     });
   }
 
-  // Returns the maximum that it took out of alpha.
-  S advance(const S* offsets) {
-    V best(math::kLowest<S>);
-    for_steps([&](int64_t j) {
-      const V alpha =
-          load_step(arrival_.data + j) + load_step(offsets + j) + load_step(potentials_.data + j);
-      store_step(alpha_.data + j, alpha);
-      best = math::higher(best, alpha);
+  // Sets alpha_ to incoming_ + bias + potentials_ - step_max, and exp_alpha_ to its exponential.
+  // Returns step_max.
+  S compute_alpha(const S* bias) {
+    V maxima(math::kLowest<S>);
+    for_each_tag_block([&](int64_t j) {
+      const V score =
+          load_step(incoming_.data + j) + load_step(bias + j) + load_step(potentials_.data + j);
+      store_step(alpha_.data + j, score);
+      maxima = math::update_max(maxima, score);
     });
-    const S top = max_lane(best);
-    for_steps([&](int64_t j) {
-      const V alpha = load_step(alpha_.data + j) - V(top);
+    const S step_max = max_lane(maxima);
+    for_each_tag_block([&](int64_t j) {
+      const V alpha = load_step(alpha_.data + j) - V(step_max);
       store_step(alpha_.data + j, alpha);
-      store_step(weights_.data + j, math::exp_nonpositive(alpha));
+      store_step(exp_alpha_.data + j, math::exp_nonpositive(alpha));
     });
-    return top;
+    return step_max;
   }
 
   const CrfLossJob& job_;
-  TagLine<S> potentials_, sums_, arrival_, alpha_, weights_;
+  TagArray<S> potentials_;
+  TagArray<S> sums_;  // of which incoming_ is the logarithm
+  TagArray<S> incoming_;
+  TagArray<S> alpha_;
+  TagArray<S> exp_alpha_;
 };
 
-// For each step of the batch: the weighted exp(alpha) before it, and its flow. Both are 0 where
-// there is no transition.
+// What Backward saves for TransitionGrad: the factors of pair[t,i,j] that vary with the step. Both
+// are 0 at a position that no transition leads into. All are null if TransitionGrad will not run.
 template <class S>
-struct Pairs {
-  S *sources, *flows;
-  math::LabelStep<S>* labels;
+struct PairFactors {
+  S* sources;  // (positions, covered_tags): exp(alpha[t-1,i]) times the gradient of the loss
+  S* ratios;   // (positions, covered_tags): ratio[t,j]
+  math::LabelTransition<S>* labels;  // (positions)
+
+  bool are_wanted() const { return labels != nullptr; }
 };
 
 template <class S>
-class Backward : CrfLines<S> {
+class Backward : CrfLoops<S> {
   using V = Step<S>;
-  using Lines = CrfLines<S>;
-  using Lines::typed, Lines::tags, Lines::padded, Lines::for_steps;
+  using Loops = CrfLoops<S>;
+  using Loops::typed, Loops::tags, Loops::covered_tags, Loops::fill, Loops::for_each_tag_block;
 
  public:
-  Backward(const CrfGradJob& job, const Pairs<S>& pairs) : Lines{{job}}, job_(job), pairs_(pairs) {
-    this->fill({&alpha_}, -INFINITY);
-    this->fill({&arrival_, &sums_, &line_}, 0);
+  Backward(const CrfGradJob& job, const PairFactors<S>& saved)
+      : Loops{{job}}, job_(job), saved_(saved) {
+    fill(alpha_, -INFINITY);
+    fill(incoming_, 0);
+    fill(sums_, 0);
   }
 
-  void run(int64_t b) {
-    const int64_t length = job_.lengths[b];
-    const S weight = typed(job_.weights)[b];
-    S* const ends = static_cast<S*>(job_.ends) + b * 2 * tags;
-    std::fill_n(ends, 2 * tags, S(0));
-    this->fill({&line_}, 0);
-    for (int64_t t = length; t < job_.steps; ++t) write_gradient(b, t), clear_pair(b, t);
+  // Writes a sequence's gradients of the potentials, start and stop, and saves its PairFactors.
+  void run(int64_t sequence) {
+    const int64_t length = job_.lengths[sequence];
+    const S grad_loss = typed(job_.grad_losses)[sequence];
+    S* const grad_start = static_cast<S*>(job_.grad_start_stop) + sequence * 2 * tags;
+    S* const grad_stop = grad_start + tags;
+    std::fill_n(grad_start, 2 * tags, S(0));
+    fill(grad_, 0);
+    for (int64_t t = length; t < job_.steps; ++t) {
+      write_grad_potentials(sequence, t);
+      save_no_transition(sequence, t);
+    }
     if (length == 0) return;
 
-    this->read_line(alpha_.data, job_.alphas<S>(b, length - 1));
-    for_steps([&](int64_t j) {
-      const V last = load_step(alpha_.data + j) + load_step(typed(job_.stop) + j);
-      store_step(probability_.data + j, math::share_of(last, *job_.closing<S>(b)));
-    });
-    const auto tag_at = [&](int64_t t) { return max<int64_t>(this->label_at(job_, b, t), 0); };
-    for (int64_t t = length - 1, tag = tag_at(t);; --t) {
-      for_steps([&](int64_t j) {
-        const V hot = V(1) & (lane_numbers<S>() == V(tag - j));
-        store_step(line_.data + j, V(weight) * (load_step(probability_.data + j) - hot));
-      });
-      write_gradient(b, t);
-      if (t == length - 1) copy_run(ends + tags, line_.data, tags);
-      if (t == 0) return copy_run(ends, line_.data, tags), clear_pair(b, 0);
-      const int64_t after = std::exchange(tag, tag_at(t - 1));
-      if (pairs_.labels) pairs_.labels[b * job_.steps + t] = {weight, int16_t(tag), int16_t(after)};
-      step_back(b, t, weight);
+    compute_last_marginal(sequence, length);
+    int64_t label = valid_label_at(sequence, length - 1);
+    for (int64_t t = length - 1;; --t) {
+      compute_grad(label, grad_loss);
+      write_grad_potentials(sequence, t);
+      if (t == length - 1) copy_run(grad_stop, grad_.data, tags);
+      if (t == 0) break;
+      const int64_t previous_label = valid_label_at(sequence, t - 1);
+      if (saved_.are_wanted()) {
+        saved_.labels[job_.position(sequence, t)] = {
+            .grad_loss = grad_loss, .source = int16_t(previous_label), .target = int16_t(label)};
+      }
+      step_back(sequence, t, grad_loss);
+      label = previous_label;
     }
+    copy_run(grad_start, grad_.data, tags);
+    save_no_transition(sequence, /*t=*/0);
   }
 
  private:
-  void write_gradient(int64_t b, int64_t t) const {
-    const int64_t at = (b * job_.steps + t) * tags;
+  // Forward rejects a bad label. If a direct call still brings one, it must stay within bounds.
+  int64_t valid_label_at(int64_t sequence, int64_t t) const {
+    return max<int64_t>(this->label_at(job_, sequence, t), 0);
+  }
+
+  TPO_INLINE void compute_last_marginal(int64_t sequence, int64_t length) {
+    this->read_tags(alpha_, job_.alpha<S>(sequence, length - 1));
+    for_each_tag_block([&](int64_t j) {
+      const V log_term = load_step(alpha_.data + j) + load_step(typed(job_.stop) + j);
+      store_step(marginal_.data + j,
+                 math::fraction_of_sum(log_term, *job_.log_final_sum<S>(sequence)));
+    });
+  }
+
+  TPO_INLINE void compute_grad(int64_t label, S grad_loss) {
+    for_each_tag_block([&](int64_t j) {
+      const V one_hot = V(1) & (lane_numbers<S>() == V(label - j));
+      store_step(grad_.data + j, V(grad_loss) * (load_step(marginal_.data + j) - one_hot));
+    });
+  }
+
+  void write_grad_potentials(int64_t sequence, int64_t t) const {
+    const int64_t offset = job_.position(sequence, t) * tags;
     if (job_.dtype == Types::of<S>) {
-      return copy_run(static_cast<S*>(job_.grad_potentials) + at, line_.data, tags);
+      copy_run(static_cast<S*>(job_.grad_potentials) + offset, grad_.data, tags);
+    } else {
+      scatter(job_.grad_potentials, job_.dtype, offset, grad_.data, tags);
     }
-    scatter(job_.grad_potentials, job_.dtype, at, line_.data, tags);
   }
 
-  void clear_pair(int64_t b, int64_t t) const {
-    if (!pairs_.labels) return;
-    const int64_t row = b * job_.steps + t;
-    pairs_.labels[row] = {0, -1, -1};
-    for (S* lines : {pairs_.sources, pairs_.flows}) std::fill_n(lines + row * padded, padded, S(0));
+  void save_no_transition(int64_t sequence, int64_t t) const {
+    if (!saved_.are_wanted()) return;
+    constexpr int16_t kNone = math::LabelTransition<S>::kNone;
+    const int64_t position = job_.position(sequence, t);
+    saved_.labels[position] = {.grad_loss = 0, .source = kNone, .target = kNone};
+    std::fill_n(saved_.sources + position * covered_tags, covered_tags, S(0));
+    std::fill_n(saved_.ratios + position * covered_tags, covered_tags, S(0));
   }
 
-  void step_back(int64_t b, int64_t t, S weight) {
-    const int64_t place = (b * job_.steps + t) * padded;
-    S* const flows = pairs_.labels ? pairs_.flows + place : flows_.data;
-    this->read_line(arrival_.data, job_.arrivals<S>(b, t));
-    this->read_line(alpha_.data, job_.alphas<S>(b, t - 1));
-    for_steps([&](int64_t j) {
-      const V flow =
-          math::flow_of<S>(load_step(probability_.data + j), load_step(arrival_.data + j));
-      store_step(flows + j, flow);
-      store_step(line_.data + j, math::at_least(flow, V(0)));
+  // Turns marginal_ from step t's into step t-1's, and saves the factors of the pairs between them.
+  void step_back(int64_t sequence, int64_t t, S grad_loss) {
+    const int64_t saved_offset = job_.position(sequence, t) * covered_tags;
+    S* const ratios = saved_.are_wanted() ? saved_.ratios + saved_offset : unsaved_ratios_.data;
+    this->read_tags(incoming_, job_.incoming<S>(sequence, t));
+    this->read_tags(alpha_, job_.alpha<S>(sequence, t - 1));
+    for_each_tag_block([&](int64_t j) {
+      const V ratio =
+          math::marginal_ratio<S>(load_step(marginal_.data + j), load_step(incoming_.data + j));
+      store_step(ratios + j, ratio);
+      store_step(clamped_ratios_.data + j, math::at_least(ratio, V(0)));
     });
-    this->multiply(sums_.data, line_.data, job_.factors.by_to);
-    for_steps([&](int64_t i) {
-      const V source = math::exp_nonpositive(load_step(alpha_.data + i));
-      store_step(probability_.data + i, source * load_step(sums_.data + i));
-      if (pairs_.labels) store_step(pairs_.sources + place + i, source * V(weight));
+    this->multiply(sums_.data, clamped_ratios_.data, job_.exp_shifted.by_target);
+    for_each_tag_block([&](int64_t i) {
+      const V exp_alpha = math::exp_nonpositive(load_step(alpha_.data + i));
+      store_step(marginal_.data + i, exp_alpha * load_step(sums_.data + i));
+      if (saved_.are_wanted()) {
+        store_step(saved_.sources + saved_offset + i, exp_alpha * V(grad_loss));
+      }
     });
-    this->for_remote_tags(flows, 0, tags, [&](int64_t tag) {
-      this->add_remote_pairs(probability_.data, alpha_.data, tag, arrival_.data[tag], -flows[tag]);
+    this->for_each_underflowing_tag(ratios, 0, tags, [&](int64_t j, S marginal) {
+      this->add_pairs_in_log_space(marginal_.data, job_, alpha_.data, j, incoming_.data[j],
+                                   marginal);
     });
   }
 
   const CrfGradJob& job_;
-  const Pairs<S>& pairs_;
-  TagLine<S> alpha_, arrival_, probability_, flows_, sums_, line_;
+  const PairFactors<S>& saved_;
+  TagArray<S> alpha_;
+  TagArray<S> incoming_;
+  TagArray<S> marginal_;
+  TagArray<S> unsaved_ratios_;  // where the ratios go if saved_ has no room for them
+  TagArray<S> clamped_ratios_;  // with 0 for a tag that underflows
+  TagArray<S> sums_;            // sum_j exp(shifted[i,j]) * clamped_ratios_[j]
+  TagArray<S> grad_;            // of the current step's potentials
 };
 
-// One part's gradient of the transitions into a few tags.
+// One task of the gradient of the transitions: one shard's sums for a group of target tags.
 template <class S>
-struct TransitionSums : CrfLines<S> {
+class TransitionGrad : CrfLoops<S> {
   using V = Step<S>;
-  using CrfLines<S>::tags, CrfLines<S>::padded, CrfLines<S>::for_steps;
-  static constexpr int64_t kTags = Chains::kPadding, kTagsAtOnce = 4, kRowsAtOnce = 128;
+  using Loops = CrfLoops<S>;
+  using Loops::tags, Loops::covered_tags, Loops::for_each_tag_block;
 
-  const CrfGradJob& job;
-  const Pairs<S>& pairs;
-  int64_t part, first_tag;
-  int64_t end_tag = min(first_tag + kTags, tags), first_row = part * job.part_steps;
-  int64_t end_row = min(first_row + job.part_steps, job.batch* job.steps);
+  // The product is tiled: a few targets' sums stay in registers, and share each load of the
+  // sources, over a range of positions that stays in the cache for the next targets.
+  static constexpr int64_t kTileTargets = 4;
+  static constexpr int64_t kTilePositions = 128;
+
+ public:
+  // A group starts on a whole block of lanes in any instruction set.
+  static constexpr int64_t kGroupTargets = Sequences::kTagAlignment;
+
+  TransitionGrad(const CrfGradJob& job, const PairFactors<S>& saved, int64_t shard, int64_t group)
+      : Loops{{job}},
+        job_(job),
+        saved_(saved),
+        shard_(shard),
+        first_target_(group * kGroupTargets),
+        end_target_(min(first_target_ + kGroupTargets, tags)),
+        first_position_(shard * job.shard_size),
+        end_position_(min(first_position_ + job.shard_size, job.batch * job.steps)) {}
 
   void run() const {
-    for (int64_t row = first_row; row < end_row; row += kRowsAtOnce) {
-      for (int64_t tag = first_tag; tag < end_tag; tag += kTagsAtOnce) {
-        add_products(tag, row, min(row + kRowsAtOnce, end_row));
+    for (int64_t begin = first_position_; begin < end_position_; begin += kTilePositions) {
+      for (int64_t j = first_target_; j < end_target_; j += kTileTargets) {
+        add_tile_of_product(j, begin, min(begin + kTilePositions, end_position_));
       }
     }
-    for (int64_t tag = first_tag; tag < end_tag; ++tag) {
-      const S* const factors = this->line_of(job.factors.by_to, tag);
-      for_steps([&](int64_t i) {
-        const V product = load_step(sums(tag) + i);
-        store_step(sums(tag) + i, math::times_or_zero(product, load_step(factors + i)));
-      });
-    }
-    add_remote_and_labelled_pairs();
+    multiply_by_exp_shifted();
+    add_labels_and_underflowing_tags();
   }
 
-  S* sums(int64_t tag) const {
-    return static_cast<S*>(job.partial_sums) + (part * tags + tag) * job.pitch;
+ private:
+  // The shard's sums for target j, with an entry for each source tag.
+  S* sums(int64_t j) const {
+    return static_cast<S*>(job_.shard_sums) + (shard_ * tags + j) * job_.padded_tags;
   }
 
-  void add_products(int64_t tag, int64_t begin, int64_t end) const {
-    for_steps([&](int64_t i) {
-      V products[kTagsAtOnce] = {V(0), V(0), V(0), V(0)};
-      for (int64_t row = begin; row < end; ++row) {
-        const V sources = load_step(pairs.sources + row * padded + i);
+  // Adds sources[position, i] * ratios[position, j + k] over [begin, end) to sums(j + k)[i]. The
+  // clamp leaves out the tags that underflow.
+  void add_tile_of_product(int64_t j, int64_t begin, int64_t end) const {
+    for_each_tag_block([&](int64_t i) {
+      V products[kTileTargets] = {V(0), V(0), V(0), V(0)};
+      for (int64_t position = begin; position < end; ++position) {
+        const int64_t offset = position * covered_tags;
+        const V sources = load_step(saved_.sources + offset + i);
 #pragma GCC unroll 4
-        for (int k = 0; k < kTagsAtOnce; ++k) {
-          const Vec<S> flow = clamp_min(Vec<S>(pairs.flows[row * padded + tag + k]), Vec<S>(0));
-          products[k] = fmadd(V(flow, flow), sources, products[k]);
+        for (int k = 0; k < kTileTargets; ++k) {
+          const Vec<S> ratio = clamp_min(Vec<S>(saved_.ratios[offset + j + k]), Vec<S>(0));
+          products[k] = fmadd(V(ratio, ratio), sources, products[k]);
         }
       }
-      for (int k = 0; k < min(kTagsAtOnce, end_tag - tag); ++k) {
-        store_step(sums(tag + k) + i, load_step(sums(tag + k) + i) + products[k]);
+      for (int k = 0; k < min(kTileTargets, end_target_ - j); ++k) {
+        store_step(sums(j + k) + i, load_step(sums(j + k) + i) + products[k]);
       }
     });
   }
 
-  void add_remote_and_labelled_pairs() const {
-    TagLine<S> alpha;
-    this->fill({&alpha}, -INFINITY);
-    for (int64_t row = first_row; row < end_row; ++row) {
-      const auto [weight, from, to] = pairs.labels[row];
-      if (to >= first_tag && to < end_tag) sums(to)[from] -= weight;
-      const S* const flows = pairs.flows + row * padded;
-      this->for_remote_tags(flows, first_tag, end_tag, [&](int64_t tag) {
-        copy_run(alpha.data, job.alphas<S>(0, row - 1), tags);
-        this->add_remote_pairs(sums(tag), alpha.data, tag, job.arrivals<S>(0, row)[tag],
-                               -flows[tag] * weight);
+  // This factor of pair[t,i,j] is the same at every step, so it is applied once, to the sum.
+  void multiply_by_exp_shifted() const {
+    for (int64_t j = first_target_; j < end_target_; ++j) {
+      const S* const exp_shifted = this->matrix_row(job_.exp_shifted.by_target, j);
+      for_each_tag_block([&](int64_t i) {
+        const V product = load_step(sums(j) + i);
+        store_step(sums(j) + i, math::times_or_zero(product, load_step(exp_shifted + i)));
       });
     }
   }
+
+  // The two terms that the product lacks: -1 for each transition that the label takes, and the
+  // pairs that end in a tag that underflows. Both are scaled by the gradient of the loss.
+  void add_labels_and_underflowing_tags() const {
+    TagArray<S> previous_alpha;
+    this->fill(previous_alpha, -INFINITY);
+    for (int64_t position = first_position_; position < end_position_; ++position) {
+      const math::LabelTransition<S> label = saved_.labels[position];
+      if (label.target >= first_target_ && label.target < end_target_) {
+        sums(label.target)[label.source] -= label.grad_loss;
+      }
+      const S* const ratios = saved_.ratios + position * covered_tags;
+      this->for_each_underflowing_tag(
+          ratios, first_target_, end_target_, [&](int64_t j, S marginal) {
+            copy_run(previous_alpha.data, job_.alpha_at<S>(position - 1), tags);
+            this->add_pairs_in_log_space(sums(j), job_, previous_alpha.data, j,
+                                         job_.incoming_at<S>(position)[j],
+                                         marginal * label.grad_loss);
+          });
+    }
+  }
+
+  const CrfGradJob& job_;
+  const PairFactors<S>& saved_;
+  const int64_t shard_;
+  const int64_t first_target_, end_target_;
+  const int64_t first_position_, end_position_;
 };
 
 template <class S>
-bool crf_loss(const CrfLossJob& job) {
+void crf_loss(const CrfLossJob& job, Context& context) {
   std::atomic<bool> bad_label{false};
-  parallel(job.batch, TagLines<S>{job}.cost(), [&](int64_t begin, int64_t end) {
+  parallel(job.batch, TagLoops<S>{job}.sequence_cost(), [&](int64_t begin, int64_t end) {
     Forward<S> forward(job);
-    for (int64_t b = begin; b < end; ++b) {
-      if (!forward.run(b)) bad_label = true;
+    for (int64_t sequence = begin; sequence < end; ++sequence) {
+      if (!forward.run(sequence)) bad_label = true;
     }
   });
-  return bad_label;
+  context.bad_label = bad_label;
 }
 
 template <class S>
 void crf_grad(const CrfGradJob& job, Context& context) {
-  const TagLines<S> lines{job};
-  const int64_t rows = job.batch * job.steps;
-  Pairs<S> pairs = {};
-  if (job.partial_sums) {
-    pairs.sources = context.scratch_for<S>(rows * lines.padded);
-    pairs.flows = context.scratch_for<S>(rows * lines.padded);
-    pairs.labels = context.scratch_for<math::LabelStep<S>>(rows);
+  const TagLoops<S> loops{job};
+  const int64_t positions = job.batch * job.steps;
+  PairFactors<S> saved = {};
+  if (job.shard_sums) {
+    saved.sources = context.scratch_for<S>(positions * loops.covered_tags);
+    saved.ratios = context.scratch_for<S>(positions * loops.covered_tags);
+    saved.labels = context.scratch_for<math::LabelTransition<S>>(positions);
   }
-  parallel(job.batch, lines.cost(), [&](int64_t begin, int64_t end) {
-    Backward<S> backward(job, pairs);
-    for (int64_t b = begin; b < end; ++b) backward.run(b);
+  parallel(job.batch, loops.sequence_cost(), [&](int64_t begin, int64_t end) {
+    Backward<S> backward(job, saved);
+    for (int64_t sequence = begin; sequence < end; ++sequence) backward.run(sequence);
   });
-  if (!job.partial_sums) return;
-  constexpr int64_t kTags = TransitionSums<S>::kTags;
-  const int64_t groups = ceil_div(job.tags, kTags);
-  parallel(job.parts * groups, job.part_steps * lines.padded * 2, [&](int64_t begin, int64_t end) {
+  if (!job.shard_sums) return;
+
+  const int64_t groups = ceil_div(job.tags, TransitionGrad<S>::kGroupTargets);
+  const int64_t task_cost = 2 * job.shard_size * loops.covered_tags;  // a shard of both factors
+  parallel(job.shards * groups, task_cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      TransitionSums<S>{{{job}}, job, pairs, task / groups, task % groups * kTags}.run();
+      TransitionGrad<S>(job, saved, /*shard=*/task / groups, /*group=*/task % groups).run();
     }
   });
 }
@@ -334,12 +449,20 @@ void crf_grad(const CrfGradJob& job, Context& context) {
 
 template <>
 void run(const CrfLossJob& job, Context& context) {
-  context.bad_label = job.dtype == DType::F64 ? crf_loss<double>(job) : crf_loss<float>(job);
+  if (job.dtype == DType::F64) {
+    crf_loss<double>(job, context);
+  } else {
+    crf_loss<float>(job, context);
+  }
 }
 
 template <>
 void run(const CrfGradJob& job, Context& context) {
-  job.dtype == DType::F64 ? crf_grad<double>(job, context) : crf_grad<float>(job, context);
+  if (job.dtype == DType::F64) {
+    crf_grad<double>(job, context);
+  } else {
+    crf_grad<float>(job, context);
+  }
 }
 
 }  // namespace tpo::CPU_CAPABILITY

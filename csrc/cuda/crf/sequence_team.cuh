@@ -1,5 +1,9 @@
-// A team of threads takes one sequence, and shares out its tags. Short lines leave room for several
-// teams in a block, and these walk in step to the longest of their sequences.
+// How Viterbi and the CRF divide their work among threads.
+//
+// A team of neighbouring threads takes one sequence, and each member takes a tag, or several if
+// there are more tags than threads in a block. With few tags, a block holds several teams. Barriers
+// span the block, so all its teams loop to the length of its longest sequence, and a team whose
+// sequence has ended, or that has none, does nothing but reach the barriers.
 #pragma once
 
 #include "cuda/common/reduce.cuh"
@@ -7,56 +11,67 @@
 
 namespace tpo::cuda {
 
-inline Team team_for(const Chains& chains) {
-  return {0, min(bits_for(chains.tags), kThreadBits)};
+// The smallest power of two that gives each tag a thread, but at most a block.
+inline Team team_for(const Sequences& sequences) {
+  return {0, min(bits_for(sequences.tags), kThreadBits)};
 }
 
+// One thread's view of the sequence that its team takes.
 template <class S>
-struct ChainTeam {
-  const Chains& chains;
+struct TeamSequence {
+  const Sequences& sequences;
   const Team team;
-  const int tags = chains.tags;
-  const int64_t b = int64_t(blockIdx.x) * team.per_block() + team.number();
-  const bool exists = b < chains.batch;
-  const int64_t length = length_of(b);
+  const int tags = sequences.tags;
+  const int64_t index = int64_t(blockIdx.x) * team.per_block() + team.number();  // in the batch
+  const bool exists = index < sequences.batch;  // the last block may have spare teams
+  const int64_t length = length_of(index);      // 0 if it does not exist
 
-  __device__ __forceinline__ int64_t longest() const {
-    int64_t most = 0;
+  __device__ __forceinline__ int64_t max_length_in_block() const {
+    const int64_t first_in_block = index - team.number();
+    int64_t max_length = 0;
     for (int k = 0; k < team.per_block(); ++k) {
-      most = max(most, length_of(b - team.number() + k));
+      max_length = max(max_length, length_of(first_in_block + k));
     }
-    return most;
+    return max_length;
   }
 
-  // The team's own line in shared memory.
-  __device__ __forceinline__ S* line() const {
-    __shared__ S lines[Chains::kMaxTags];
-    return lines + team.number() * team.size();
+  // The team's one array in shared memory, with an entry for each tag. A team with more tags than
+  // members is alone in its block, so the arrays never overlap.
+  __device__ __forceinline__ S* shared_tag_array() const {
+    __shared__ S arrays[Sequences::kMaxTags];
+    return arrays + team.number() * team.size();
   }
 
+  // If `active`, calls body(tag) for each of this thread's tags. They are the same on every call.
   template <class Body>
-  __device__ __forceinline__ void for_tags(bool active, const Body& body) const {
+  __device__ __forceinline__ void for_each_tag_if(bool active, const Body& body) const {
 #pragma unroll 1
     for (int j = team.member(); active && j < tags; j += team.size()) body(j);
   }
 
-  __device__ __forceinline__ S potential(int64_t t, int j) const {
-    return load_floating<S>(chains.potentials, chains.dtype, chains.at(b, t) + j);
+  __device__ __forceinline__ S potential(int64_t t, int tag) const {
+    return load_floating<S>(sequences.potentials, sequences.dtype,
+                            sequences.potentials_offset(index, t) + tag);
   }
 
-  __device__ __forceinline__ S entry(const void* matrix, int row, int column) const {
-    return load(static_cast<const S*>(matrix) + row * int(chains.pitch) + column);
+  // `matrix` is either half of a TransitionMatrix. Callers choose the half in which their own tag
+  // is the column, so that neighbouring threads read neighbouring entries.
+  __device__ __forceinline__ S matrix_entry(const void* matrix, int row, int column) const {
+    return load(static_cast<const S*>(matrix) + row * int(sequences.padded_tags) + column);
   }
 
-  __device__ __forceinline__ S at(const void* values, int64_t j) const {
-    return load(static_cast<const S*>(values) + j);
+  // Reads one of the job's untyped arrays.
+  __device__ __forceinline__ S element(const void* array, int64_t i) const {
+    return load(static_cast<const S*>(array) + i);
   }
 
  private:
+  // The CRF loss does not wait for the GPU to check lengths that lie there, so they are checked
+  // here. Viterbi has checked its own.
   __device__ __forceinline__ int64_t length_of(int64_t sequence) const {
-    if (sequence >= chains.batch) return 0;
-    const int64_t steps = load(chains.lengths + sequence);
-    const bool fits = steps >= 0 && steps <= chains.steps;
+    if (sequence >= sequences.batch) return 0;
+    const int64_t steps = load(sequences.lengths + sequence);
+    const bool fits = steps >= 0 && steps <= sequences.steps;
     TPO_DEVICE_CHECK(fits, "crf_loss: lengths should hold numbers from 0 to the number of steps");
     return fits ? steps : 0;
   }
