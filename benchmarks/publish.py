@@ -12,6 +12,7 @@ from .report import FORWARD, TRAINING, Row, lead, markdown
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/performance.md"]
 PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
+FULL_NAMES = {"eager": "eager torch", "compile": "`torch.compile`", "paddle": "Paddle"}
 
 
 def load(name: str) -> dict:
@@ -49,13 +50,13 @@ def headline() -> str:
         large("huge-pages", TRAINING, "bfloat16"),
         large("defaults", TRAINING, "float32"),
     ]
-    header = ["Forward + backward", "Forward alone", "In bfloat16", "With torch's defaults"]
+    header = ["Forward + backward", "Forward alone", "In bfloat16", "Default allocator"]
     lines = [["Operator", *header]]
     groups = [report.by_operator(rows) for rows in columns]
     for name in groups[1]:
         lines.append([f"`{name}`", *(f"{mean_lead(g[name]):.1f}x" for g in groups)])
     lines.append(["**All cases**", *(f"**{mean_lead(rows):.2f}x**" for rows in columns)])
-    lines.append(["The slowest case", *(f"{min(map(lead, rows)):.2f}x" for rows in columns)])
+    lines.append(["Worst of these cases", *(f"{min(map(lead, rows)):.2f}x" for rows in columns)])
     return markdown(lines)
 
 
@@ -68,7 +69,7 @@ def every_case() -> str:
         large("defaults", TRAINING, "float32"),
     ]
     leads = [{report.title(row): f"{lead(row):.2f}" for row in rows} for rows in others]
-    header = ["forward", "bfloat16", "bfloat16 forward", "defaults"]
+    header = ["forward", "bfloat16", "bfloat16 forward", "default allocator"]
     lines = [["Case", "Shape", "Ours", *PEERS.values(), "copy", *header]]
     steps = large("huge-pages", TRAINING, "float32")
     training = {report.title(row): row for row in steps}
@@ -100,7 +101,8 @@ def model() -> str:
 
 
 def memory() -> str:
-    lines = [["Case", "Shape", "Kept: ours / eager / compile", "Peak: the same / Paddle"]]
+    in_torch = "ours / eager / compile"
+    lines = [["Case", "Shape", f"Saved: {in_torch}", f"Peak: {in_torch} / Paddle"]]
     steps = large("huge-pages", TRAINING, "float32")
     for rows in report.by_operator(steps).values():
         row = max(rows, key=lambda row: row["numel"])
@@ -131,21 +133,36 @@ def across_ranks() -> str:
     return sharded.table(load("sharded")["rows"])
 
 
+def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
+    """The benchmark's cases have few tags, so its range alone would hide the sweep's worst call."""
+    tags = [row["shape"][-1] for row in benchmarked]
+    worst = min((r for r in load("sweep")["rows"] if r["title"].startswith("crf_loss")), key=lead)
+    worst_tags = int(re.findall(r"(\d+)\)", worst["title"])[0])
+    return (
+        f" with {min(tags)} to {max(tags)} tags, "
+        f"but **as low as {lead(worst):.2f}x with {worst_tags:,} tags**"
+    )
+
+
 def other_headlines() -> str:
-    """The range of the leads over the fastest peer, to read in a line."""
+    """For each operator outside the headline, the range of its leads and who its peers are."""
+    lines = [["Operator", "Speedup", "Compared with"]]
     groups = report.by_operator(load("detection")["rows"] + load("sequences")["rows"])
-    spans = [
-        f"`{name}` {min(map(lead, rows)):.1f}\N{EN DASH}{max(map(lead, rows)):.1f}x"
-        for name, rows in groups.items()
-    ]
-    ours, _, in_torch, _ = (row["seconds"] for row in load("sharded")["rows"])
-    return f"{', '.join(spans)}, and `parallel_cross_entropy` {in_torch / ours:.1f}x."
+    for name, rows in groups.items():
+        span = f"{min(map(lead, rows)):.1f}\N{EN DASH}{max(map(lead, rows)):.1f}x"
+        if name == "crf_loss":
+            span += crf_loss_at_its_worst(rows)
+        peers = [FULL_NAMES.get(peer, peer) for peer in report.peers_of(rows)]
+        lines.append([f"`{name}`", span, ", ".join(peers) if peers[1:] else f"{peers[0]} only"])
+    ours, _, in_torch, _ = load("sharded")["rows"]
+    lines.append([ours["call"], f"{in_torch['seconds'] / ours['seconds']:.1f}x", in_torch["call"]])
+    return markdown(lines)
 
 
 def compile_thresholds() -> str:
     groups = report.by_operator(load("thresholds")["rows"])
     sizes = [f"2^{size.bit_length() - 1}" for size in thresholds.leads(groups["maxout"])]
-    lines = [["Operator", *sizes, "Ahead from"]]
+    lines = [["Operator", *sizes, "Threshold"]]
     for name, rows in groups.items():
         least = thresholds.threshold(rows)
         choice = "never" if least is None else f"{least:,}"
@@ -163,8 +180,9 @@ def cliffs() -> str:
         if sweep.headroom(row) < 1
     ]
     return (
-        f"Over {len(rows)} calls, the geometric mean is {mean_lead(rows):.2f}. "
-        f"These {len(lines) - 1} are cliffs:\n\n{markdown(lines)}"
+        f"Over {len(rows)} calls, the geometric mean of the speedups is {mean_lead(rows):.2f}. "
+        f"{sum(lead(row) < 1 for row in rows)} calls are slower than eager torch, "
+        f"and these {len(lines) - 1} are under those limits:\n\n{markdown(lines)}"
     )
 
 
