@@ -23,7 +23,7 @@ SETTINGS = {
 ANCHORS = [10, 13, 16, 30, 33, 23]
 
 
-def scene(shape: Shape, objects: int) -> list[Tensor]:
+def boxes_and_scores(shape: Shape, objects: int) -> list[Tensor]:
     """Half of the boxes lie near an object, and 3% of the other scores are above 0.01.
 
     The objects of a crowd are all of one class.
@@ -51,7 +51,7 @@ def multiclass_nms(shape: Shape, setting: str) -> Case:
         "multiclass_nms",
         setting,
         shape,
-        lambda: scene(shape, objects),
+        lambda: boxes_and_scores(shape, objects),
         0,
         lambda boxes, scores: ops.multiclass_nms(boxes, scores, *options)[0],
         [],

@@ -16,7 +16,7 @@ from .case import Case, Fit, Shape
 SHAPES = [(32, 128, 57), (256, 64, 9), (1, 512, 200)]
 
 
-def chains(shape: Shape) -> list[Tensor]:
+def sequence_inputs(shape: Shape) -> list[Tensor]:
     batch, steps, tags = shape
     return [torch.randn(shape), torch.randn(tags, tags), torch.full((batch,), steps)]
 
@@ -49,7 +49,7 @@ def viterbi(shape: Shape) -> Case:
         "viterbi_decode",
         "whole",
         shape,
-        lambda: chains(shape),
+        lambda: sequence_inputs(shape),
         0,
         partial(ops.viterbi_decode, include_bos_eos_tag=False),
         [with_pointers, without_pointers],
@@ -87,7 +87,7 @@ def crf(shape: Shape) -> Case:
         "crf_loss",
         "mean",
         shape,
-        lambda: [*chains(shape), torch.randint(shape[2], shape[:2])],
+        lambda: [*sequence_inputs(shape), torch.randint(shape[2], shape[:2])],
         2,
         partial(ops.crf_loss, include_bos_eos_tag=False),
         [in_matmul_form],

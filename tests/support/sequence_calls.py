@@ -4,7 +4,7 @@ import torch
 
 import torch_paddle_ops as ops
 from support.harness import evaluate, kernels_run, reference_route
-from support.table.sequences import chain
+from support.table.sequences import sequence_inputs
 
 SCORES = ("potentials", "transition_params", "start", "stop")
 
@@ -20,7 +20,7 @@ def decode(tensors):
 
 
 def labelled(shape, device, scale=1.0, dtype=torch.float32):
-    tensors = chain(shape, ends=True) | {"label": torch.randint(shape[2], shape[:2])}
+    tensors = sequence_inputs(shape, ends=True) | {"label": torch.randint(shape[2], shape[:2])}
     return {
         n: (t * scale).to(device, dtype) if n in SCORES else t.to(device)
         for n, t in tensors.items()

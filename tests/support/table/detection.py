@@ -16,7 +16,7 @@ def random_boxes(*shape):
     return torch.cat([corners, corners + torch.randint(1, 9, (*shape, 2))], -1)
 
 
-def scene(shape):
+def boxes_and_scores(shape):
     images, _, boxes = shape
     return {"bboxes": random_boxes(images, boxes), "scores": uniform(shape)}
 
@@ -45,7 +45,7 @@ def nms_rows():
         Row(
             "multiclass_nms",
             ops.multiclass_nms,
-            scene,
+            boxes_and_scores,
             greedy,
             oracle=plain_nms.multiclass,
             **common,
@@ -62,7 +62,7 @@ def nms_rows():
         Row(
             "matrix_nms",
             ops.matrix_nms,
-            scene,
+            boxes_and_scores,
             limits | {"post_threshold": 0.125, "use_gaussian": True, "background_label": 1},
             oracle=plain_nms.matrix,
             **common,

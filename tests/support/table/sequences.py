@@ -30,7 +30,7 @@ def plain_viterbi(potentials, transition_params, lengths, include_bos_eos_tag=Tr
     return scores, paths
 
 
-def chain(shape, ends, make=normal):
+def sequence_inputs(shape, ends, make=normal):
     """The last sequence is whole, and the others have any length."""
     batch, steps, tags = shape
     tensors = {"potentials": make(shape), "transition_params": make((tags, tags))}
@@ -44,7 +44,7 @@ def viterbi_row(ends):
         f"viterbi_decode{'-ends' * ends}",
         ops.viterbi_decode,
         # In quarters, every sum is exact and ties are common.
-        lambda shape: chain(shape, ends, lambda s: (normal(s) * 4).round() / 4),
+        lambda shape: sequence_inputs(shape, ends, lambda s: (normal(s) * 4).round() / 4),
         {"include_bos_eos_tag": not ends},
         features=frozenset({"autocast", "subclass"}),
         shapes=((4, 6, 3), (1, 1, 2), (3, 9, 37), (70, 3, 9), (2, 3, 270)),
@@ -65,7 +65,7 @@ def crf_row(reduction, ends):
     def make(shape):
         batch, *middle, tags = shape
         shape = (batch, min(math.prod(middle), 7), min(max(tags, 2), 40))
-        return chain(shape, ends) | {"label": torch.randint(shape[2], shape[:2])}
+        return sequence_inputs(shape, ends) | {"label": torch.randint(shape[2], shape[:2])}
 
     extras = ("transition_params", *("start", "stop") * ends)
     return Row(
