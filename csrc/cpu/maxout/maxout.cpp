@@ -1,3 +1,4 @@
+// Maxout on the CPU. This file picks the element type; the two headers have the loops.
 #include "cpu/maxout/pool_gradient.h"
 #include "cpu/maxout/pool_maximum.h"
 

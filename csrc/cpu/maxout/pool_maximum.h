@@ -1,49 +1,62 @@
-// The pool maximum. A vector holds one member of several pools, or part of one long dense pool.
+// The maximum of each pool, and the index of its winner.
+//
+//   - Strided pools (inner > 1): each SIMD lane takes a pool, and a load is one member of each.
+//   - Short contiguous pools: they are shuffled or transposed into that form.
+//   - Long contiguous pools: the lanes take the members of one pool.
+//
+// In registers an index is a floating-point number, so that one mask selects it and its value.
 #pragma once
 
 #include "cpu/common/any_order.h"
 #include "cpu/common/transpose.h"
-#include "cpu/maxout/pool_pieces.h"
+#include "cpu/maxout/pool_tiles.h"
 #include "math/maxout.h"
 
 namespace tpo::CPU_CAPABILITY {
 
+// The best member so far of each lane's pool.
 template <class V>
 struct Winner {
   V value, index;
 
   TPO_INLINE void challenge(const V& challenger, const V& challenger_index) {
-    const V holds = math::holds(value, challenger);
-    value = math::where(holds, value, challenger);
-    index = math::where(holds, index, challenger_index);
+    const V stays = math::stays_best(value, challenger);
+    value = math::where(stays, value, challenger);
+    index = math::where(stays, index, challenger_index);
   }
 };
 
-// Rows of `columns` pools of at most 256, whose members are `stride` apart. `index` is padded.
+// Takes `rows` rows of `columns` pools, each with at most 256 members that lie `stride` apart.
+// `index` must have room for a step more.
 template <bool Indexed, class T>
-__attribute__((noinline, flatten)) void pool_rows(const T* x, int groups, int64_t stride,
-                                                  int64_t rows, int64_t columns, T* out,
-                                                  Acc<T>* index) {
+__attribute__((noinline, flatten)) void pool_strided(const T* x, int groups, int64_t stride,
+                                                     int64_t rows, int64_t columns, T* out,
+                                                     Acc<T>* index) {
   using V = Step<Acc<T>>;
-  const auto step = [&](int64_t i, auto count) TPO_LAMBDA {
+  const auto pool_step = [&](int64_t i, auto count) TPO_LAMBDA {
     Winner<V> winner{load_any_order(x + i, count), V(0)};
-    V position(0);
+    V member(0);
     for (int g = 1; g < groups; ++g) {
-      position = position + V(1);
-      winner.challenge(load_any_order(x + g * stride + i, count), position);
+      member = member + V(1);
+      winner.challenge(load_any_order(x + g * stride + i, count), member);
     }
     store_any_order(out + i, winner.value, count);
     if (Indexed) store_step(index + i, in_element_order<T>(winner.index, count));
   };
-  for (; rows > 0; --rows, x += groups * stride, out += columns, index += columns) {
-    // A short row takes a whole step, while later rows will overwrite what that spills.
-    cover_with_steps<T>(rows * columns >= kStep<T> ? max(columns, kStep<T>) : columns, step);
+  for (int64_t rows_left = rows; rows_left > 0; --rows_left) {
+    // A short row still takes a whole step, as long as later rows will overwrite the excess.
+    const bool may_overrun = rows_left * columns >= kStep<T>;
+    cover_with_steps<T>(may_overrun ? max(columns, kStep<T>) : columns, pool_step);
+    x += groups * stride;
+    out += columns;
+    index += columns;
   }
 }
 
-// One vector of pools whose Groups members lie side by side, as a knockout between neighbours.
+// Takes one vector of contiguous pools. Each level of the recursion finds the winners of half
+// pools, and then compares each pool's first half with its second.
 template <int Groups, class T>
-TPO_INLINE Winner<Vec<Acc<T>>> pool_neighbours(const T* x) {
+TPO_INLINE Winner<Vec<Acc<T>>> pool_by_shuffles(const T* x) {
   using V = Vec<Acc<T>>;
   if constexpr (Groups == 2) {
     const auto step = load_step(x);
@@ -52,142 +65,155 @@ TPO_INLINE Winner<Vec<Acc<T>>> pool_neighbours(const T* x) {
     winner.challenge(odd, V(1));
     return winner;
   } else {
-    const auto a = pool_neighbours<Groups / 2>(x);
-    const auto b = pool_neighbours<Groups / 2>(x + Groups / 2 * kLanes<T>);
-    const auto [even, odd] = at::vec::deinterleave2(a.value, b.value);
-    const auto [even_index, odd_index] = at::vec::deinterleave2(a.index, b.index);
+    const auto lo = pool_by_shuffles<Groups / 2>(x);
+    const auto hi = pool_by_shuffles<Groups / 2>(x + Groups / 2 * kLanes<T>);
+    const auto [even, odd] = at::vec::deinterleave2(lo.value, hi.value);
+    const auto [even_index, odd_index] = at::vec::deinterleave2(lo.index, hi.index);
     Winner<V> winner{even, even_index};
     winner.challenge(odd, odd_index + V(Groups / 2));
     return winner;
   }
 }
 
-// Dense pools are turned, so that each member has a line.
+// Takes `count` short contiguous pools, and transposes a batch at a time into strided ones.
 template <bool Indexed, class T>
-void pool_turned(const T* x, int groups, int64_t n, T* out, Acc<T>* index) {
+void pool_transposed(const T* x, int groups, int64_t count, T* out, Acc<T>* index) {
   using S = Acc<T>;
-  constexpr int64_t kPools = 64;
-  alignas(64) S dense[(kPools + 1) * kMaxShortRow], lines[kMaxShortRow * kPools], best[kPools];
-  for (int64_t first = 0; first < n; first += kPools) {
-    const int64_t count = min(kPools, n - first);
-    convert(dense, x + first * groups, count * groups);
-    for (int64_t i = 0; i < count * groups; i += kStep<T>) read_ahead(x + first * groups + i);
-    rows_to_lines(lines, kPools, dense, count, groups);
-    pool_rows<Indexed>(lines, groups, kPools, 1, count, best, index + first);
-    convert(out + first, best, count);
+  constexpr int64_t kBatch = 64;
+  alignas(64) S by_pool[(kBatch + 1) * kMaxShortRow];  // the transposition reads past the last pool
+  alignas(64) S by_member[kMaxShortRow * kBatch];
+  alignas(64) S best[kBatch];
+  for (int64_t first = 0; first < count; first += kBatch) {
+    const int64_t batch = min(kBatch, count - first);
+    convert(by_pool, x + first * groups, batch * groups);
+    for (int64_t i = 0; i < batch * groups; i += kStep<T>) read_ahead(x + first * groups + i);
+    rows_to_lines(by_member, kBatch, by_pool, batch, groups);
+    pool_strided<Indexed>(by_member, groups, /*stride=*/kBatch, /*rows=*/1, /*columns=*/batch, best,
+                          index + first);
+    convert(out + first, best, batch);
   }
 }
 
+// Strided pools of up to 256 members, and short contiguous ones.
 template <bool Indexed, class T>
-void pool_narrow(const MaxoutJob& job) {
+void pool_small(const MaxoutJob& job) {
   const Pools& pools = job.pools;
-  // Enough pools that few of a piece's short rows are left to partial steps.
-  const int64_t most = max(pools_in(kGrain / 4, pools), 8 * kStep<T>);
-  for_each_piece(pools, most, [&](const Piece& piece) {
-    const T* x = static_cast<const T*>(job.x) + piece.wide;
-    T* out = static_cast<T*>(job.out) + piece.narrow;
-    const int64_t n = piece.pools();
+  // The last short rows of a tile take slow partial steps. With this many pools, those are few.
+  constexpr int64_t kMinPools = 8 * kStep<T>;
+  const int64_t max_pools = max(pools_holding(kGrain / 4, pools), kMinPools);
+  for_each_tile(pools, max_pools, [&](const PoolTile& tile) {
+    const T* x = static_cast<const T*>(job.x) + tile.input_offset;
+    T* out = static_cast<T*>(job.out) + tile.output_offset;
+    const int64_t count = tile.pools();
     alignas(64) Acc<T> index[kTile + kStep<T>];
     int64_t done = 0;
-    if_neighbours(pools, [&](auto groups) TPO_LAMBDA {
-      for (; done + kStep<T> <= n; done += kStep<T>) {
-        const auto lo = pool_neighbours<groups()>(x + done * groups());
-        const auto hi = pool_neighbours<groups()>(x + (done + kLanes<T>)*groups());
+    if_pairs_or_quads(pools, [&](auto groups) TPO_LAMBDA {
+      for (; done + kStep<T> <= count; done += kStep<T>) {
+        const auto lo = pool_by_shuffles<groups()>(x + groups() * done);
+        const auto hi = pool_by_shuffles<groups()>(x + groups() * (done + kLanes<T>));
         store_step(out + done, {lo.value, hi.value});
         if (Indexed) store_step(index + done, {lo.index, hi.index});
       }
     });
     if (pools.inner == 1) {
-      pool_turned<Indexed>(x + done * pools.groups, pools.groups, n - done, out + done,
-                           index + done);
+      pool_transposed<Indexed>(x + done * pools.groups, pools.groups, count - done, out + done,
+                               index + done);
     } else {
-      pool_rows<Indexed>(x, pools.groups, pools.inner, piece.rows, piece.columns, out, index);
+      pool_strided<Indexed>(x, pools.groups, pools.inner, tile.rows, tile.columns, out, index);
     }
     if (Indexed) {
-      uint8_t* __restrict bytes = static_cast<uint8_t*>(job.index) + piece.narrow;
-      for (int64_t i = 0; i < n; ++i) bytes[i] = uint8_t(int32_t(index[i]));
+      uint8_t* __restrict bytes = static_cast<uint8_t*>(job.index) + tile.output_offset;
+      for (int64_t i = 0; i < count; ++i) bytes[i] = uint8_t(int32_t(index[i]));
     }
   });
 }
 
-// Strided pools of more than 256 are cut into slices of 256, whose winners meet in scalar code.
+// Strided pools of more than 256 members. They are cut into slices of 256, whose winners are
+// compared in scalar code.
 template <class T>
-void pool_wide(const MaxoutJob& job) {
+void pool_large_strided(const MaxoutJob& job) {
   using S = Acc<T>;
   const Pools& pools = job.pools;
-  for_each_piece(pools, 1, [&](const Piece& piece) {
-    const T* x = static_cast<const T*>(job.x) + piece.wide;
-    T* out = static_cast<T*>(job.out) + piece.narrow;
-    int64_t* index = job.index ? static_cast<int64_t*>(job.index) + piece.narrow : nullptr;
+  for_each_tile(pools, /*max_pools=*/1, [&](const PoolTile& tile) {
+    const T* x = static_cast<const T*>(job.x) + tile.input_offset;
+    T* out = static_cast<T*>(job.out) + tile.output_offset;
+    int64_t* index = job.index ? static_cast<int64_t*>(job.index) + tile.output_offset : nullptr;
     T slice_value[kTile];
     alignas(64) S slice_index[kTile + kStep<T>];
-    for (int64_t g = 0; g < pools.groups; g += Pools::kMaxByteGroups) {
-      pool_rows<true>(x + g * pools.inner, min(pools.groups - g, Pools::kMaxByteGroups),
-                      pools.inner, 1, piece.columns, slice_value, slice_index);
-      for (int64_t i = 0; i < piece.columns; ++i) {
-        if (g > 0 && math::holds(S(out[i]), S(slice_value[i]))) continue;
+    for (int64_t first = 0; first < pools.groups; first += Pools::kMaxByteGroups) {
+      const int64_t members = min(pools.groups - first, Pools::kMaxByteGroups);
+      pool_strided</*Indexed=*/true>(x + first * pools.inner, members, pools.inner, /*rows=*/1,
+                                     tile.columns, slice_value, slice_index);
+      for (int64_t i = 0; i < tile.columns; ++i) {
+        if (first > 0 && math::stays_best(S(out[i]), S(slice_value[i]))) continue;
         out[i] = slice_value[i];
-        if (index) index[i] = g + int64_t(slice_index[i]);
+        if (index) index[i] = first + int64_t(slice_index[i]);
       }
     }
   });
 }
 
-// The largest of at least a step of values, or NaN if one of them is.
+// The maximum of at least a step of values, or NaN if one of them is.
 template <class T>
-TPO_INLINE Acc<T> largest(const T* x, int64_t n) {
-  Step<Acc<T>> top(-INFINITY);
+TPO_INLINE Acc<T> max_or_nan(const T* x, int64_t count) {
+  Step<Acc<T>> maxima(-INFINITY);
   Vec<Acc<T>> is_nan(0);
-  for_each_whole_step<T>(n, [&](int64_t i, Whole whole) TPO_LAMBDA {
+  for_each_whole_step<T>(count, [&](int64_t i, Whole whole) TPO_LAMBDA {
     const auto step = load_any_order(x + i, whole);
-    top = clamp_min(top, step);
+    maxima = clamp_min(maxima, step);
     is_nan = is_nan | ((step.lo != step.lo) | (step.hi != step.hi));
   });
-  return any_lane(Step<Acc<T>>{is_nan, is_nan}) ? NAN : max_lane(top);
+  return any_lane(Step<Acc<T>>{is_nan, is_nan}) ? NAN : max_lane(maxima);
 }
 
-// Where a value that is among them first stands.
+// The index of the first element that equals `value`, which must occur. NaN matches NaN.
 template <class T>
-TPO_INLINE int64_t first_place(const T* x, int64_t n, Acc<T> value) {
+TPO_INLINE int64_t find_first(const T* x, int64_t count, Acc<T> value) {
   using S = Acc<T>;
   using V = Step<S>;
-  if (value != value) return std::find_if(x, x + n, [](S v) { return v != v; }) - x;
-  // Counted from the end, the first is the largest.
+  if (value != value) return std::find_if(x, x + count, [](S v) { return v != v; }) - x;
+  // The first match is the farthest from the end, and a lane without a match is masked to 0.
   V from_end(0);
-  for_each_whole_step<T>(n, [&](int64_t i, Whole) TPO_LAMBDA {
+  for_each_whole_step<T>(count, [&](int64_t i, Whole) TPO_LAMBDA {
     const V matches = load_step(x + i) == V(value);
-    from_end = clamp_min(from_end, (V(n - i) - lane_numbers<S>()) & matches);
+    from_end = clamp_min(from_end, (V(count - i) - lane_numbers<S>()) & matches);
   });
-  return n - int64_t(max_lane(from_end));
+  return count - int64_t(max_lane(from_end));
 }
 
-// Finds the block that holds a dense pool's maximum, and only in that block its place.
+// Long contiguous pools. One pass finds the block of members that holds the maximum, and only that
+// block is searched for the winner's index.
 template <class T>
-__attribute__((flatten)) void pool_along(const MaxoutJob& job) {
-  const int64_t groups = job.pools.groups, block = min(groups, int64_t{1024});
+__attribute__((flatten)) void pool_long_contiguous(const MaxoutJob& job) {
+  constexpr int64_t kMaxBlock = 1024;
+  const int64_t groups = job.pools.groups;
+  const int64_t block = min(groups, kMaxBlock);
   parallel(job.pools.rows, groups, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const T* x = static_cast<const T*>(job.x) + row * groups;
       T& out = static_cast<T*>(job.out)[row];
-      Acc<T> best = largest(x, block);
-      int64_t member = 0;
+      Acc<T> best = max_or_nan(x, block);
+      int64_t best_block_start = 0;
       for (int64_t next = block; next < groups; next += block) {
-        const int64_t first = min(next, groups - block);
-        const Acc<T> top = largest(x + first, block);
-        if (math::beats(top, best)) best = top, member = first;
+        const int64_t start = min(next, groups - block);  // the last block overlaps
+        const Acc<T> block_max = max_or_nan(x + start, block);
+        if (math::beats(block_max, best)) {
+          best = block_max;
+          best_block_start = start;
+        }
       }
-      // Only the first of them tells the sign of a zero.
-      if (job.index || best == 0) {
-        member += first_place(x + member, block, best);
-        out = x[member];
-      } else {
+      // Even without an index, a maximum of 0 needs its winner, which tells the sign.
+      if (!job.index && best != 0) {
         out = T(best);
+        continue;
       }
+      const int64_t winner = best_block_start + find_first(x + best_block_start, block, best);
+      out = x[winner];
       if (!job.index) continue;
-      if (job.pools.byte_index()) {
-        static_cast<uint8_t*>(job.index)[row] = member;
+      if (job.pools.has_byte_index()) {
+        static_cast<uint8_t*>(job.index)[row] = winner;
       } else {
-        static_cast<int64_t*>(job.index)[row] = member;
+        static_cast<int64_t*>(job.index)[row] = winner;
       }
     }
   });
@@ -195,11 +221,18 @@ __attribute__((flatten)) void pool_along(const MaxoutJob& job) {
 
 template <class T>
 void pool(const MaxoutJob& job) {
-  constexpr int64_t kLongPool = min<int64_t>(2 * kStep<T>, 128 / sizeof(Acc<T>));
+  // A contiguous pool is long from two steps on, or from two cache lines in the type to compute in.
+  constexpr int64_t kLongPool = min<int64_t>(2 * kStep<T>, 2 * kCacheLine / sizeof(Acc<T>));
   static_assert(kLongPool >= kStep<T>);
-  if (job.pools.inner == 1 && job.pools.groups >= kLongPool) return pool_along<T>(job);
-  if (!job.pools.byte_index()) return pool_wide<T>(job);
-  job.index ? pool_narrow<true, T>(job) : pool_narrow<false, T>(job);
+  if (job.pools.inner == 1 && job.pools.groups >= kLongPool) {
+    pool_long_contiguous<T>(job);
+  } else if (!job.pools.has_byte_index()) {
+    pool_large_strided<T>(job);
+  } else if (job.index) {
+    pool_small</*Indexed=*/true, T>(job);
+  } else {
+    pool_small</*Indexed=*/false, T>(job);
+  }
 }
 
 }  // namespace tpo::CPU_CAPABILITY
