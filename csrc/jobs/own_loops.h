@@ -12,8 +12,8 @@
 
 namespace tpo {
 
-using OwnLoopJobs = JobList<CrossEntropyJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
-                            SmoothIndicesJob, TemporalShiftJob, NmsJob, DetectionRowsJob,
-                            YoloBoxJob, ViterbiJob, CrfLossJob, CrfGradJob>;
+using OwnLoopJobs = JobList<CrossEntropyJob, CrossEntropyShardJob, CrossEntropyGradJob, MaxoutJob,
+                            MaxoutGradJob, SmoothIndicesJob, TemporalShiftJob, NmsJob,
+                            DetectionRowsJob, YoloBoxJob, ViterbiJob, CrfLossJob, CrfGradJob>;
 
 }  // namespace tpo

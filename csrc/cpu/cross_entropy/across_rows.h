@@ -1,7 +1,17 @@
-// Cross entropy with vectors across rows, from a panel that holds one line for each class.
+// The cross entropy loop for short or strided rows: one class at a time, a row in each SIMD lane.
+//
+// Seen as a matrix of rows by classes, a tile is cut into panels. A panel is copied to a buffer in
+// column-major order, so that a column, which is one class of all its rows, is contiguous. There
+// are two ways to cut:
+//
+//   - Short contiguous rows: a panel is some rows with all their classes, and is transposed.
+//   - Any other rows, as in (N, C, H, W): a panel is some classes of all rows, gathered by column.
+//
+// Forward passes over a panel twice, for the maxima and then for the sums.
 #pragma once
 
 #include "cpu/common/transpose.h"
+#include "cpu/cross_entropy/prefetcher.h"
 #include "cpu/cross_entropy/row_tile.h"
 
 namespace tpo::CPU_CAPABILITY {
@@ -9,244 +19,324 @@ namespace tpo::CPU_CAPABILITY {
 template <class S>
 class AcrossRows {
   using V = Step<S>;
-  static constexpr int64_t kLines = 32, kPitch = sizeof(PerRow<S>) / sizeof(S);
+
+  // The size of a gathered panel. Backward needs no maximum over it, and so buffers fewer classes.
+  static constexpr int64_t kPanelClasses = 32;
+  static constexpr int64_t kBufferedGradClasses = 8;
+  static constexpr int64_t kGatheredPitch = sizeof(PerRow<S>) / sizeof(S);
+
+  // The rows of a transposed panel are whole steps on every instruction set.
+  static constexpr int64_t kWidestStep = 32;
+  static constexpr int64_t kMaxTransposedRows = 4 * kWidestStep;
 
  public:
-  // Whether a panel is some rows with all their classes, turned; or else some classes of all rows.
-  static bool turns(const CrossEntropyRows& job) {
+  static bool transposes(const CrossEntropyRows& job) {
     return job.logit_stride == 1 && job.classes <= kMaxShortRow && job.map.size[0] >= kStep<S>;
   }
 
   explicit AcrossRows(RowTile<S>& tile)
-      : tile_(tile), job_(tile.job), target_(tile.target), turns_(turns(tile.job)) {}
+      : tile_(tile), job_(tile.job), target_(tile.target), transposes_(transposes(tile.job)) {}
 
-  void sum() {
-    for_each_panel(kLines, [&](const Panel& panel) {
-      read(panel);
-      tile_.with_terms([&]<Terms Kind>() { add_panel<Kind>(panel); });
-      if (!job_.soft) pick(panel);
+  // Sums every row of the tile. It also fills tile.label_logit, while the logits are at hand.
+  void sum(TileSums<S>& tile_sums) {
+    for_each_panel(kPanelClasses, [&](const Panel& panel) {
+      read_inputs(panel);
+      tile_.with_terms([&]<Terms Kind>() { add_panel<Kind>(tile_sums, panel); });
+      if (!job_.soft) copy_label_logits(panel);
     });
   }
 
-  // Writes the gradient from max, softmax_factor and weight.
-  void differentiate() {
-    const Operand& out = job_.map.out[0];
-    const bool in_place =
-        !turns_ && job_.softmax && tile_.rows >= kStep<S> && tile_.is_one_run(logits()) &&
-        tile_.is_one_run(out) &&
-        (!job_.soft || (tile_.is_one_run(labels()) && labels().dtype == out.dtype));
-    for_each_panel(in_place ? kLines : 8, [&](const Panel& panel) {
-      number_own_lines(panel);
-      if (in_place) return differentiate_in_place(panel);
-      read(panel);
-      for (int64_t line = 0; line < panel.lines; ++line) {
-        S* x = logit_lines_ + line * panel.pitch;
-        const Line<S> in{x, label_lines_ + line * panel.pitch, x, round_up(panel.rows, kStep<S>)};
-        job_.softmax ? differentiate_line<true>(in, panel, line)
-                     : differentiate_line<false>(in, panel, line);
+  void write_gradient(const TileGradFactors<S>& factors) {
+    const bool unbuffered = can_skip_buffers();
+    for_each_panel(unbuffered ? kPanelClasses : kBufferedGradClasses, [&](const Panel& panel) {
+      if (!job_.soft) find_label_columns(panel);
+      if (unbuffered) {
+        unbuffered_gradient(factors, panel);
+      } else {
+        buffered_gradient(factors, panel);
       }
-      write(panel);
     });
   }
 
  private:
   struct Panel {
-    int64_t first_row, rows, first_class, lines, pitch;
+    int64_t first_row, rows;
+    int64_t first_class, classes;
+    int64_t pitch;  // from one column to the next in the buffers
   };
 
   const Operand& logits() const { return job_.map.in[In::kLogits]; }
   const Operand& labels() const { return job_.map.in[In::kLabel]; }
 
+  // A panel that is not transposed has up to `gathered_classes` classes.
   template <class Body>
-  TPO_INLINE void for_each_panel(int64_t lines, const Body& body) const {
+  TPO_INLINE void for_each_panel(int64_t gathered_classes, const Body& body) const {
     const int64_t classes = job_.classes;
-    const int64_t rows = turns_ ? min(kTile / classes / 32 * 32, int64_t{128}) : kTileRows;
-    if (turns_) lines = classes;
-    for (int64_t row = 0; row < tile_.rows; row += rows) {
-      for (int64_t first = 0; first < classes; first += lines) {
-        body(Panel{row, min(rows, tile_.rows - row), first, min(lines, classes - first),
-                   turns_ ? rows : kPitch});
+    const int64_t panel_rows = transposes_ ? transposed_panel_rows() : kTileRows;
+    const int64_t panel_classes = transposes_ ? classes : gathered_classes;
+    for (int64_t row = 0; row < tile_.rows; row += panel_rows) {
+      for (int64_t first = 0; first < classes; first += panel_classes) {
+        body(Panel{.first_row = row,
+                   .rows = min(panel_rows, tile_.rows - row),
+                   .first_class = first,
+                   .classes = min(panel_classes, classes - first),
+                   .pitch = transposes_ ? panel_rows : kGatheredPitch});
       }
     }
   }
 
-  // Calls move(offset, layout) with a turned panel's place in an operand.
-  template <class Move>
-  void place(const Panel& panel, const Operand& operand, int64_t stride, const Move& move) const {
-    const bool one_run = operand.stride[0] == stride * panel.lines;
-    const int64_t sizes[] = {one_run ? panel.lines * panel.rows : panel.lines, panel.rows};
-    const int64_t strides[] = {stride, operand.stride[0]};
-    move(tile_.offset(operand) + panel.first_row * operand.stride[0],
-         StridedLayout{one_run ? 1 : 2, sizes, strides});
+  // They must fit `row_major_`.
+  TPO_INLINE int64_t transposed_panel_rows() const {
+    return min(kTile / job_.classes / kWidestStep * kWidestStep, kMaxTransposedRows);
   }
 
-  // Spare lanes hold 1, which is an ordinary logit, probability and label.
-  void read(S* lines, const Panel& panel, const Operand& from, int64_t stride) {
-    const int64_t padded = round_up(panel.rows, kStep<S>);
-    if (turns_) {
-      place(panel, from, stride, [&](int64_t at, StridedLayout layout) {
-        gather(dense_.data, from.data, from.dtype, at, layout);
+  // Calls copy(offset, layout) with the elements of a transposed panel in an operand, row by row.
+  template <class Copy>
+  void with_row_major_layout(const Panel& panel, const Operand& operand, int64_t class_stride,
+                             const Copy& copy) const {
+    const int64_t row_stride = operand.stride[0];
+    // If each row continues where the one before it ends, the two dimensions merge.
+    const bool merges = row_stride == class_stride * panel.classes;
+    const int64_t sizes[] = {merges ? panel.classes * panel.rows : panel.classes, panel.rows};
+    const int64_t strides[] = {class_stride, row_stride};
+    copy(tile_.offset(operand) + panel.first_row * row_stride,
+         StridedLayout{merges ? 1 : 2, sizes, strides});
+  }
+
+  // Spare lanes are set to 1, which is a harmless logit, probability and label.
+  void read_columns(S* columns, const Panel& panel, const Operand& from, int64_t class_stride) {
+    const int64_t padded_rows = round_up(panel.rows, kStep<S>);
+    const int64_t spare_rows = padded_rows - panel.rows;
+    if (transposes_) {
+      with_row_major_layout(panel, from, class_stride, [&](int64_t offset, StridedLayout layout) {
+        gather(row_major_.data, from.data, from.dtype, offset, layout);
       });
-      fill_padded(dense_.data + panel.rows * panel.lines, S(1),
-                  (padded - panel.rows) * panel.lines);
-      return rows_to_lines(lines, panel.pitch, dense_.data, padded, panel.lines);
+      fill_padded(row_major_.data + panel.rows * panel.classes, S(1), spare_rows * panel.classes);
+      rows_to_lines(columns, panel.pitch, row_major_.data, padded_rows, panel.classes);
+      return;
     }
-    for (int64_t line = 0; line < panel.lines; ++line, lines += panel.pitch) {
-      tile_.read(lines, from, (panel.first_class + line) * stride);
-      fill_padded(lines + panel.rows, S(1), padded - panel.rows);
+    for (int64_t column = 0; column < panel.classes; ++column) {
+      S* const to = columns + column * panel.pitch;
+      tile_.read(to, from, (panel.first_class + column) * class_stride);
+      fill_padded(to + panel.rows, S(1), spare_rows);
     }
   }
 
-  void read(const Panel& panel) {
-    read(logit_lines_, panel, logits(), job_.logit_stride);
-    if (job_.soft) read(label_lines_, panel, labels(), job_.label_stride);
+  void read_inputs(const Panel& panel) {
+    read_columns(logit_columns_, panel, logits(), job_.logit_stride);
+    if (job_.soft) read_columns(label_columns_, panel, labels(), job_.label_stride);
   }
 
-  void write(const Panel& panel) {
+  void write_columns(const S* columns, const Panel& panel) {
     const Operand& out = job_.map.out[0];
-    if (turns_) {
-      lines_to_rows(dense_.data, logit_lines_, panel.pitch, panel.rows, panel.lines);
-      return place(panel, out, job_.out_stride, [&](int64_t at, StridedLayout layout) {
-        scatter(out.data, out.dtype, at, dense_.data, layout);
+    if (transposes_) {
+      lines_to_rows(row_major_.data, columns, panel.pitch, panel.rows, panel.classes);
+      with_row_major_layout(panel, out, job_.out_stride, [&](int64_t offset, StridedLayout layout) {
+        scatter(out.data, out.dtype, offset, row_major_.data, layout);
       });
+      return;
     }
-    for (int64_t line = 0; line < panel.lines; ++line) {
-      tile_.write(out, logit_lines_ + line * panel.pitch,
-                  (panel.first_class + line) * job_.out_stride);
+    for (int64_t column = 0; column < panel.classes; ++column) {
+      tile_.write(out, columns + column * panel.pitch,
+                  (panel.first_class + column) * job_.out_stride);
     }
   }
 
-  void pick(const Panel panel) {
+  // Forward.
+
+  void copy_label_logits(const Panel panel) {
     for (int64_t r = 0; r < panel.rows; ++r) {
-      const uint64_t own = tile_.classes_of[panel.first_row + r] - panel.first_class;
-      S* const picked = &tile_.picked[panel.first_row + r];
-      // As a choice of address, which takes no branch.
-      *picked = *(own < uint64_t(panel.lines) ? logit_lines_ + own * panel.pitch + r : picked);
+      const uint64_t column = tile_.label_class[panel.first_row + r] - panel.first_class;
+      const bool in_panel = column < uint64_t(panel.classes);
+      S* const to = &tile_.label_logit[panel.first_row + r];
+      // Choosing an address takes no branch. Outside the panel, the value is copied onto itself.
+      const S* const from = in_panel ? logit_columns_ + column * panel.pitch + r : to;
+      *to = *from;
     }
+  }
+
+  // Starts at the rows after this panel's. They are the next transposed panel, or the same classes
+  // of the next tile.
+  TPO_INLINE Prefetcher<S> rows_after(const Panel& panel, const Operand& operand,
+                                      int64_t class_stride) const {
+    const int64_t row_offset = (panel.first_row + panel.rows) * operand.stride[0];
+    return {operand, tile_.offset(operand) + row_offset + panel.first_class * class_stride};
+  }
+
+  // The maximum of a step of rows, over this panel and those before it.
+  TPO_INLINE V running_max(const TileSums<S>& tile_sums, const Panel& panel, int64_t r) const {
+    V row_max = panel.first_class == 0 ? V(math::kInitialMax<S>)
+                                       : load_step(&tile_sums.max[panel.first_row + r]);
+    for (int64_t column = 0; column < panel.classes; ++column) {
+      row_max = clamp_min(row_max, load_step(logit_columns_ + column * panel.pitch + r));
+    }
+    return row_max;
   }
 
   template <Terms Kind>
-  __attribute__((flatten)) void add_panel(const Panel panel) {
-    constexpr bool uniform = Kind == Terms::Uniform;
+  __attribute__((flatten)) void add_panel(TileSums<S>& tile_sums, const Panel panel) {
+    constexpr bool kUniform = Kind == Terms::kUniform;
     const math::SoftTarget<S> target = target_;
     const bool soft = job_.soft;
-    // What lies after a panel is the next one, or the next tile's part of each line.
-    const auto after = [&](const Operand& from, int64_t stride) {
-      const int64_t rows = (panel.first_row + panel.rows) * from.stride[0];
-      return Prefetcher<S>(from, tile_.offset(from) + rows + panel.first_class * stride);
-    };
-    const auto next_logits = after(logits(), job_.logit_stride);
-    const auto next_labels = after(labels(), job_.label_stride);
-    const int64_t logit_pitch = turns_ ? panel.rows : job_.logit_stride;
-    const int64_t label_pitch = turns_ ? panel.rows : job_.label_stride;
-    int64_t ahead_line = 0, ahead_row = 0;  // in the order of memory
+
+    // Each step of arithmetic prefetches one step of the rows that follow. Unlike the arithmetic,
+    // the prefetches go in the order of memory, so they have a position of their own.
+    const auto next_logits = rows_after(panel, logits(), job_.logit_stride);
+    const auto next_labels = rows_after(panel, labels(), job_.label_stride);
+    const int64_t logit_pitch = transposes_ ? panel.rows : job_.logit_stride;
+    const int64_t label_pitch = transposes_ ? panel.rows : job_.label_stride;
+    int64_t prefetch_column = 0;
+    int64_t prefetch_row = 0;
 
     for (int64_t r = 0; r < panel.rows; r += kStep<S>) {
-      const int64_t row = panel.first_row + r;
-      V top(0);
-      if constexpr (Kind != Terms::Probabilities) {
-        top = panel.first_class == 0 ? V(math::kNoMaximum<S>) : load_step(&tile_.max[row]);
-        for (int64_t line = 0; line < panel.lines; ++line) {
-          top = clamp_min(top, load_step(logit_lines_ + line * panel.pitch + r));
+      math::RowSums<V> sums{.max = V(0)};
+      if constexpr (Kind != Terms::kProbabilities) sums.max = running_max(tile_sums, panel, r);
+      for (int64_t column = 0; column < panel.classes; ++column) {
+        const int64_t c = panel.first_class + column;
+        const int64_t offset = column * panel.pitch + r;
+        next_logits.fetch_step(prefetch_column * logit_pitch + prefetch_row);
+        V q(kUniform ? target.smoothing : target.smoothing_of(c));
+        if (!kUniform && soft) {
+          next_labels.fetch_step(prefetch_column * label_pitch + prefetch_row);
+          q = fmadd(V(target.confidence), load_step(label_columns_ + offset), q);
         }
-      }
-      math::RowSums<V> sums{top};
-      for (int64_t line = 0; line < panel.lines; ++line) {
-        const int64_t c = panel.first_class + line, at = line * panel.pitch + r;
-        next_logits(ahead_line * logit_pitch + ahead_row);
-        V q(uniform ? target.smoothing : target.under(c));
-        if (!uniform && soft) {
-          next_labels(ahead_line * label_pitch + ahead_row);
-          q = fmadd(V(target.keep), load_step(label_lines_ + at), q);
+        prefetch_row += kStep<S>;
+        if (prefetch_row >= panel.rows) {
+          prefetch_row = 0;
+          ++prefetch_column;
         }
-        if ((ahead_row += kStep<S>) >= panel.rows) ahead_row = 0, ++ahead_line;
-        add_term<Kind>(sums, load_step(logit_lines_ + at), q);
-        if (!uniform && target.weight) {
+        add_term<Kind>(sums, load_step(logit_columns_ + offset), q);
+        if (!kUniform && target.weight) {
           sums.weight = sums.weight + math::times_or_zero(q, V(target.weight[c]));
         }
       }
-      keep_sums<Kind>(sums, panel, row);
+      accumulate<Kind>(tile_sums, sums, panel, panel.first_row + r);
     }
   }
 
+  // Merges a panel's sums for a step of rows with those of the panels before it.
   template <Terms Kind>
-  TPO_INLINE void keep_sums(math::RowSums<V> sums, const Panel& panel, int64_t row) {
-    if (Kind == Terms::Uniform) {
-      sums.mass = V(target_.smoothing * panel.lines);
+  TPO_INLINE void accumulate(TileSums<S>& tile_sums, math::RowSums<V> sums, const Panel& panel,
+                             int64_t row) const {
+    if (Kind == Terms::kUniform) {
+      sums.mass = V(target_.smoothing * panel.classes);
       if (target_.smoothing == 0) sums.gaps = V(0);
     }
     if (panel.first_class > 0) {
-      auto before = tile_.sums_at(row);
-      if (Kind != Terms::Probabilities) before.raise_max(sums.max);
-      sums.add_sums(before);
+      auto earlier = tile_sums.load(row);
+      if (Kind != Terms::kProbabilities) earlier.raise_max(sums.max);
+      sums.add_sums(earlier);
     }
-    if (Kind == Terms::Probabilities) sums.exps = V(1);
-    tile_.set_sums(row, sums);
+    if (Kind == Terms::kProbabilities) sums.exps = V(1);
+    tile_sums.store(row, sums);
   }
 
-  // The line of each row's class, or -1 if the row does not count. S holds these exactly.
-  void number_own_lines(const Panel panel) {
-    const int64_t* __restrict classes = &tile_.classes_of[panel.first_row];
-    for (int64_t r = 0; !job_.soft && r < round_up(panel.rows, kStep<S>); ++r) {
-      const int32_t line = min(uint64_t(classes[r] - panel.first_class), uint64_t(panel.lines));
-      own_line_[r] = S(classes[r] < 0 ? -1 : line);
-    }
-  }
+  // Backward.
 
+  // The operands of one column's gradient, in the buffers or in the tensors themselves.
   template <class T>
-  struct Line {
-    const T *x, *label;
+  struct Column {
+    const T* x;
+    const T* label;  // read only for soft labels
     T* grad;
-    int64_t n;
-    int64_t logits_ahead = 0, labels_ahead = 0, grad_ahead = 0;  // where the next line lies
+    int64_t rows;  // at least a step
+    // From this column to the next, which is prefetched. They stay 0 for the buffers, which are
+    // already in cache.
+    int64_t x_stride = 0, label_stride = 0, grad_stride = 0;
   };
 
-  void differentiate_in_place(const Panel& panel) {
+  // Whether the columns are contiguous in the tensors, and all in one dtype.
+  bool can_skip_buffers() const {
     const Operand& out = job_.map.out[0];
-    const int64_t x_at = tile_.offset(logits()), label_at = tile_.offset(labels());
-    const int64_t out_at = tile_.offset(out);
+    if (transposes_ || !job_.softmax || tile_.rows < kStep<S>) return false;
+    if (!tile_.is_contiguous(logits()) || !tile_.is_contiguous(out)) return false;
+    return !job_.soft || (tile_.is_contiguous(labels()) && labels().dtype == out.dtype);
+  }
+
+  void find_label_columns(const Panel panel) {
+    const int64_t* __restrict label_class = &tile_.label_class[panel.first_row];
+    for (int64_t r = 0; r < round_up(panel.rows, kStep<S>); ++r) {
+      // As an unsigned number, a class before the panel is also past its end.
+      const int32_t column =
+          min(uint64_t(label_class[r] - panel.first_class), uint64_t(panel.classes));
+      label_column_[r] = S(label_class[r] < 0 ? -1 : column);
+    }
+  }
+
+  // The gradient overwrites the logits in their buffer.
+  TPO_INLINE void buffered_gradient(const TileGradFactors<S>& factors, const Panel& panel) {
+    read_inputs(panel);
+    for (int64_t column = 0; column < panel.classes; ++column) {
+      S* const x = logit_columns_ + column * panel.pitch;
+      const Column<S> operands{.x = x,
+                               .label = label_columns_ + column * panel.pitch,
+                               .grad = x,
+                               .rows = round_up(panel.rows, kStep<S>)};
+      if (job_.softmax) {
+        column_gradient</*Softmax=*/true>(operands, factors, panel, column);
+      } else {
+        column_gradient</*Softmax=*/false>(operands, factors, panel, column);
+      }
+    }
+    write_columns(logit_columns_, panel);
+  }
+
+  void unbuffered_gradient(const TileGradFactors<S>& factors, const Panel& panel) {
+    const Operand& out = job_.map.out[0];
+    const int64_t x_offset = tile_.offset(logits());
+    const int64_t label_offset = tile_.offset(labels());
+    const int64_t out_offset = tile_.offset(out);
     Types::visit_floating(out.dtype, [&](auto type) {
       using T = typename decltype(type)::type;
       if constexpr (std::is_same_v<Acc<T>, S>) {
-        for (int64_t line = 0; line < panel.lines; ++line) {
-          const int64_t c = panel.first_class + line;
+        for (int64_t column = 0; column < panel.classes; ++column) {
+          const int64_t c = panel.first_class + column;
           const T* label = static_cast<const T*>(labels().data);
-          const Line<T> in{static_cast<const T*>(logits().data) + x_at + c * job_.logit_stride,
-                           job_.soft ? label + label_at + c * job_.label_stride : nullptr,
-                           static_cast<T*>(out.data) + out_at + c * job_.out_stride,
-                           panel.rows,
-                           job_.logit_stride,
-                           job_.label_stride,
-                           job_.out_stride};
-          differentiate_line<true>(in, panel, line);
+          const Column<T> operands{
+              .x = static_cast<const T*>(logits().data) + x_offset + c * job_.logit_stride,
+              .label = job_.soft ? label + label_offset + c * job_.label_stride : nullptr,
+              .grad = static_cast<T*>(out.data) + out_offset + c * job_.out_stride,
+              .rows = panel.rows,
+              .x_stride = job_.logit_stride,
+              .label_stride = job_.label_stride,
+              .grad_stride = job_.out_stride};
+          column_gradient</*Softmax=*/true>(operands, factors, panel, column);
         }
       }
     });
   }
 
   template <bool Softmax, class T>
-  __attribute__((flatten)) void differentiate_line(const Line<T> in, const Panel& panel,
-                                                   int64_t line) {
-    const V under(target_.under(panel.first_class + line)), keep(target_.keep), here = V(S(line));
-    const S* max = &tile_.max[panel.first_row];
-    const S* factor = &tile_.softmax_factor[panel.first_row];
-    const S* weight = &tile_.weight[panel.first_row];
-    const auto grad = [&](int64_t r, V x, V q) TPO_LAMBDA {
-      return Softmax ? math::logit_grad(x, q, load_step(max + r), load_step(factor + r),
-                                        load_step(weight + r))
-                     : math::probability_grad(x, q, load_step(weight + r));
+  __attribute__((flatten)) void column_gradient(const Column<T> operands,
+                                                const TileGradFactors<S>& factors,
+                                                const Panel& panel, int64_t column) {
+    const V smoothing(target_.smoothing_of(panel.first_class + column));
+    const V confidence(target_.confidence);
+    const V this_column = V(S(column));
+    const S* row_max = &factors.max[panel.first_row];
+    const S* softmax_factor = &factors.softmax_factor[panel.first_row];
+    const S* weight = &factors.weight[panel.first_row];
+    const auto gradient = [&](int64_t r, V x, V q) TPO_LAMBDA {
+      if constexpr (Softmax) {
+        return math::logit_grad(x, q, load_step(row_max + r), load_step(softmax_factor + r),
+                                load_step(weight + r));
+      } else {
+        return math::probability_grad(x, q, load_step(weight + r));
+      }
     };
     const bool soft = job_.soft;
-    for_each_whole_step<T>(in.n, [&](int64_t r, Whole) TPO_LAMBDA {
-      prefetch(in.x, (in.logits_ahead + r) * sizeof(T), kCacheLine);
-      prefetch(in.grad, (in.grad_ahead + r) * sizeof(T), kCacheLine);
-      const V x = load_step(in.x + r);
+    for_each_whole_step<T>(operands.rows, [&](int64_t r, Whole) TPO_LAMBDA {
+      prefetch(operands.x, (operands.x_stride + r) * sizeof(T), kCacheLine);
+      prefetch(operands.grad, (operands.grad_stride + r) * sizeof(T), kCacheLine);
+      const V x = load_step(operands.x + r);
       if (soft) {
-        prefetch(in.label, (in.labels_ahead + r) * sizeof(T), kCacheLine);
-        store_step(in.grad + r, grad(r, x, fmadd(keep, load_step(in.label + r), under)));
+        prefetch(operands.label, (operands.label_stride + r) * sizeof(T), kCacheLine);
+        const V q = fmadd(confidence, load_step(operands.label + r), smoothing);
+        store_step(operands.grad + r, gradient(r, x, q));
       } else {
-        const V own = load_step(&own_line_[r]);
-        store_step(in.grad + r, grad(r, x, under + (keep & (own == here))) & (own >= V(0)));
+        const V label_column = load_step(&label_column_[r]);
+        const V q = smoothing + (confidence & (label_column == this_column));
+        store_step(operands.grad + r, gradient(r, x, q) & (label_column >= V(0)));
       }
     });
   }
@@ -254,10 +344,14 @@ class AcrossRows {
   RowTile<S>& tile_;
   const CrossEntropyRows& job_;
   const math::SoftTarget<S>& target_;
-  const bool turns_;
-  PerRow<S> own_line_;
-  Buffer<S> dense_;
-  alignas(64) S logit_lines_[kLines * kPitch], label_lines_[kLines * kPitch];
+  const bool transposes_;
+  // The column of each row's label: panel.classes if it is outside the panel, and -1 if the row
+  // does not count. S holds these exactly, and comparing in S gives a mask for the gradient's own
+  // lanes.
+  PerRow<S> label_column_;
+  Buffer<S> row_major_;  // a panel before or after its transposition
+  alignas(64) S logit_columns_[kPanelClasses * kGatheredPitch];
+  alignas(64) S label_columns_[kPanelClasses * kGatheredPitch];
 };
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -1,7 +1,11 @@
-// Cross entropy with vectors along the classes of a row, which has at least a step of them. A
-// block of classes stays in cache between its two passes, so the logits come from memory once.
+// The cross entropy loop for long rows: one row at a time, with a class in each SIMD lane.
+//
+// A row is cut into blocks of classes. Forward passes over a block twice, for its maximum and then
+// for its sums. The block stays in cache in between, so the logits come from memory once. The sums
+// of a block are in S, and those of a row in double. A row must have at least a step of classes.
 #pragma once
 
+#include "cpu/cross_entropy/prefetcher.h"
 #include "cpu/cross_entropy/row_tile.h"
 
 namespace tpo::CPU_CAPABILITY {
@@ -15,40 +19,44 @@ class AlongClasses {
   using V = Step<S>;
 
  public:
-  // For the rows that the tile has open.
-  explicit AlongClasses(RowTile<S>& tile) : tile_(tile), job_(tile.job), target_(tile.target) {
-    tile.locate(logits_at_, logits());
-    if (job_.soft) tile.locate(labels_at_, labels());
+  // It is valid until the tile moves on.
+  explicit AlongClasses(const RowTile<S>& tile)
+      : tile_(tile), job_(tile.job), target_(tile.target) {
+    tile.row_offsets(logit_offsets_, logits());
+    if (job_.soft) tile.row_offsets(label_offsets_, labels());
   }
 
   math::RowSums<double> sum(int64_t row, ClassRange range) {
-    math::RowSums<double> total{math::kNoMaximum<S>};
-    if (tile_.classes_of[row] < 0) return {0, 1};
+    if (tile_.label_class[row] < 0) return math::RowSums<double>::of_ignored_row();
+    math::RowSums<double> total{.max = math::kInitialMax<S>};
     tile_.with_terms([&]<Terms Kind>() {
-      for_each_block(range, [&](int64_t first, int64_t n) {
-        add_block<Kind>(total, row, first, n, first == range.begin);
+      for_each_block(range, [&](int64_t first, int64_t count) {
+        add_block<Kind>(total, row, first, count, /*is_first_block=*/first == range.begin);
       });
     });
     return total;
   }
 
-  // Writes the gradient from max, softmax_factor and weight.
-  void differentiate(ClassRange range) {
+  // Writes the gradient of these classes, for every row of the tile.
+  void write_gradient(const TileGradFactors<S>& factors, ClassRange range) {
     const Operand& out = job_.map.out[0];
-    const bool in_place = out.dtype == Types::of<S> && job_.out_stride == 1;
-    int64_t out_at[kTileRows];
-    tile_.locate(out_at, out);
+    const bool unbuffered = out.dtype == Types::of<S> && job_.out_stride == 1;
+    int64_t out_offsets[kTileRows];
+    tile_.row_offsets(out_offsets, out);
     for (int64_t row = 0; row < tile_.rows; ++row) {
-      for_each_block(range, [&](int64_t first, int64_t n) {
-        const int64_t at = out_at[row] + first * job_.out_stride;
-        S* to = in_place ? static_cast<S*>(out.data) + at : out_buffer_.data;
-        if (tile_.classes_of[row] < 0) {
-          std::fill_n(to, n, S(0));
+      for_each_block(range, [&](int64_t first, int64_t count) {
+        const int64_t offset = out_offsets[row] + first * job_.out_stride;
+        S* grad = unbuffered ? static_cast<S*>(out.data) + offset : out_buffer_.data;
+        if (tile_.label_class[row] < 0) {
+          std::fill_n(grad, count, S(0));
+        } else if (job_.softmax) {
+          block_gradient</*Softmax=*/true>(grad, factors, row, first, count);
         } else {
-          job_.softmax ? differentiate_block<true>(to, row, first, n)
-                       : differentiate_block<false>(to, row, first, n);
+          block_gradient</*Softmax=*/false>(grad, factors, row, first, count);
         }
-        if (!in_place) scatter(out.data, out.dtype, at, to, StridedLayout{1, &n, &job_.out_stride});
+        if (!unbuffered) {
+          scatter(out.data, out.dtype, offset, grad, StridedLayout{1, &count, &job_.out_stride});
+        }
       });
     }
   }
@@ -57,117 +65,149 @@ class AlongClasses {
   const Operand& logits() const { return job_.map.in[In::kLogits]; }
   const Operand& labels() const { return job_.map.in[In::kLabel]; }
 
-  // No block is shorter than a step.
+  // Calls body(first class, count) for each block.
   template <class Body>
   static TPO_INLINE void for_each_block(ClassRange range, const Body& body) {
-    for (int64_t first = range.begin, n; first < range.end; first += n) {
-      const int64_t left = range.end - first;
-      n = left <= kTile ? left : left < kTile + kStep<S> ? kTile / 2 : kTile;
-      body(first, n);
+    for (int64_t first = range.begin; first < range.end;) {
+      const int64_t count = next_block_size(range.end - first);
+      body(first, count);
+      first += count;
     }
   }
 
-  // In place if they are dense and of type S.
-  static TPO_INLINE const S* classes_in(const Operand& from, int64_t at, int64_t stride, int64_t n,
-                                        Buffer<S>& buffer) {
-    if (from.dtype == Types::of<S> && stride == 1) return static_cast<const S*>(from.data) + at;
-    gather(buffer.data, from.data, from.dtype, at, StridedLayout{1, &n, &stride});
+  static TPO_INLINE int64_t next_block_size(int64_t remaining) {
+    if (remaining <= kTile) return remaining;
+    // The last block must not be left shorter than a step.
+    return remaining < kTile + kStep<S> ? kTile / 2 : kTile;
+  }
+
+  // Returns `count` elements as contiguous values of S. They are copied only if they must be.
+  static TPO_INLINE const S* as_contiguous(const Operand& from, int64_t offset, int64_t stride,
+                                           int64_t count, Buffer<S>& buffer) {
+    if (from.dtype == Types::of<S> && stride == 1) return static_cast<const S*>(from.data) + offset;
+    gather(buffer.data, from.data, from.dtype, offset, StridedLayout{1, &count, &stride});
     return buffer.data;
   }
 
+  // The inputs of one block of one row.
   struct Block {
-    const S *x, *label, *prior;
-    V keep, smoothing;
-    Prefetcher<S> next_logits, next_labels;
+    const S* x;
+    const S* label;  // null for a class index
+    const S* prior;  // or null
+    V confidence, smoothing;
+    Prefetcher<S> next_logits, next_labels;  // of the block that follows
 
-    // Without a class index's share.
+    // A step of q. For a class index, it lacks the confidence on the label's class.
     TPO_INLINE V q(int64_t i) const {
-      const V under = prior ? smoothing * load_step(prior + i) : smoothing;
-      if (!label) return under;
-      next_labels(i);
-      return fmadd(keep, load_step(label + i), under);
+      const V from_smoothing = prior ? smoothing * load_step(prior + i) : smoothing;
+      if (!label) return from_smoothing;
+      next_labels.fetch_step(i);
+      return fmadd(confidence, load_step(label + i), from_smoothing);
     }
   };
 
-  TPO_INLINE Block block(int64_t row, int64_t first, int64_t n) {
-    const int64_t at = logits_at_[row] + first * job_.logit_stride;
-    const int64_t label_at = job_.soft ? labels_at_[row] + first * job_.label_stride : 0;
-    return {
-        classes_in(logits(), at, job_.logit_stride, n, logit_buffer_),
-        job_.soft ? classes_in(labels(), label_at, job_.label_stride, n, label_buffer_) : nullptr,
-        target_.prior ? target_.prior + first : nullptr,
-        V(target_.keep),
-        V(target_.smoothing),
-        {logits(), at + n},
-        {labels(), label_at + n}};
+  TPO_INLINE Block read_block(int64_t row, int64_t first, int64_t count) {
+    const int64_t logit_offset = logit_offsets_[row] + first * job_.logit_stride;
+    const int64_t label_offset = job_.soft ? label_offsets_[row] + first * job_.label_stride : 0;
+    const S* x = as_contiguous(logits(), logit_offset, job_.logit_stride, count, logit_buffer_);
+    const S* label = nullptr;
+    if (job_.soft) {
+      label = as_contiguous(labels(), label_offset, job_.label_stride, count, label_buffer_);
+    }
+    return {.x = x,
+            .label = label,
+            .prior = target_.prior ? target_.prior + first : nullptr,
+            .confidence = V(target_.confidence),
+            .smoothing = V(target_.smoothing),
+            .next_logits = Prefetcher<S>(logits(), logit_offset + count),
+            .next_labels = Prefetcher<S>(labels(), label_offset + count)};
   }
 
-  // NaN may be dropped here: it reaches the sums through the exponentials.
-  static TPO_INLINE S block_max(const S* x, int64_t n) {
-    V a(math::kNoMaximum<S>), b = a;
-    for (int64_t i = 0, last = n - kStep<S>; i < n; i += 2 * kStep<S>) {
-      a = clamp_min(a, load_step(x + min(i, last)));
-      b = clamp_min(b, load_step(x + min(i + kStep<S>, last)));
+  // A NaN may be dropped here, because it reaches the sums through the exponentials.
+  static TPO_INLINE S max_logit(const S* x, int64_t count) {
+    // Two running maxima make two independent chains. The last steps overlap.
+    V even_steps(math::kInitialMax<S>);
+    V odd_steps = even_steps;
+    const int64_t last = count - kStep<S>;
+    for (int64_t i = 0; i < count; i += 2 * kStep<S>) {
+      even_steps = clamp_min(even_steps, load_step(x + min(i, last)));
+      odd_steps = clamp_min(odd_steps, load_step(x + min(i + kStep<S>, last)));
     }
-    return max_lane(clamp_min(a, b));
+    return max_lane(clamp_min(even_steps, odd_steps));
   }
 
   template <Terms Kind>
   __attribute__((flatten)) void add_block(math::RowSums<double>& total, int64_t row, int64_t first,
-                                          int64_t n, bool starts) {
-    constexpr bool uniform = Kind == Terms::Uniform;
-    const Block in = block(row, first, n);
-    const S top = Kind == Terms::Probabilities ? 0 : block_max(in.x, n);
-    if (starts) total.max = top;
-    if (top > total.max) total.raise_max(top);
+                                          int64_t count, bool is_first_block) {
+    constexpr bool kUniform = Kind == Terms::kUniform;
+    constexpr bool kProbabilities = Kind == Terms::kProbabilities;
+    const Block block = read_block(row, first, count);
+    const S block_max = kProbabilities ? 0 : max_logit(block.x, count);
+    if (is_first_block) total.max = block_max;
+    if (block_max > total.max) total.raise_max(block_max);
 
-    const S* weights = !uniform && target_.weight ? target_.weight + first : nullptr;
-    math::RowSums<V> sums{V(S(total.max))};
+    const S* weights = !kUniform && target_.weight ? target_.weight + first : nullptr;
+    math::RowSums<V> sums{.max = V(S(total.max))};
     const auto add_weights = [&](int64_t i, const V& q) TPO_LAMBDA {
       if (weights) sums.weight = sums.weight + math::times_or_zero(q, load_step(weights + i));
     };
     int64_t i = 0;
-    for (; i + kStep<S> <= n; i += kStep<S>) {
-      in.next_logits(i);
-      const V q = uniform ? in.smoothing : in.q(i);
-      add_term<Kind>(sums, load_step(in.x + i), q);
+    for (; i + kStep<S> <= count; i += kStep<S>) {
+      block.next_logits.fetch_step(i);
+      const V q = kUniform ? block.smoothing : block.q(i);
+      add_term<Kind>(sums, load_step(block.x + i), q);
       add_weights(i, q);
     }
-    if (i < n) {
-      // The tail is a whole step, whose first lanes have been counted.
-      const int64_t last = n - kStep<S>;
-      const V x = clear_first_lanes(load_step(in.x + last), i - last, S(-INFINITY));
-      const V q = clear_first_lanes(in.q(last), i - last);
-      add_term<uniform ? Terms::General : Kind>(sums, x, q);
+    if (i < count) {
+      // The tail is a whole step that ends with the block. Its first lanes have been added already,
+      // so they get x = -inf and q = 0. That q is not uniform.
+      constexpr Terms kTailKind = kUniform ? Terms::kGeneral : Kind;
+      const int64_t last = count - kStep<S>;
+      const V x = clear_first_lanes(load_step(block.x + last), i - last, S(-INFINITY));
+      const V q = clear_first_lanes(block.q(last), i - last);
+      add_term<kTailKind>(sums, x, q);
       add_weights(last, q);
     }
-    total.exps = Kind == Terms::Probabilities ? 1 : total.exps + sum_lanes(sums.exps);
-    if (!uniform || target_.smoothing != 0) total.gaps += sum_lanes(sums.gaps);
-    total.mass += uniform ? double(target_.smoothing) * n : sum_lanes(sums.mass);
+
+    total.exps = kProbabilities ? 1 : total.exps + sum_lanes(sums.exps);
+    if (!kUniform || target_.smoothing != 0) total.gaps += sum_lanes(sums.gaps);
+    total.mass += kUniform ? double(target_.smoothing) * count : sum_lanes(sums.mass);
     if (weights) total.weight += sum_lanes(sums.weight);
   }
 
   template <bool Softmax>
-  __attribute__((flatten)) void differentiate_block(S* to, int64_t row, int64_t first, int64_t n) {
-    const Block in = block(row, first, n);
-    const V top(tile_.max[row]), factor(tile_.softmax_factor[row]), weight(tile_.weight[row]);
-    for_each_whole_step<S>(n, [&](int64_t i, Whole) TPO_LAMBDA {
-      in.next_logits(i);
-      const V x = load_step(in.x + i), q = in.q(i);
-      store_step(to + i, Softmax ? math::logit_grad(x, q, top, factor, weight)
-                                 : math::probability_grad(x, q, weight));
+  __attribute__((flatten)) void block_gradient(S* grad, const TileGradFactors<S>& factors,
+                                               int64_t row, int64_t first, int64_t count) {
+    const Block block = read_block(row, first, count);
+    const V row_max(factors.max[row]);
+    const V softmax_factor(factors.softmax_factor[row]);
+    const V weight(factors.weight[row]);
+    for_each_whole_step<S>(count, [&](int64_t i, Whole) TPO_LAMBDA {
+      block.next_logits.fetch_step(i);
+      const V x = load_step(block.x + i);
+      const V q = block.q(i);
+      if constexpr (Softmax) {
+        store_step(grad + i, math::logit_grad(x, q, row_max, softmax_factor, weight));
+      } else {
+        store_step(grad + i, math::probability_grad(x, q, weight));
+      }
     });
-    const int64_t own = tile_.classes_of[row] - first;
-    if (job_.soft || own < 0 || own >= n) return;
-    const S q = target_.under(first + own) + target_.keep;
-    to[own] = Softmax ? to[own] - tile_.weight[row] * target_.keep
-                      : math::probability_grad(in.x[own], q, tile_.weight[row]);
+
+    // If the label's class is in this block, correct it for the confidence that q lacked.
+    const int64_t label_index = tile_.label_class[row] - first;
+    if (job_.soft || label_index < 0 || label_index >= count) return;
+    if constexpr (Softmax) {
+      grad[label_index] -= factors.weight[row] * target_.confidence;
+    } else {
+      const S q = target_.smoothing_of(first + label_index) + target_.confidence;
+      grad[label_index] = math::probability_grad(block.x[label_index], q, factors.weight[row]);
+    }
   }
 
-  RowTile<S>& tile_;
+  const RowTile<S>& tile_;
   const CrossEntropyRows& job_;
   const math::SoftTarget<S>& target_;
-  int64_t logits_at_[kTileRows], labels_at_[kTileRows];
+  int64_t logit_offsets_[kTileRows], label_offsets_[kTileRows];  // of each row's class 0
   Buffer<S> logit_buffer_, label_buffer_, out_buffer_;
 };
 

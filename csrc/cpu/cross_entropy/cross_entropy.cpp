@@ -1,216 +1,223 @@
+// Cross entropy on the CPU. The threads share tiles of rows, and row_plan.h chooses the loop that
+// goes over a tile's classes.
+//
+// Both forward jobs first compute the sums of a tile's rows. CrossEntropyJob then finishes them
+// into losses and statistics, while CrossEntropyShardJob writes them out as they are. Backward
+// takes one pass over the logits, with the statistics.
 #include <atomic>
 
-#include "cpu/cross_entropy/across_rows.h"
-#include "cpu/cross_entropy/along_classes.h"
+#include "cpu/cross_entropy/row_plan.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {
 
-// Which loop a job takes, and how it is cut. Like every cut, it depends on the shape alone.
-template <class S>
-struct RowPlan {
-  static constexpr int64_t kPartClasses = 32768, kRowsForAllThreads = 64;
-
-  const CrossEntropyRows& job;
-  const bool along;
-  const Tiling tiling;
-  // A few long rows are cut into parts, so that every thread has work. A tile is then one row.
-  const int64_t parts;
-
-  explicit RowPlan(const CrossEntropyRows& job)
-      : job(job),
-        along(!job.picks_only() && suits_along(job)),
-        tiling(job.map, !along && AcrossRows<S>::turns(job) ? 0 : kMaxRank, rows_a_tile()),
-        parts(along && job.map.numel < kRowsForAllThreads
-                  ? max(job.classes / kPartClasses, int64_t{1})
-                  : 1) {}
-
-  ClassRange part(int64_t number) const {
-    const int64_t length = job.classes / parts;
-    return {number * length, number + 1 == parts ? job.classes : (number + 1) * length};
-  }
-
-  int64_t tile_cost() const { return tiling.tile_size() * (job.picks_only() ? 8 : job.classes); }
-
- private:
-  static bool suits_along(const CrossEntropyRows& job) {
-    if (job.map.size[0] < kStep<S>) return job.classes >= kStep<S>;
-    return job.classes > kMaxShortRow && job.map.in[In::kLogits].stride[0] != 1;
-  }
-
-  int64_t rows_a_tile() const {
-    if (job.picks_only()) return kTileRows;
-    const int64_t rows = (along ? kGrain / 2 : 4 * kGrain) / job.classes;
-    return min(max(rows, int64_t{along ? 1 : 64}), kTileRows);
-  }
-};
-
-struct LossAndWeight {
-  double loss = 0, weight = 0;
-};
-
-// Turns a tile's sums into losses and statistics, and returns its totals.
-template <class S>
-LossAndWeight finish_rows(const CrossEntropyJob& job, RowTile<S>& tile) {
-  using V = Step<S>;
-  const math::SoftTarget<S>& target = tile.target;
-  PerRow<S> class_weight, counted, loss, row_weight;
-  const int64_t rows = tile.rows, padded = round_up(rows, kStep<S>);
-  for (int64_t r = 0; r < rows; ++r) counted[r] = S(int32_t(tile.classes_of[r] >= 0));
-  fill_padded(&counted[rows], S(0), padded - rows);
-  const bool weighs_class = target.weight && !job.soft;
-  for (int64_t r = 0; weighs_class && r < padded; ++r) {
-    class_weight[r] = target.weight[max(tile.classes_of[r], int64_t{0})];
-  }
-  LossAndWeight total;
-  for (int64_t first = 0; first < padded; first += 16 * kStep<S>) {
-    V losses(0), weights(0);
-    for (int64_t r = first; r < min(padded, first + 16 * kStep<S>); r += kStep<S>) {
-      auto sums = tile.sums_at(r);
-      if (!job.soft) {
-        const V picked = load_step(&tile.picked[r]);
-        sums.add_class(job.softmax ? picked : math::log(picked), V(target.keep),
-                       weighs_class ? load_step(&class_weight[r]) : V(1));
-      }
-      const V counts = load_step(&counted[r]) != V(0);
-      sums.weight = (target.weight ? sums.weight : V(1)) & counts;
-      const V row_loss = (job.softmax ? sums.loss() : sums.weight * sums.gaps) & counts;
-      store_step(&loss[r], row_loss);
-      store_step(&row_weight[r], sums.weight);
-      store_step(&tile.softmax_factor[r], sums.softmax_factor() & counts);
-      losses = losses + row_loss;
-      weights = weights + sums.weight;
-    }
-    total.loss += sum_lanes(losses);
-    total.weight += sum_lanes(weights);
-  }
-  if (job.map.out[0].data) tile.write(job.map.out[0], loss.data);
-  if (job.statistics) {
-    const Operand& statistics = job.map.in[job.kRowNumber];
-    tile.write(statistics, tile.max.data, job.kMax * job.map.numel);
-    tile.write(statistics, tile.softmax_factor.data, job.kSoftmaxFactor * job.map.numel);
-    if (job.weight) tile.write(statistics, row_weight.data, job.kWeight * job.map.numel);
-  }
-  return total;
-}
-
-template <class S>
-void write_unfinished(const CrossEntropyJob& job, const RowTile<S>& tile) {
-  PerRow<S> fields[CrossEntropyJob::kSumsPerRow];
-  for (int64_t r = 0; r < tile.rows; ++r) {
-    math::RowSums<S> sums{tile.max[r], tile.exps[r], tile.gaps[r], tile.mass[r], tile.weight[r]};
-    if (tile.classes_of[r] < 0) sums = {0, 1};
-    if (!job.soft && tile.has_own_class(r)) {
-      sums.add_class(job.softmax ? tile.picked[r] : std::log(tile.picked[r]), tile.target.keep,
-                     job.weight ? tile.target.weight[tile.classes_of[r]] : S(1));
-    }
-    sums.for_each_field([&](int field, S value) { fields[field][r] = value; });
-  }
-  for (int field = 0; field < job.kSumsPerRow; ++field) {
-    tile.write(job.map.in[job.kRowNumber], fields[field].data, field * job.map.numel);
-  }
-}
-
-// The sums of each part of each row.
+// For rows that are cut into parts: returns the sums of every part, as (rows, parts).
 template <class S>
 const math::RowSums<double>* sum_parts(const RowPlan<S>& plan, Context& context) {
-  using Sums = math::RowSums<double>;
   const int64_t count = plan.tiling.tiles * plan.parts;
-  Sums* const sums = static_cast<Sums*>(context.scratch(count * sizeof(Sums)));
+  auto* const sums = context.scratch_for<math::RowSums<double>>(count);
   parallel(count, plan.kPartClasses, [&](int64_t begin, int64_t end) {
     RowTile<S> tile(plan.job, plan.tiling);
     for (int64_t i = begin; i < end; ++i) {
-      tile.open(i / plan.parts);
-      sums[i] = AlongClasses<S>(tile).sum(0, plan.part(i % plan.parts));
+      tile.seek(i / plan.parts);
+      sums[i] = AlongClasses<S>(tile).sum(/*row=*/0, plan.part(i % plan.parts));
     }
   });
   return sums;
 }
 
+// Fills `sums`, and for class indices tile.label_logit. If the tile is a row that is cut into
+// parts, `part_sums` has their sums. It is not inlined, so that both forward jobs share one copy of
+// the loops.
 template <class S>
-void sum_rows(const RowPlan<S>& plan, RowTile<S>& tile, const math::RowSums<double>* parts) {
-  const CrossEntropyRows& job = plan.job;
-  if (parts) {
-    auto sums = parts[0];
-    for (int64_t i = 1; i < plan.parts; ++i) sums.merge(parts[i]);
-    tile.set_sums(0, sums);
-  } else if (plan.along) {
-    AlongClasses<S> loop(tile);
-    for (int64_t r = 0; r < tile.rows; ++r) tile.set_sums(r, loop.sum(r, plan.part(0)));
-  } else if (!job.picks_only()) {
-    return AcrossRows<S>(tile).sum();
+__attribute__((noinline)) void sum_tile(const RowPlan<S>& plan, RowTile<S>& tile, TileSums<S>& sums,
+                                        const math::RowSums<double>* part_sums) {
+  if (plan.loop == RowLoop::kAcrossRows) {
+    AcrossRows<S>(tile).sum(sums);
+    return;
   }
-  if (!job.soft) tile.pick();
+  if (part_sums) {
+    auto merged = part_sums[0];
+    for (int64_t i = 1; i < plan.parts; ++i) merged.merge(part_sums[i]);
+    sums.set(/*row=*/0, merged);
+  } else if (plan.loop == RowLoop::kAlongClasses) {
+    AlongClasses<S> loop(tile);
+    for (int64_t row = 0; row < tile.rows; ++row) sums.set(row, loop.sum(row, plan.part(0)));
+  }
+  if (!plan.job.soft) tile.read_label_logits();
 }
 
-template <class S>
-void cross_entropy_typed(const CrossEntropyJob& job, Context& context) {
-  const RowPlan<S> plan(job);
-  const Tiling& tiling = plan.tiling;
-  const auto* const parts = plan.parts > 1 ? sum_parts(plan, context) : nullptr;
-  // Runs of tiles, cut by shape alone, keep the partial sums few and the total repeatable.
-  constexpr int64_t kMaxRuns = 512;
-  const int64_t run_length = ceil_div(tiling.tiles, kMaxRuns);
-  const int64_t runs = ceil_div(tiling.tiles, run_length);
-  LossAndWeight partial[kMaxRuns];
+// A batch is consecutive tiles that one thread takes in order. With one partial total for each, the
+// totals are few, and do not depend on the number of threads.
+struct TileBatches {
+  static constexpr int64_t kMaxCount = 512;
+
+  int64_t tiles_each;
+  int64_t count;
+
+  explicit TileBatches(const Tiling& tiling)
+      : tiles_each(ceil_div(tiling.tiles, kMaxCount)), count(ceil_div(tiling.tiles, tiles_each)) {}
+};
+
+// Sums every row, and calls consume(batch number, tile, sums) for each tile.
+template <class S, class Consume>
+void sum_all_tiles(const RowPlan<S>& plan, Context& context, const Consume& consume) {
+  const TileBatches batches(plan.tiling);
+  const auto* const part_sums = plan.parts > 1 ? sum_parts(plan, context) : nullptr;
+  // Once the parts are summed, too little is left to wake other threads for.
+  const int64_t batch_cost = part_sums ? 1 : batches.tiles_each * plan.tile_cost();
   std::atomic<bool> bad_label{false};
-  parallel(runs, parts ? 1 : run_length * plan.tile_cost(), [&](int64_t begin, int64_t end) {
-    RowTile<S> tile(job, tiling);
-    for (int64_t t = begin * run_length; t < min(end * run_length, tiling.tiles); ++t) {
-      if (!tile.open(t)) bad_label = true;
-      sum_rows(plan, tile, parts ? parts + t * plan.parts : nullptr);
-      if (job.is_run) {
-        write_unfinished(job, tile);
-        continue;
-      }
-      const LossAndWeight sums = finish_rows(job, tile);
-      partial[t / run_length].loss += sums.loss;
-      partial[t / run_length].weight += sums.weight;
+  parallel(batches.count, batch_cost, [&](int64_t begin, int64_t end) {
+    RowTile<S> tile(plan.job, plan.tiling);
+    TileSums<S> sums(tile);
+    const int64_t end_tile = min(end * batches.tiles_each, plan.tiling.tiles);
+    for (int64_t t = begin * batches.tiles_each; t < end_tile; ++t) {
+      if (!tile.seek(t)) bad_label = true;
+      sum_tile(plan, tile, sums, part_sums ? part_sums + t * plan.parts : nullptr);
+      consume(t / batches.tiles_each, tile, sums);
     }
   });
   context.bad_label = bad_label;
-  if (job.is_run) return;
+}
 
-  LossAndWeight total;
-  for (int64_t run = 0; run < runs; ++run) {
-    total.loss += partial[run].loss;
-    total.weight += partial[run].weight;
+struct LossAndWeight {
+  double loss = 0;
+  double weight = 0;
+
+  void add(const LossAndWeight& other) {
+    loss += other.loss;
+    weight += other.weight;
   }
-  const double factor = job.mean ? math::mean_factor(total.weight) : 1;
-  total.loss *= factor;
-  if (job.total) scatter(job.total, job.total_dtype, 0, &total.loss, 1);
-  if (job.statistics) static_cast<S*>(job.statistics)[job.mean_factor_at()] = factor;
+};
+
+// Writes the losses and statistics of a tile's rows, and returns their totals. A lane takes a row.
+template <class S>
+LossAndWeight finish_rows(const CrossEntropyJob& job, const RowTile<S>& tile,
+                          const TileSums<S>& tile_sums) {
+  using V = Step<S>;
+  const math::SoftTarget<S>& target = tile.target;
+  const int64_t rows = tile.rows;
+  const int64_t padded_rows = round_up(rows, kStep<S>);
+
+  PerRow<S> counted;  // 1 for a row that counts, and 0 for an ignored row or a spare lane
+  for (int64_t r = 0; r < rows; ++r) counted[r] = S(int32_t(tile.label_class[r] >= 0));
+  fill_padded(&counted[rows], S(0), padded_rows - rows);
+
+  PerRow<S> label_weight;  // the weight of each label's class
+  const bool has_label_weight = target.weight && !job.soft;
+  if (has_label_weight) {
+    for (int64_t r = 0; r < padded_rows; ++r) {
+      label_weight[r] = target.weight[max(tile.label_class[r], int64_t{0})];
+    }
+  }
+
+  // A lane adds up only 16 rows in S before they join the total in double, to limit rounding error.
+  constexpr int64_t kRowsPerSum = 16 * kStep<S>;
+  PerRow<S> loss, weight, softmax_factor;
+  LossAndWeight total;
+  for (int64_t first = 0; first < padded_rows; first += kRowsPerSum) {
+    V loss_sum(0);
+    V weight_sum(0);
+    for (int64_t r = first; r < min(padded_rows, first + kRowsPerSum); r += kStep<S>) {
+      auto sums = tile_sums.load(r);
+      if (!job.soft) {
+        const V label_logit = load_step(&tile.label_logit[r]);
+        const V x = job.softmax ? label_logit : math::log(label_logit);
+        const V class_weight = has_label_weight ? load_step(&label_weight[r]) : V(1);
+        sums.add_label_class(x, V(target.confidence), class_weight);
+      }
+      const V is_counted = load_step(&counted[r]) != V(0);
+      sums.weight = (target.weight ? sums.weight : V(1)) & is_counted;
+      // For probabilities log(exps) is 0, and is not computed.
+      const V row_loss = (job.softmax ? sums.loss() : sums.weight * sums.gaps) & is_counted;
+      store_step(&loss[r], row_loss);
+      store_step(&weight[r], sums.weight);
+      store_step(&softmax_factor[r], sums.softmax_factor() & is_counted);
+      loss_sum = loss_sum + row_loss;
+      weight_sum = weight_sum + sums.weight;
+    }
+    total.loss += sum_lanes(loss_sum);
+    total.weight += sum_lanes(weight_sum);
+  }
+
+  const CrossEntropyStatistics& statistics = job.statistics;
+  if (job.map.out[0].data) tile.write(job.map.out[0], loss.data);
+  if (statistics.max) tile.write_per_row(statistics.max, tile_sums.max);
+  if (statistics.softmax_factor) tile.write_per_row(statistics.softmax_factor, softmax_factor);
+  if (statistics.weight) tile.write_per_row(statistics.weight, weight);
+  return total;
 }
 
 template <class S>
-void cross_entropy_grad_typed(const CrossEntropyGradJob& job) {
+void compute_loss(const CrossEntropyJob& job, Context& context) {
   const RowPlan<S> plan(job);
-  const Operand& statistics = job.map.in[job.kRowNumber];
-  const S factor = static_cast<const S*>(job.statistics)[job.mean_factor_at()];
+  LossAndWeight batch_totals[TileBatches::kMaxCount];
+  sum_all_tiles(plan, context, [&](int64_t batch, const RowTile<S>& tile, const TileSums<S>& sums) {
+    batch_totals[batch].add(finish_rows(job, tile, sums));
+  });
+
+  LossAndWeight total;
+  const TileBatches batches(plan.tiling);
+  for (int64_t batch = 0; batch < batches.count; ++batch) total.add(batch_totals[batch]);
+  const double mean_factor = job.mean ? math::mean_factor(total.weight) : 1;
+  total.loss *= mean_factor;
+  if (job.total) scatter(job.total, job.total_dtype, /*offset=*/0, &total.loss, /*n=*/1);
+  if (job.statistics.mean_factor) *static_cast<S*>(job.statistics.mean_factor) = mean_factor;
+}
+
+// Adds each label's class to its row's sums if this shard holds it, and writes the sums out.
+template <class S>
+void write_row_sums(const CrossEntropyShardJob& job, const RowTile<S>& tile,
+                    const TileSums<S>& tile_sums) {
+  PerRow<S> fields[CrossEntropyShardJob::kSumsPerRow];
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    math::RowSums<S> sums = tile_sums.get(r);
+    if (tile.label_class[r] < 0) sums = math::RowSums<S>::of_ignored_row();
+    if (!job.soft && tile.holds_label_class(r)) {
+      const S x = job.softmax ? tile.label_logit[r] : std::log(tile.label_logit[r]);
+      const S class_weight = job.weight ? tile.target.weight[tile.label_class[r]] : S(1);
+      sums.add_label_class(x, tile.target.confidence, class_weight);
+    }
+    sums.for_each_field([&](int field, S value) { fields[field][r] = value; });
+  }
+  for (int field = 0; field < job.kSumsPerRow; ++field) {
+    tile.write_per_row(static_cast<S*>(job.row_sums) + field * job.map.numel, fields[field]);
+  }
+}
+
+template <class S>
+void compute_shard_sums(const CrossEntropyShardJob& job, Context& context) {
+  sum_all_tiles(RowPlan<S>(job), context,
+                [&](int64_t /*batch*/, const RowTile<S>& tile, const TileSums<S>& sums) {
+                  write_row_sums(job, tile, sums);
+                });
+}
+
+// The gradient is 0 at every other class, and the output comes zeroed.
+template <class S>
+void write_label_class_gradient(RowTile<S>& tile, const TileGradFactors<S>& factors) {
+  tile.read_label_logits();
+  tile.for_each_label_element(tile.job.map.out[0], tile.job.out_stride, [&](int64_t r, auto& out) {
+    out = math::probability_grad(tile.label_logit[r], /*q=*/S(1), factors.weight[r]);
+  });
+}
+
+template <class S>
+void compute_gradient(const CrossEntropyGradJob& job) {
+  const RowPlan<S> plan(job);
   const int64_t tasks = plan.tiling.tiles * plan.parts;
   parallel(tasks, plan.tile_cost() / plan.parts, [&](int64_t begin, int64_t end) {
     RowTile<S> tile(job, plan.tiling);
-    PerRow<S> grad;
+    TileGradFactors<S> factors(tile);
     for (int64_t task = begin; task < end; ++task) {
-      tile.open(task / plan.parts);
-      tile.read(grad.data, job.map.in[job.kGrad]);
-      tile.read(tile.max.data, statistics, job.kMax * job.map.numel);
-      tile.read(tile.softmax_factor.data, statistics, job.kSoftmaxFactor * job.map.numel);
-      if (job.weight) tile.read(tile.weight.data, statistics, job.kWeight * job.map.numel);
-      if (!job.weight) fill_padded(tile.weight.data, S(1), tile.rows);
-      for (int64_t r = 0, rows = tile.rows; r < rows; ++r) {
-        tile.softmax_factor[r] *= grad[r] * factor;
-        tile.weight[r] *= grad[r] * factor;
-      }
-      if (job.picks_only()) {
-        tile.pick();
-        tile.visit_own_classes(job.map.out[0], job.out_stride, [&](int64_t r, auto& out) {
-          out = math::probability_grad(tile.picked[r], S(1), tile.weight[r]);
-        });
-      } else if (plan.along) {
-        AlongClasses<S>(tile).differentiate(plan.part(task % plan.parts));
+      tile.seek(task / plan.parts);
+      factors.read(tile, job.statistics);
+      if (plan.loop == RowLoop::kLabelClassOnly) {
+        write_label_class_gradient(tile, factors);
+      } else if (plan.loop == RowLoop::kAlongClasses) {
+        AlongClasses<S>(tile).write_gradient(factors, plan.part(task % plan.parts));
       } else {
-        AcrossRows<S>(tile).differentiate();
+        AcrossRows<S>(tile).write_gradient(factors);
       }
     }
   });
@@ -220,14 +227,29 @@ void cross_entropy_grad_typed(const CrossEntropyGradJob& job) {
 
 template <>
 void run(const CrossEntropyJob& job, Context& context) {
-  job.map.dtype == DType::F64 ? cross_entropy_typed<double>(job, context)
-                              : cross_entropy_typed<float>(job, context);
+  if (job.map.dtype == DType::F64) {
+    compute_loss<double>(job, context);
+  } else {
+    compute_loss<float>(job, context);
+  }
+}
+
+template <>
+void run(const CrossEntropyShardJob& job, Context& context) {
+  if (job.map.dtype == DType::F64) {
+    compute_shard_sums<double>(job, context);
+  } else {
+    compute_shard_sums<float>(job, context);
+  }
 }
 
 template <>
 void run(const CrossEntropyGradJob& job, Context&) {
-  job.map.dtype == DType::F64 ? cross_entropy_grad_typed<double>(job)
-                              : cross_entropy_grad_typed<float>(job);
+  if (job.map.dtype == DType::F64) {
+    compute_gradient<double>(job);
+  } else {
+    compute_gradient<float>(job);
+  }
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -1,4 +1,5 @@
-// What every cross entropy kernel knows about the rows. A team of threads shares a row.
+// What every cross entropy kernel knows about the rows: the job's inputs, in a form that can be
+// passed to a kernel by value, and the way from a row's number to its offset in each operand.
 #pragma once
 
 #include "cuda/common/class_index.cuh"
@@ -7,20 +8,25 @@
 namespace tpo::cuda {
 
 using In = CrossEntropyRows::In;
-using Statistic = CrossEntropyRows::Statistic;
 
+// Where a row's class 0 lies in each operand.
 struct RowOffsets {
-  int64_t logits = 0, label = 0, number = 0, grad = 0, out = 0;
+  int64_t logits = 0;
+  int64_t label = 0;
+  int64_t number = 0;  // in the arrays that have one number for each row
+  int64_t grad = 0;
+  int64_t out = 0;
 };
 
 template <class S>
 struct Rows {
   Map map;
-  Divider size[kMaxRank];
-  int64_t classes, logit_stride, label_stride, out_stride, ignore_index;
-  bool soft, is_run;
+  Divider size[kMaxRank];  // of the Map's dimensions
+  int64_t classes;
+  int64_t logit_stride, label_stride, out_stride;
+  ValidLabels valid_labels;
+  bool soft;
   math::SoftTarget<S> target;
-  S *statistics, *mean_factor;
 
   explicit Rows(const CrossEntropyRows& job)
       : map(job.map),
@@ -28,52 +34,57 @@ struct Rows {
         logit_stride(job.logit_stride),
         label_stride(job.label_stride),
         out_stride(job.out_stride),
-        ignore_index(job.ignore_index),
+        valid_labels(job.valid_labels),
         soft(job.soft),
-        is_run(job.is_run),
-        target(job),
-        statistics(static_cast<S*>(job.statistics)),
-        mean_factor(statistics ? statistics + job.mean_factor_at() : nullptr) {
+        target(job) {
     for (int d = 0; d < map.rank; ++d) size[d] = Divider(map.size[d]);
   }
 
+  // The offsets of the row that lies `steps` further along dimension `dim`.
   template <class Int>
-  __device__ __forceinline__ RowOffsets moved(RowOffsets at, int d, Int steps) const {
-    at.logits += steps * map.in[In::kLogits].stride[d];
-    at.label += steps * map.in[In::kLabel].stride[d];
-    at.number += steps * map.in[In::kRowNumber].stride[d];
-    at.grad += steps * map.in[In::kGrad].stride[d];
-    at.out += steps * map.out[0].stride[d];
-    return at;
+  __device__ __forceinline__ RowOffsets advanced(RowOffsets offsets, int dim, Int steps) const {
+    offsets.logits += steps * map.in[In::kLogits].stride[dim];
+    offsets.label += steps * map.in[In::kLabel].stride[dim];
+    offsets.number += steps * map.in[In::kRowNumber].stride[dim];
+    offsets.grad += steps * map.in[In::kGrad].stride[dim];
+    offsets.out += steps * map.out[0].stride[dim];
+    return offsets;
   }
 
-  // From a running number over the dimensions from `first` on.
-  __device__ __forceinline__ RowOffsets locate(int64_t number, int first = 0) const {
-    if (map.rank == first + 1) return moved({}, first, number);
-    RowOffsets at;
+  // `number` is a flat index over the dimensions from `first_dim` on.
+  __device__ __forceinline__ RowOffsets offsets_of(int64_t number, int first_dim = 0) const {
+    if (map.rank == first_dim + 1) return advanced({}, first_dim, number);
+    RowOffsets offsets;
 #pragma unroll 1
-    for (int d = first; d < map.rank; ++d) {
-      const auto [rest, index] = size[d](number);
-      number = rest;
-      at = moved(at, d, index);
+    for (int dim = first_dim; dim < map.rank; ++dim) {
+      const auto [outer, index] = size[dim](number);
+      number = outer;
+      offsets = advanced(offsets, dim, index);
     }
-    return at;
+    return offsets;
   }
 
-  // A row's class, or 0 for a distribution.
-  __device__ __forceinline__ int64_t class_of(const RowOffsets& at) const {
+  // As from math::class_of(), so it is negative for a row that does not count. 0 for a soft label.
+  __device__ __forceinline__ int64_t label_class(const RowOffsets& offsets) const {
+    if (soft) return 0;
     const Operand& label = map.in[In::kLabel];
-    return soft ? 0 : load_class(label.data, label.dtype, at.label, classes + is_run, ignore_index);
+    return load_class(label.data, label.dtype, offsets.label, valid_labels.limit,
+                      valid_labels.ignore_index);
   }
 
-  __device__ __forceinline__ S logit(const RowOffsets& at, int64_t c) const {
+  // False for a row that does not count, and for a class of another shard.
+  __device__ __forceinline__ bool holds_class(int64_t c) const { return c >= 0 && c < classes; }
+
+  __device__ __forceinline__ S logit(const RowOffsets& offsets, int64_t c) const {
     const Operand& logits = map.in[In::kLogits];
-    return load_floating<S>(logits.data, logits.dtype, at.logits + c * logit_stride);
-  }
-
-  __device__ __forceinline__ S* statistic(int which, const RowOffsets& at) const {
-    return statistics + which * map.numel + at.number;
+    return load_floating<S>(logits.data, logits.dtype, offsets.logits + c * logit_stride);
   }
 };
+
+// A row's entry in one of the arrays of CrossEntropyStatistics.
+template <class S>
+__device__ __forceinline__ S* row_entry(void* array, const RowOffsets& offsets) {
+  return static_cast<S*>(array) + offsets.number;
+}
 
 }  // namespace tpo::cuda
