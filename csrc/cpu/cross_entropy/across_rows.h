@@ -263,8 +263,10 @@ class AcrossRows {
     }
   }
 
-  // The gradient overwrites the logits in their buffer.
-  TPO_INLINE void buffered_gradient(const TileGradFactors<S>& factors, const Panel& panel) {
+  // The gradient overwrites the logits in their buffer. This function and the next are not inlined,
+  // because in one body their loops spill more registers.
+  __attribute__((noinline)) void buffered_gradient(const TileGradFactors<S>& factors,
+                                                   const Panel& panel) {
     read_inputs(panel);
     for (int64_t column = 0; column < panel.classes; ++column) {
       S* const x = logit_columns_ + column * panel.pitch;
@@ -281,7 +283,8 @@ class AcrossRows {
     write_columns(logit_columns_, panel);
   }
 
-  void unbuffered_gradient(const TileGradFactors<S>& factors, const Panel& panel) {
+  __attribute__((noinline)) void unbuffered_gradient(const TileGradFactors<S>& factors,
+                                                     const Panel& panel) {
     const Operand& out = job_.map.out[0];
     const int64_t x_offset = tile_.offset(logits());
     const int64_t label_offset = tile_.offset(labels());
