@@ -2,7 +2,7 @@
 // The loss is linear in the label, so this is -scale * log(softmax(x)), class by class.
 #pragma once
 
-#include "math/primitives.h"
+#include "math/formula.h"
 
 namespace tpo::math {
 

@@ -140,8 +140,8 @@ class MulOrDivBackward {
     const bool reads_x = grad_y.defined();
     const bool reads_y = grad_x.defined() || std::is_same_v<Grad, math::DivGrad>;
     const Tensor absent;
-    const Placed x_input(reads_x ? x_ : absent, aligned_.x_first_dim);
-    const Placed y_input(reads_y ? y_ : absent, aligned_.y_first_dim);
+    const MapOperand x_input(reads_x ? x_ : absent, aligned_.x_first_dim);
+    const MapOperand y_input(reads_y ? y_ : absent, aligned_.y_first_dim);
     apply_formula(call_, Grad{}, domain, dtype_, {grad_, x_input, y_input},
                   {{grad_x, aligned_.x_first_dim}, {grad_y, aligned_.y_first_dim}});
   }

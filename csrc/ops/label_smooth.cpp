@@ -18,7 +18,7 @@ Tensor label_smooth(const Tensor& label, const OptionalTensor& prior, double eps
   if (pointer(prior)) {
     call.expect_shape(*prior, {classes}, "prior");
     const math::SmoothPrior formula{{}, epsilon};
-    const Placed along_classes(prior, /*first_dim=*/label.dim() - 1);
+    const MapOperand along_classes(prior, /*first_dim=*/label.dim() - 1);
     apply_formula(call, formula, /*domain=*/out, widest, {label, along_classes}, {out});
   } else {
     const math::SmoothUniform formula{

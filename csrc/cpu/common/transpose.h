@@ -9,7 +9,7 @@
 
 namespace tpo::CPU_CAPABILITY {
 
-// The most columns that lines_to_rows() takes.
+// The most columns that columns_to_rows() takes.
 constexpr int64_t kMaxShortRow = 64;
 
 template <class S>
@@ -18,9 +18,9 @@ TPO_INLINE void transpose_square(S* to, int64_t to_stride, const S* from, int64_
 }
 
 template <class S>
-__attribute__((noinline, flatten)) void rows_to_lines(S* __restrict lines, int64_t pitch,
-                                                      const S* __restrict dense, int64_t rows,
-                                                      int64_t columns) {
+__attribute__((noinline, flatten)) void rows_to_columns(S* __restrict lines, int64_t pitch,
+                                                        const S* __restrict dense, int64_t rows,
+                                                        int64_t columns) {
   for (int64_t r = 0; r < rows; r += kLanes<S>) {
     for (int64_t c = 0; c < columns; c += kLanes<S>) {
       transpose_square(lines + c * pitch + r, pitch, dense + r * columns + c, columns);
@@ -29,9 +29,9 @@ __attribute__((noinline, flatten)) void rows_to_lines(S* __restrict lines, int64
 }
 
 template <class S>
-__attribute__((noinline, flatten)) void lines_to_rows(S* __restrict dense,
-                                                      const S* __restrict lines, int64_t pitch,
-                                                      int64_t rows, int64_t columns) {
+__attribute__((noinline, flatten)) void columns_to_rows(S* __restrict dense,
+                                                        const S* __restrict lines, int64_t pitch,
+                                                        int64_t rows, int64_t columns) {
   alignas(kCacheLine) S padded[kLanes<S>][kMaxShortRow];
   for (int64_t r = 0; r < rows; r += kLanes<S>) {
     for (int64_t c = 0; c < columns; c += kLanes<S>) {

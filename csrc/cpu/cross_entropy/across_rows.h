@@ -112,7 +112,7 @@ class AcrossRows {
         gather(row_major_.data, from.data, from.dtype, offset, layout);
       });
       fill_padded(row_major_.data + panel.rows * panel.classes, S(1), spare_rows * panel.classes);
-      rows_to_lines(columns, panel.pitch, row_major_.data, padded_rows, panel.classes);
+      rows_to_columns(columns, panel.pitch, row_major_.data, padded_rows, panel.classes);
       return;
     }
     for (int64_t column = 0; column < panel.classes; ++column) {
@@ -130,7 +130,7 @@ class AcrossRows {
   void write_columns(const S* columns, const Panel& panel) {
     const Operand& out = job_.map.out[0];
     if (transposes_) {
-      lines_to_rows(row_major_.data, columns, panel.pitch, panel.rows, panel.classes);
+      columns_to_rows(row_major_.data, columns, panel.pitch, panel.rows, panel.classes);
       with_row_major_layout(panel, out, job_.out_stride, [&](int64_t offset, StridedLayout layout) {
         scatter(out.data, out.dtype, offset, row_major_.data, layout);
       });

@@ -63,8 +63,7 @@ class RowTile {
   // Moves to the tile with this number, and reads its class indices. Returns false if one is bad.
   // It is not inlined, so that all jobs share one copy.
   __attribute__((noinline)) bool seek(int64_t number) {
-    constexpr uint32_t kAllDimensions = ~0u;
-    tile_.seek(job.map, tiling, number, kAllDimensions);
+    tile_.seek(job.map, tiling, number, Tile::kAllDims);
     size_[tiling.split] = tile_.extent(job.map, tiling);
     rows = size_[tiling.split] * tiling.below;
     if (job.soft) return true;

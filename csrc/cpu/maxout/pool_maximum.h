@@ -87,7 +87,7 @@ void pool_transposed(const T* x, int groups, int64_t count, T* out, Acc<T>* inde
     const int64_t batch = min(kBatch, count - first);
     convert(by_pool, x + first * groups, batch * groups);
     for (int64_t i = 0; i < batch * groups; i += kStep<T>) read_ahead(x + first * groups + i);
-    rows_to_lines(by_member, kBatch, by_pool, batch, groups);
+    rows_to_columns(by_member, kBatch, by_pool, batch, groups);
     pool_strided<Indexed>(by_member, groups, /*stride=*/kBatch, /*rows=*/1, /*columns=*/batch, best,
                           index + first);
     convert(out + first, best, batch);

@@ -42,7 +42,7 @@ class PointwiseLoss {
 
   // `inputs` are in the order that the formula takes them.
   template <class Loss>
-  Tensor forward(const Loss& loss, Places inputs, bool widen) {
+  Tensor forward(const Loss& loss, MapOperands inputs, bool widen) {
     const at::ScalarType dtype = loss_dtype(dtype_, widen);
     Tensor out = reduced_ ? call_.empty({}, dtype) : call_.empty_like(first_score_, dtype);
     const Tensor& domain = reduced_ ? first_score_ : out;
@@ -58,12 +58,12 @@ class PointwiseLoss {
 
   // The first input is the incoming gradient. `outputs` come from grad_for().
   template <class Loss>
-  void backward(const Loss& loss, Places inputs, Places outputs) {
+  void backward(const Loss& loss, MapOperands inputs, MapOperands outputs) {
     const Tensor& grad = *inputs.begin()->tensor;
     call_.floating(grad.scalar_type(), "grad");
     call_.expect_shape(grad, reduced_ ? at::IntArrayRef{} : first_score_.sizes(), "grad");
     // One pass writes all the gradients. They share a layout, so any of them can be the domain.
-    for (const Placed& output : outputs) {
+    for (const MapOperand& output : outputs) {
       if (!output.tensor) continue;
       const Tensor& domain = *output.tensor;
       const math::LossGrad<Loss> formula{{}, loss, scale_};
@@ -74,7 +74,7 @@ class PointwiseLoss {
 
   // For a loss of one score.
   template <class Loss>
-  Tensor backward(const Loss& loss, Places inputs) {
+  Tensor backward(const Loss& loss, MapOperands inputs) {
     const OptionalTensor grad_score = grad_for(first_score_);
     backward(loss, inputs, {grad_score});
     return *grad_score;

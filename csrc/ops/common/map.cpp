@@ -5,10 +5,10 @@ namespace tpo::ops {
 namespace {
 
 // An operand's stride along a dimension of the index space, which is 0 where it is broadcast.
-int64_t stride_along(const Placed& placed, int64_t dim) {
-  const int64_t tensor_dim = dim - placed.first_dim;
-  if (!placed.tensor || tensor_dim < 0 || tensor_dim >= placed.tensor->dim()) return 0;
-  return placed.tensor->sizes()[tensor_dim] == 1 ? 0 : placed.tensor->strides()[tensor_dim];
+int64_t stride_along(const MapOperand& source, int64_t dim) {
+  const int64_t tensor_dim = dim - source.first_dim;
+  if (!source.tensor || tensor_dim < 0 || tensor_dim >= source.tensor->dim()) return 0;
+  return source.tensor->sizes()[tensor_dim] == 1 ? 0 : source.tensor->strides()[tensor_dim];
 }
 
 // The dimensions longer than 1, innermost first, by a stable insertion sort.
@@ -28,14 +28,15 @@ at::DimVector walk_order(const Tensor& domain) {
 }
 
 // Each tensor, with the entry of the Map that describes it.
-using OperandList = c10::SmallVector<std::pair<const Placed*, Operand*>, kMaxInputs + kMaxOutputs>;
+using OperandList =
+    c10::SmallVector<std::pair<const MapOperand*, Operand*>, kMaxInputs + kMaxOutputs>;
 
 // Whether `dim` continues the Map's outermost dimension so far, in every operand.
 bool merges_with_last(const Map& map, const OperandList& operands, int64_t dim) {
   if (map.rank == 0) return false;
   const int last = map.rank - 1;
-  for (const auto& [placed, operand] : operands) {
-    if (stride_along(*placed, dim) != operand->stride[last] * map.size[last]) return false;
+  for (const auto& [source, operand] : operands) {
+    if (stride_along(*source, dim) != operand->stride[last] * map.size[last]) return false;
   }
   return true;
 }
@@ -52,22 +53,22 @@ void plan_dimensions(const Call& call, const Tensor& domain, const OperandList& 
     }
     TORCH_CHECK_VALUE(map.rank < kMaxRank, call.name, ": the operands have more than ", kMaxRank,
                       " dimensions that cannot be merged; make them contiguous");
-    for (const auto& [placed, operand] : operands) {
-      operand->stride[map.rank] = stride_along(*placed, dim);
+    for (const auto& [source, operand] : operands) {
+      operand->stride[map.rank] = stride_along(*source, dim);
     }
     map.size[map.rank++] = size;
   }
   if (map.rank == 0) {
     // A single element is one dense dimension of size 1.
-    for (const auto& [placed, operand] : operands) operand->stride[0] = 1;
+    for (const auto& [source, operand] : operands) operand->stride[0] = 1;
     map.size[map.rank++] = 1;
   }
 }
 
 }  // namespace
 
-Map plan_map(const Call& call, const Tensor& domain, at::ScalarType dtype, Places inputs,
-             Places outputs, double scale) {
+Map plan_map(const Call& call, const Tensor& domain, at::ScalarType dtype, MapOperands inputs,
+             MapOperands outputs, double scale) {
   Map map;
   map.numel = domain.numel();
   map.dtype = call.floating(dtype, "the result");
@@ -77,14 +78,14 @@ Map plan_map(const Call& call, const Tensor& domain, at::ScalarType dtype, Place
   for (Operand& output : map.out) output.data = nullptr;
 
   OperandList operands;
-  const auto add = [&](const Placed& placed, Operand& operand) {
-    operand.data = placed.tensor ? const_cast<void*>(placed.tensor->const_data_ptr()) : nullptr;
-    operand.dtype = placed.tensor ? call.real(*placed.tensor, "every operand") : map.dtype;
-    operands.emplace_back(&placed, &operand);
+  const auto add = [&](const MapOperand& source, Operand& operand) {
+    operand.data = source.tensor ? const_cast<void*>(source.tensor->const_data_ptr()) : nullptr;
+    operand.dtype = source.tensor ? call.real(*source.tensor, "every operand") : map.dtype;
+    operands.emplace_back(&source, &operand);
   };
   for (size_t k = 0; k < inputs.size(); ++k) add(inputs.begin()[k], map.in[k]);
   for (size_t k = 0; k < outputs.size(); ++k) {
-    const Placed& output = outputs.begin()[k];
+    const MapOperand& output = outputs.begin()[k];
     add(output, map.out[k]);
     if (output.tensor && output.tensor->numel() < map.numel) map.summed_output = k;
   }
