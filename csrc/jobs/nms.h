@@ -20,7 +20,8 @@ struct alignas(sizeof(S) == 4 ? 16 : 8) Candidate {
   int32_t box;  // the index along the inputs' dimension of boxes
 };
 
-// The boxes and scores of a batch, in one of two forms:
+// The boxes and scores of a batch, in one of two forms. A one-stage detector's classes share each
+// box, and a two-stage detector predicts a separate box for each class.
 //
 //   one-stage: scores (images, classes, boxes), coordinates (images, boxes, 4)
 //   two-stage: scores (boxes, classes), coordinates (boxes, classes, 4)
@@ -62,8 +63,8 @@ struct DetectionInputs {
   }
 
   // Where an image starts in a list of all images' candidates. An image needs no more entries than
-  // it has scores, nor more than `max_per_image`, and these offsets leave it the lesser of the two.
-  // The whole list takes min(all scores, images * max_per_image) entries.
+  // it has scores, nor more than `max_per_image`, and these offsets leave it at least the lesser of
+  // the two. The whole list takes min(all scores, images * max_per_image) entries.
   TPO_INLINE int64_t list_offset(int64_t image, int64_t max_per_image) const {
     const int64_t boxes_before = is_two_stage() ? first_box(image) : image * boxes;
     return min(boxes_before * classes, image * max_per_image);
@@ -95,7 +96,8 @@ struct NmsJob {
   bool normalized;         // if not, coordinates count pixels
   DetectionInputs inputs;
 
-  // Candidates in their final order. An image's start at inputs.list_offset(image, keep_top_k).
+  // Candidates in their final order. Each image's list starts at
+  // inputs.list_offset(image, keep_top_k).
   void* detections;
   int32_t* counts;  // of each image's detections
 

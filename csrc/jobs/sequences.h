@@ -39,7 +39,7 @@ struct Sequences {
 // Finds each sequence's best path and its score.
 struct ViterbiJob : Sequences {
   TransitionMatrix transitions;
-  const void* max_transition;  // one number, which only serves to tell whether any is NaN
+  const void* max_transition;  // one number, read only to learn whether any transition is NaN
   int64_t max_length;          // of the sequences
   void* scores;                // (batch)
   int64_t* paths;              // (batch, max_length); 0 past a sequence's end
@@ -94,9 +94,10 @@ struct CrfGradJob : CrfSequences {
   void* grad_potentials;    // (batch, steps, tags) of `dtype`
   void* grad_start_stop;    // (batch, 2, tags): each sequence's gradient of start and of stop
 
-  // The gradient of the transitions is a sum over all positions. These are cut into shards by the
-  // shape alone, so that the sum does not depend on the number of threads. The kernel adds up each
-  // shard, and the operator adds up the shards.
+  // The gradient of the transitions is a sum over all positions. A shard here is a range of
+  // shard_size positions, and has nothing to do with ranks. The size follows from the shape alone,
+  // so that the sum does not depend on the number of threads. The kernel adds up each shard, and
+  // the operator adds up the shards.
   int64_t shards;
   int64_t shard_size;
   // (shards, target tag, source tag), in rows of padded_tags, and zeroed beforehand. It is null if

@@ -1,18 +1,19 @@
 // The linear-chain CRF: its loss and gradient, and the formulas that both devices use for them.
 // S is float or double, and V is S or a SIMD vector of it. Below, t is a step; i and j are tags.
 //
-// A path y gives each step a tag. Viterbi finds the path with the best score, and the loss compares
-// the label's path with all paths:
+// potential[t,j] is the network's score for tag j at step t, also known as an emission. A path y
+// gives each step a tag, and the label is the true path. Viterbi finds the path with the best
+// score, and the loss compares the label with all paths:
 //
 //   score(y) = start[y[0]] + sum_t potential[t,y[t]] + stop[y[last]]
-//              + sum_t transition[y[t-1],y[t]]
+//              + sum_{t>0} transition[y[t-1],y[t]]
 //   loss     = log(Z) - score(label), where Z = sum_y exp(score(y))
 //
 // FORWARD. Let alpha[t,j] be the log of the summed exp(score) of the partial paths that end in tag
-// j at step t. The usual recursion is a log-sum-exp over i of alpha[t-1,i] + transition[i,j], with
-// an exponential for each pair of tags. Here the two terms are exponentiated apart, so that a step
-// is a product of a vector and a matrix, with one exponential for each tag. Each term first has its
-// maximum subtracted, so that neither overflows:
+// j at step t, less the largest such value of that step. The usual recursion is a log-sum-exp over
+// i of alpha[t-1,i] + transition[i,j], with an exponential for each pair of tags. Here the two
+// terms are exponentiated apart, so that a step is a product of a vector and a matrix, with one
+// exponential for each tag. Each term has had its maximum subtracted, so that neither overflows:
 //
 //   column_max[j] = max_i transition[i,j]
 //   shifted[i,j]  = transition[i,j] - column_max[j]
@@ -30,7 +31,7 @@
 // BACKWARD. The derivative of log(Z) by any one score is the probability that a path uses it. So
 //
 //   d loss / d potential[t,j]  = marginal[t,j] - (1 if the label has j at step t)
-//   d loss / d transition[i,j] = sum_t pair[t,i,j] - (1 if the label goes from i to j at step t)
+//   d loss / d transition[i,j] = sum_t pair[t,i,j] - (how often the label goes from i to j)
 //
 // with marginal[t,j] = P(y[t] = j) and pair[t,i,j] = P(y[t-1] = i and y[t] = j). The gradients of
 // start and stop are those of the first and the last step's potentials.

@@ -18,7 +18,8 @@
 // An image's detections are the best keep_top_k survivors of all its classes.
 //
 // In both methods a candidate affects only later ones of its class. That lets a kernel stop as soon
-// as no later candidate could be among the detections.
+// as no later candidate could be among the detections. The exception is matrix NMS with a negative
+// score_threshold, since decay moves a negative score up, towards 0.
 #pragma once
 
 #include "jobs/nms.h"

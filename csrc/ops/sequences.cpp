@@ -37,7 +37,8 @@ class SequenceArguments {
     }
     compute_dtype = at::toOpMathType(result_dtype);
     lengths_ = call.counts(lengths, batch, "lengths");
-    // Lengths on a GPU are left to the kernel to check, which saves a wait.
+    // The CRF leaves lengths on a GPU for its kernel to check, which saves a wait. Viterbi waits in
+    // any case, since the longest length sets the shape of its result.
     if (lengths_.is_cpu()) checked_max_length();
   }
 
@@ -166,7 +167,7 @@ Tensor sum_over_first_dim(Call& call, const Tensor& terms, at::ScalarType dtype,
 
 // The positions in a shard of the transitions' gradient. The shards should be many, to keep a
 // device busy. But each has (tags, tags) sums, so it takes at least `tags` positions: all the sums
-// then need about as much memory as the potentials, and no more.
+// then need about as much memory as the potentials, plus one shard's if the last is short.
 int64_t transition_shard_size(int64_t positions, int64_t tags) {
   constexpr int64_t kMinShardSize = 128;
   constexpr int64_t kMaxShards = 1024;
@@ -197,7 +198,8 @@ std::tuple<Tensor, Tensor> viterbi_decode(const Tensor& potentials, const Tensor
   return {scores.to(args.result_dtype), std::move(paths)};
 }
 
-// Returns the loss, and the history that crf_loss_backward reads.
+// Returns the loss, and the history that crf_loss_backward reads. With `widen`, the loss of half
+// inputs is float32.
 std::tuple<Tensor, Tensor> crf_loss(const Tensor& potentials, const Tensor& transitions,
                                     const OptionalTensor& start, const OptionalTensor& stop,
                                     const Tensor& lengths, const Tensor& label, int64_t reduction,

@@ -8,12 +8,15 @@
 //   TransitionGrad  The sum of pair[t,i,j] over all steps is exp(shifted[i,j]) times a product of
 //                   two (positions, tags) matrices, exp(alpha) and ratio, which Backward saves.
 //                   Threads share that product by shard and by target tag.
+//
+// A position is one step of one sequence, and a shard is a range of positions (jobs/sequences.h).
+// Step, kStep, load_step and store_step refer to SIMD vectors, not to the steps of a sequence.
 #include <atomic>
 
 #include "cpu/common/elementary.h"
 #include "cpu/common/lane_bits.h"
 #include "cpu/crf/tag_arrays.h"
-#include "math/label_smooth.h"
+#include "math/label_smooth.h"  // for is_class_index
 
 namespace tpo::CPU_CAPABILITY {
 namespace {

@@ -1,4 +1,5 @@
 // The SIMD loops over tags that Viterbi and the CRF share. Each lane takes one tag.
+// Step, kStep and load_step refer to SIMD vectors, not to the steps of a sequence.
 #pragma once
 
 #include "cpu/common/convert.h"

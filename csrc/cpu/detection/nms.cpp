@@ -43,7 +43,7 @@ TPO_INLINE Rectangle<Step<S>> broadcast(const Rectangle<S>& box) {
   return {V(box.x1), V(box.y1), V(box.x2), V(box.y2), V(box.area)};
 }
 
-// The boxes that a class's next candidate is compared with, in blocks that hold one in each lane.
+// The boxes that a class's next candidate is compared with. A Block holds one box in each lane.
 template <class S>
 class EarlierBoxes {
   using V = Step<S>;
@@ -202,6 +202,7 @@ void process_round(const NmsJob& job, int64_t image, const TopCandidates<S>& rou
 // Whether no candidate after this round could enter the result.
 template <class S>
 bool is_final(const NmsJob& job, const TopCandidates<S>& round, const TopCandidates<S>& result) {
+  // A cutoff is the worst entry of a full list, and is absent until the list is full.
   if (!round.cutoff) return true;    // the scan ran out of candidates
   if (!result.cutoff) return false;  // the result still has room
   // Greedy NMS changes no score, so every later candidate ranks after the whole result.

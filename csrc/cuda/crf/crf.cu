@@ -5,7 +5,8 @@
 //                    It walks the steps upwards, and saves each step's incoming and alpha.
 //   crf_backward     In the same way it walks the steps downwards, turns each step's marginals into
 //                    the gradient of its potentials, and hands them back to the step before.
-//   transition_sums  A thread adds up pair[t,i,j] for one i and j, over one shard of the steps.
+//   transition_sums  A thread adds up pair[t,i,j] for one i and j, over one shard, which is a range
+//                    of the steps of the whole batch (jobs/sequences.h).
 //
 // Each recursion is one launch. A step is a product of a vector and a matrix: the team puts the
 // vector in shared memory, and after a barrier each member computes its own tags' entries.

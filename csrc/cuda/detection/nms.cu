@@ -9,7 +9,7 @@
 //   3. rank_images: a block takes one image, selects its best keep_top_k survivors, and sorts them
 //      into the order of the result.
 //
-// Atomics only hand out slots in lists that are then sorted, so the results repeat exactly.
+// Atomics only count, or hand out slots in lists that are then sorted, so results repeat exactly.
 #include "cuda/detection/suppression.cuh"
 
 namespace tpo::cuda {
@@ -122,7 +122,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int count = select_best(list, found, job.nms_top_k);
   sort(list, count, math::BestFirst{});
 
-  // No more than keep_top_k of one class can reach the result.
+  // Either branch leaves its survivors at the front of `list`. It keeps at most keep_top_k, since
+  // no more of one class can reach the result.
   const ClassCandidates<S> candidates{job, image, list, count};
   int survivors;
   if constexpr (Greedy) {

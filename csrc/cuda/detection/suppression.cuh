@@ -72,6 +72,9 @@ struct ClassCandidates {
 
       share(boxes, box);
       for (int turn = 0; turn < kWarps && first + turn * kWarp < count; ++turn) {
+        // Every thread calls this once for each kept box: the warp whose turn it is as it finds
+        // them, and the others after the barrier. The store overwrites no candidate that is still
+        // needed, since the whole chunk has been loaded and `kept` never passes the box's index.
         const auto record_kept = [&](int kept_lane) {
           if (turn == warp && kept_lane == lane) store(list + kept, candidate);
           if (turn <= warp) compare_with(boxes[turn * kWarp + kept_lane]);
@@ -155,8 +158,8 @@ struct ClassCandidates {
 
  private:
   // Whether no candidate from `first` on can reach the result, given that those before it have been
-  // decayed. Decay only lowers a positive score, so the next candidate's bounds all that follow.
-  // A negative score may rise, and allows no such bound.
+  // decayed. Decay only lowers a positive score, so the next candidate's score is an upper bound
+  // for all that follow. A negative score may rise, and allows no such bound.
   __device__ __forceinline__ bool can_stop_decay_at(int64_t first) const {
     if (first == 0 || job.score_threshold < 0) return false;
     const S next_score = load(list + first).score;
