@@ -65,25 +65,12 @@ void zero_and_scatter(T* grad_x, const T* grad, const Index* index, const Pools&
   }
 }
 
+// Takes whole steps of contiguous pools of 2 or 4, and returns how many pools that was. For any
+// other pools it returns 0.
 template <class T>
-TPO_INLINE void unpool_long_rows(T* grad_x, const T* grad, const uint8_t* index, const Pools& pools,
-                                 const PoolTile& tile) {
-  const int64_t groups = pools.groups;
-  const int64_t columns = tile.columns;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    for (int64_t g = 0; g < groups; ++g) {
-      unpool_member(grad_x, grad, index, g, columns);
-      grad_x += pools.inner;
-    }
-    grad += columns;
-    index += columns;
-  }
-}
-
-template <class T>
-TPO_INLINE void unpool_short_rows(T* grad_x, const T* grad, const uint8_t* index,
-                                  const Pools& pools, const PoolTile& tile) {
-  int64_t done = 0;  // rows
+TPO_INLINE int64_t unpool_pairs_or_quads(T* grad_x, const T* grad, const uint8_t* index,
+                                         const Pools& pools, const PoolTile& tile) {
+  int64_t done = 0;
   if_pairs_or_quads(pools, [&](auto groups) TPO_LAMBDA {
     alignas(64) Acc<T> float_index[kTile];
     convert(float_index, index, tile.rows);
@@ -94,8 +81,7 @@ TPO_INLINE void unpool_short_rows(T* grad_x, const T* grad, const uint8_t* index
       unpool_by_shuffles<groups()>(grad_x + groups() * (done + kLanes<T>), grads.hi, indices.hi);
     }
   });
-  zero_and_scatter(grad_x + done * pools.groups, grad + done, index + done, pools, tile.rows - done,
-                   tile.columns);
+  return done;
 }
 
 template <class T>
@@ -105,19 +91,30 @@ void unpool(const MaxoutGradJob& job) {
   const Pools& pools = job.pools;
   const int64_t max_pools = pools.has_byte_index() ? pools_holding(2 * kTile, pools) : 1;
   for_each_tile(pools, max_pools, [&](const PoolTile& tile) {
+    const int64_t groups = pools.groups;
+    const int64_t columns = tile.columns;
     const T* grad = static_cast<const T*>(job.grad) + tile.output_offset;
     T* grad_x = static_cast<T*>(job.grad_x) + tile.input_offset;
     if (!pools.has_byte_index()) {
       const int64_t* index = static_cast<const int64_t*>(job.index) + tile.output_offset;
-      zero_and_scatter(grad_x, grad, index, pools, tile.rows, tile.columns);
+      zero_and_scatter(grad_x, grad, index, pools, tile.rows, columns);
       return;
     }
     const uint8_t* index = static_cast<const uint8_t*>(job.index) + tile.output_offset;
-    if (tile.columns >= kMinMaskedColumns) {
-      unpool_long_rows(grad_x, grad, index, pools, tile);
-    } else {
-      unpool_short_rows(grad_x, grad, index, pools, tile);
+    if (columns >= kMinMaskedColumns) {
+      for (int64_t row = 0; row < tile.rows; ++row) {
+        for (int64_t member = 0; member < groups; ++member) {
+          unpool_member(grad_x, grad, index, member, columns);
+          grad_x += pools.inner;
+        }
+        grad += columns;
+        index += columns;
+      }
+      return;
     }
+    const int64_t done = unpool_pairs_or_quads(grad_x, grad, index, pools, tile);
+    zero_and_scatter(grad_x + done * groups, grad + done, index + done, pools, tile.rows - done,
+                     columns);
   });
 }
 
