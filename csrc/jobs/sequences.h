@@ -94,15 +94,15 @@ struct CrfGradJob : CrfSequences {
   void* grad_potentials;    // (batch, steps, tags) of `dtype`
   void* grad_start_stop;    // (batch, 2, tags): each sequence's gradient of start and of stop
 
-  // The gradient of the transitions is a sum over all positions. A shard here is a range of
-  // shard_size positions, and has nothing to do with ranks. The size follows from the shape alone,
-  // so that the sum does not depend on the number of threads. The kernel adds up each shard, and
-  // the operator adds up the shards.
-  int64_t shards;
-  int64_t shard_size;
-  // (shards, target tag, source tag), in rows of padded_tags, and zeroed beforehand. It is null if
-  // the transitions need no gradient.
-  void* shard_sums;
+  // The gradient of the transitions is a sum over all positions. A segment is a range of
+  // segment_size positions. The size follows from the shape alone, so that the sum does not depend
+  // on the number of threads. The kernel adds up each segment, and the operator adds up the
+  // segments.
+  int64_t segments;
+  int64_t segment_size;
+  // (segments, target tag, source tag), in rows of padded_tags, and zeroed beforehand. It is null
+  // if the transitions need no gradient.
+  void* segment_sums;
 };
 
 }  // namespace tpo

@@ -165,13 +165,13 @@ Tensor sum_over_first_dim(Call& call, const Tensor& terms, at::ScalarType dtype,
   return sum;
 }
 
-// The positions in a shard of the transitions' gradient. The shards should be many, to keep a
+// The positions in a segment of the transitions' gradient. The segments should be many, to keep a
 // device busy. But each has (tags, tags) sums, so it takes at least `tags` positions: all the sums
-// then need about as much memory as the potentials, plus one shard's if the last is short.
-int64_t transition_shard_size(int64_t positions, int64_t tags) {
-  constexpr int64_t kMinShardSize = 128;
-  constexpr int64_t kMaxShards = 1024;
-  return max(max(tags, kMinShardSize), ceil_div(positions, kMaxShards));
+// then need about as much memory as the potentials, plus one segment's if the last is short.
+int64_t transition_segment_size(int64_t positions, int64_t tags) {
+  constexpr int64_t kMinSegmentSize = 128;
+  constexpr int64_t kMaxSegments = 1024;
+  return max(max(tags, kMinSegmentSize), ceil_div(positions, kMaxSegments));
 }
 
 }  // namespace
@@ -261,20 +261,20 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
   const int64_t divisor = reduction == at::Reduction::Mean ? batch : 1;
   const Tensor grad_losses = grad.to(compute_dtype).expand({batch}).div(divisor);
   CrfGradJob job{args.crf_sequences(label, contiguous_history)};
-  job.shard_size = transition_shard_size(positions, tags);
-  job.shards = ceil_div(positions, job.shard_size);
+  job.segment_size = transition_segment_size(positions, tags);
+  job.segments = ceil_div(positions, job.segment_size);
   const Tensor grad_potentials = call.empty(potentials.sizes(), args.kernel_dtype());
   const Tensor grad_start_stop = call.empty({batch, 2, tags}, compute_dtype);
-  const Tensor shard_sums =
-      call.empty({job.shards, grad_tags, args.padded_tags}, compute_dtype).zero_();
+  const Tensor segment_sums =
+      call.empty({job.segments, grad_tags, args.padded_tags}, compute_dtype).zero_();
   job.grad_losses = grad_losses.const_data_ptr();
   job.grad_potentials = grad_potentials.mutable_data_ptr();
   job.grad_start_stop = grad_start_stop.mutable_data_ptr();
-  job.shard_sums = need_transitions ? shard_sums.mutable_data_ptr() : nullptr;
+  job.segment_sums = need_transitions ? segment_sums.mutable_data_ptr() : nullptr;
   call.launch(job);
 
   if (need_transitions) {
-    const Tensor by_target = sum_over_first_dim(call, shard_sums, compute_dtype);
+    const Tensor by_target = sum_over_first_dim(call, segment_sums, compute_dtype);
     grad_transitions.copy_(by_target.narrow(1, 0, tags).t());
   }
   return {grad_potentials.to(potentials.scalar_type()), std::move(grad_transitions),

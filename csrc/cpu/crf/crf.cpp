@@ -7,9 +7,9 @@
 //                   the gradient of its potentials, and hands them back to the step before.
 //   TransitionGrad  The sum of pair[t,i,j] over all steps is exp(shifted[i,j]) times a product of
 //                   two (positions, tags) matrices, exp(alpha) and ratio, which Backward saves.
-//                   Threads share that product by shard and by target tag.
+//                   Threads share that product by segment and by target tag.
 //
-// A position is one step of one sequence, and a shard is a range of positions (jobs/sequences.h).
+// A position is one step of one sequence, and a segment is a range of positions (jobs/sequences.h).
 // Step, kStep, load_step and store_step refer to SIMD vectors, not to the steps of a sequence.
 #include <atomic>
 
@@ -310,7 +310,7 @@ class Backward : CrfLoops<S> {
   TagArray<S> grad_;            // of the current step's potentials
 };
 
-// One task of the gradient of the transitions: one shard's sums for a group of target tags.
+// One task of the gradient of the transitions: one segment's sums for a group of target tags.
 template <class S>
 class TransitionGrad : CrfLoops<S> {
   using V = Step<S>;
@@ -326,15 +326,15 @@ class TransitionGrad : CrfLoops<S> {
   // A group starts on a whole block of lanes in any instruction set.
   static constexpr int64_t kGroupTargets = Sequences::kTagAlignment;
 
-  TransitionGrad(const CrfGradJob& job, const PairFactors<S>& saved, int64_t shard, int64_t group)
+  TransitionGrad(const CrfGradJob& job, const PairFactors<S>& saved, int64_t segment, int64_t group)
       : Loops{{job}},
         job_(job),
         saved_(saved),
-        shard_(shard),
+        segment_(segment),
         first_target_(group * kGroupTargets),
         end_target_(min(first_target_ + kGroupTargets, tags)),
-        first_position_(shard * job.shard_size),
-        end_position_(min(first_position_ + job.shard_size, job.batch * job.steps)) {}
+        first_position_(segment * job.segment_size),
+        end_position_(min(first_position_ + job.segment_size, job.batch * job.steps)) {}
 
   void run() const {
     for (int64_t begin = first_position_; begin < end_position_; begin += kTilePositions) {
@@ -347,9 +347,9 @@ class TransitionGrad : CrfLoops<S> {
   }
 
  private:
-  // The shard's sums for target j, with an entry for each source tag.
+  // The segment's sums for target j, with an entry for each source tag.
   S* sums(int64_t j) const {
-    return static_cast<S*>(job_.shard_sums) + (shard_ * tags + j) * job_.padded_tags;
+    return static_cast<S*>(job_.segment_sums) + (segment_ * tags + j) * job_.padded_tags;
   }
 
   // Adds sources[position, i] * ratios[position, j + k] over [begin, end) to sums(j + k)[i]. The
@@ -406,7 +406,7 @@ class TransitionGrad : CrfLoops<S> {
 
   const CrfGradJob& job_;
   const PairFactors<S>& saved_;
-  const int64_t shard_;
+  const int64_t segment_;
   const int64_t first_target_, end_target_;
   const int64_t first_position_, end_position_;
 };
@@ -428,7 +428,7 @@ void crf_grad(const CrfGradJob& job, Context& context) {
   const TagLoops<S> loops{job};
   const int64_t positions = job.batch * job.steps;
   PairFactors<S> saved = {};
-  if (job.shard_sums) {
+  if (job.segment_sums) {
     saved.sources = context.scratch_for<S>(positions * loops.covered_tags);
     saved.ratios = context.scratch_for<S>(positions * loops.covered_tags);
     saved.labels = context.scratch_for<math::LabelTransition<S>>(positions);
@@ -437,13 +437,13 @@ void crf_grad(const CrfGradJob& job, Context& context) {
     Backward<S> backward(job, saved);
     for (int64_t sequence = begin; sequence < end; ++sequence) backward.run(sequence);
   });
-  if (!job.shard_sums) return;
+  if (!job.segment_sums) return;
 
   const int64_t groups = ceil_div(job.tags, TransitionGrad<S>::kGroupTargets);
-  const int64_t task_cost = 2 * job.shard_size * loops.covered_tags;  // a shard of both factors
-  parallel(job.shards * groups, task_cost, [&](int64_t begin, int64_t end) {
+  const int64_t task_cost = 2 * job.segment_size * loops.covered_tags;  // a segment of both factors
+  parallel(job.segments * groups, task_cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      TransitionGrad<S>(job, saved, /*shard=*/task / groups, /*group=*/task % groups).run();
+      TransitionGrad<S>(job, saved, /*segment=*/task / groups, /*group=*/task % groups).run();
     }
   });
 }

@@ -5,8 +5,8 @@
 //                    It walks the steps upwards, and saves each step's incoming and alpha.
 //   crf_backward     In the same way it walks the steps downwards, turns each step's marginals into
 //                    the gradient of its potentials, and hands them back to the step before.
-//   transition_sums  A thread adds up pair[t,i,j] for one i and j, over one shard, which is a range
-//                    of the steps of the whole batch (jobs/sequences.h).
+//   transition_sums  A thread adds up pair[t,i,j] for one i and j, over one segment, which is a
+//                    range of the steps of the whole batch (jobs/sequences.h).
 //
 // Each recursion is one launch. A step is a product of a vector and a matrix: the team puts the
 // vector in shared memory, and after a barrier each member computes its own tags' entries.
@@ -271,19 +271,19 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// A thread takes one entry of job.shard_sums: the transition from i to j, in one shard. It adds up
-// the shard's positions in their order.
+// A thread takes one entry of job.segment_sums: the transition from i to j, in one segment. It adds
+// up the segment's positions in their order.
 template <class S>
 __global__ void __launch_bounds__(kThreads, 2)
     transition_sums(const __grid_constant__ CrfGradJob job, const Divider tags,
                     const SavedSteps<S> saved) {
   const auto [sums_row, i] = tags(global_thread());
-  const auto [shard, j] = tags(sums_row);
-  if (shard >= job.shards) return;
+  const auto [segment, j] = tags(sums_row);
+  if (segment >= job.segments) return;
   const S shifted = load(static_cast<const S*>(job.shifted.by_target) + j * job.padded_tags + i);
-  const int64_t end = min((shard + 1) * job.shard_size, job.batch * job.steps);
+  const int64_t end = min((segment + 1) * job.segment_size, job.batch * job.steps);
   S sum = 0;
-  for (int64_t position = shard * job.shard_size; position < end; ++position) {
+  for (int64_t position = segment * job.segment_size; position < end; ++position) {
     const math::LabelTransition<S> label = load(saved.labels + position);
     if (label.source < 0) continue;  // no transition leads into this position
     const S ratio = load(saved.ratios + position * job.tags + j);
@@ -297,7 +297,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const S one_hot = label.source == i && label.target == j;
     sum = math::multiply_add(label.grad_loss, pair - one_hot, sum);
   }
-  store(static_cast<S*>(job.shard_sums) + sums_row * job.padded_tags + i, sum);
+  store(static_cast<S*>(job.segment_sums) + sums_row * job.padded_tags + i, sum);
 }
 
 template <class S>
@@ -305,14 +305,14 @@ void crf_grad(const CrfGradJob& job, Context& context) {
   const Team team = team_for(job);
   const int64_t positions = job.batch * job.steps;
   SavedSteps<S> saved = {};
-  if (job.shard_sums) {
+  if (job.segment_sums) {
     saved.ratios = context.scratch_for<S>(positions * job.tags);
     saved.labels = context.scratch_for<math::LabelTransition<S>>(positions);
   }
   launch(crf_backward<S>, ceil_div(job.batch, team.per_block()), context, job, team, saved);
-  if (!job.shard_sums) return;
-  launch_over(transition_sums<S>, job.shards * job.tags * job.tags, context, job, Divider(job.tags),
-              saved);
+  if (!job.segment_sums) return;
+  launch_over(transition_sums<S>, job.segments * job.tags * job.tags, context, job,
+              Divider(job.tags), saved);
 }
 
 }  // namespace
