@@ -60,13 +60,91 @@ def test_without_strict_the_rest_is_loaded():
     assert torch.equal(model[0].weight, SQUARE.T)
 
 
-def test_tied_weight_that_is_saved_once_is_not_overwritten():
-    model = nn.Sequential(nn.Embedding(2, 2), nn.Linear(2, 2, bias=False))
-    model[1].weight = model[0].weight
-    assert ops.set_state_dict(model, {"0.weight": SQUARE}, strict=False).missing_keys == [
-        "1.weight"
-    ]
-    assert torch.equal(model[1].weight, SQUARE)
+def tied(words, padding_idx=None, by_data=False):
+    model = nn.ModuleDict(
+        {"h": nn.Linear(2, words, False), "e": nn.Embedding(words, 2, padding_idx)}
+    )
+    if by_data:
+        model.h.weight.data = model.e.weight.data
+    else:
+        model.h.weight = model.e.weight
+    return model
+
+
+@pytest.mark.parametrize("words", [2, 5])
+@pytest.mark.parametrize("by_data", [False, True])
+def test_tied_head_holds_the_embedding(words, by_data):
+    weight = torch.randn(words, 2)
+    weight[0, 0] = torch.nan
+    for state in (
+        {"e.weight": weight},
+        {"h.weight": weight},
+        {"e.weight": weight, "h.weight": weight},
+        {"e.weight": weight, "h.weight": weight.T},
+    ):
+        model = tied(words, by_data=by_data)
+        assert ops.set_state_dict(model, state) == ([], [])
+        torch.testing.assert_close(model.h.weight.data, weight, rtol=0, atol=0, equal_nan=True)
+    with pytest.raises(RuntimeError, match="are one tensor in the module, but differ in the state"):
+        ops.set_state_dict(model, {"e.weight": weight, "h.weight": weight + 1})
+    assert ops.set_state_dict(model, {}, strict=False).missing_keys == ["h.weight", "e.weight"]
+
+
+def test_padding_row_is_zeroed_unless_another_layer_reads_it():
+    state = {"weight": torch.ones(3, 2)}
+    ops.set_state_dict(table := nn.Embedding(3, 2, padding_idx=-1), state)
+    assert table.weight.tolist() == [[1, 1], [1, 1], [0, 0]]
+    assert state["weight"].all()
+    with pytest.raises(RuntimeError, match=r"would change the other layer.*ids != padding_idx"):
+        ops.set_state_dict(tied(3, padding_idx=2), {"e.weight": state["weight"]})
+    assert ops.set_state_dict(tied(3, padding_idx=2), {"e.weight": table.weight}) == ([], [])
+
+
+def test_weight_norm_of_a_pruned_filter_is_zero():
+    conv = nn.utils.parametrizations.weight_norm(nn.Conv1d(1, 2, 1, bias=False))
+    ops.set_state_dict(
+        conv, {"weight_g": torch.ones(2), "weight_v": torch.tensor([[[0.0]], [[-3]]])}
+    )
+    assert conv.weight.flatten().tolist() == [0, -1]
+
+
+def test_weight_norm_keeps_its_parts_where_the_dims_correspond():
+    linear = nn.utils.parametrizations.weight_norm(nn.Linear(2, 2, bias=False), dim=1)
+    state = {"g": torch.tensor([5.0, -6]), "v": SQUARE}
+    names = {"g": "parametrizations.weight.original0", "v": "parametrizations.weight.original1"}
+    for rename in (names, {"g": "weight_g", "v": "weight_v"}):
+        ops.set_state_dict(linear, state, rename=rename)
+        assert linear.parametrizations.weight.original0.tolist() == [[5, -6]]
+        assert torch.equal(linear.parametrizations.weight.original1, SQUARE.T)
+
+
+def test_weight_norm_that_was_converted_by_hand_is_left_alone():
+    source, target = (nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)) for _ in range(2))
+    ops.set_state_dict(target, source.state_dict())
+    assert torch.equal(target.weight, source.weight)
+
+
+def test_wrappers_own_prefix_still_works_and_an_attribute_named_module_is_kept():
+    linear = nn.Linear(2, 2, bias=False)
+    for model in (nn.DataParallel(linear), nn.ModuleDict({"module": linear})):
+        nn.init.zeros_(linear.weight)
+        ops.set_state_dict(model, {"module.weight": SQUARE})
+        assert torch.equal(linear.weight, SQUARE.T)
+    assert ops.set_state_dict(model, {"weight": SQUARE}, strict=False).unexpected_keys == ["weight"]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({"compat_linears": ["hed"]}, RuntimeError, "the path 'hed' matches no submodule"),
+        ({"norm_dims": {"hed": 1}}, RuntimeError, "the path 'hed' matches no submodule"),
+        ({"compat_linears": True}, TypeError, "compat_linears should be a list of paths"),
+        ({"norm_dims": 1}, TypeError, "norm_dims should be a dict"),
+    ],
+)
+def test_bad_keywords(keywords, error, message):
+    with pytest.raises(error, match=message):
+        ops.set_state_dict(nn.Linear(2, 2, bias=False), {"weight": SQUARE}, **keywords)
 
 
 @pytest.mark.parametrize("as_function", [False, True])
@@ -88,6 +166,7 @@ def test_rename(as_function):
         (nn.InstanceNorm1d(2), {"scale": torch.ones(2)}, "affine=True"),
         (nn.Linear(2, 3, bias=False), {"weight": torch.ones(3, 2)}, r"shape \(2, 3\)"),
         (nn.Linear(2, 2, bias=False, device="meta"), {"weight": SQUARE}, "to_empty"),
+        (nn.PReLU(), {"model": {"_weight": SQUARE}, "epoch": 3}, r"pass state\['model'\]"),
         (nn.PReLU(), {"_weight": np.array([16256], np.uint16)}, "floating, but is uint16"),
     ],
 )

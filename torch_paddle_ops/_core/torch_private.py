@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.nn.utils import parametrizations
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -58,6 +59,15 @@ def without_load_hook(state: dict[str, Any], hook: Callable[..., None]) -> dict[
     hooks = state["_load_state_dict_pre_hooks"]
     others = {key: each for key, each in hooks.items() if getattr(each, "hook", None) is not hook}
     return {**state, "_load_state_dict_pre_hooks": type(hooks)(others)}
+
+
+# What torch.nn.utils.parametrizations.weight_norm and spectral_norm add to a layer.
+WeightNormParametrization = parametrizations._WeightNorm
+SpectralNormParametrization = parametrizations._SpectralNorm
+
+
+def forward_pre_hooks(module: torch.nn.Module) -> list[Callable[..., Any]]:
+    return list(module._forward_pre_hooks.values())
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -1,31 +1,24 @@
 """Fills a torch module from a Paddle state dict, converting by the type of each submodule."""
 
-import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from ..nn._layer import Layer
-
-Rename = Mapping[str, str | None] | Callable[[str], str | None]
-
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-_INSTANCE_NORMS = (nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
-_RENAMED: list[tuple[Any, dict[str, str]]] = [
-    (_BATCH_NORMS, {"running_mean": "_mean", "running_var": "_variance"}),
-    (_INSTANCE_NORMS, {"weight": "scale"}),
-    (nn.PReLU, {"weight": "_weight"}),
-]
-
-
-class _Source(NamedTuple):
-    """Where a torch tensor is in Paddle's layer: in `parts`, to be joined along dimension 0."""
-
-    parts: tuple[str, ...]
-    transposed: bool = False
-    twin: str | None = None  # another key with the same values
+from ..nn._layer import Layer as PackageLayer
+from . import _advice as advice
+from ._layouts import Layout, layout_of, read_tensor, take_keys
+from ._norms import Norm, find_norms, read_norm
+from ._paddle_state import Mismatch, PaddleState, Rename
+from ._sharing import (
+    agreed_value,
+    check_padding_row_under_norm,
+    group_by_tensor,
+    is_embedding,
+    with_padding_row_zeroed,
+)
+from ._slots import Layer, Slot, find_layers, find_slots
 
 
 def set_state_dict(
@@ -34,11 +27,14 @@ def set_state_dict(
     *,
     rename: Rename | None = None,
     strict: bool = True,
+    compat_linears: Collection[str] = (),
+    norm_dims: Mapping[str, int] | None = None,
 ) -> Any:
     """Copies a Paddle model's weights into a torch module with the same attribute names.
 
-    It converts for linear, normalisation, PReLU, recurrent and attention layers, by their type and
-    never by a shape. If anything is wrong, all of it is reported, and nothing has been changed.
+    It converts each tensor by the type of its layer, and sees through the wrappers of
+    ``torch.compile``, ``DataParallel`` and DDP. If anything is wrong, all of it is reported, and
+    nothing has been changed.
 
     Args:
         module: The torch model.
@@ -46,6 +42,10 @@ def set_state_dict(
         rename: A dict or a function from a Paddle key to the key that a Paddle layer would have at
             that place in ``module``, or to ``None`` to drop it.
         strict: Whether missing and unexpected keys are errors. Wrong shapes always are.
+        compat_linears: The paths of the layers that are ``paddle.compat.nn.Linear``, whose weight
+            is not transposed. A path may hold wildcards, as in ``"blocks.*.fc"``.
+        norm_dims: From such paths to the ``dim`` of Paddle's ``weight_norm`` or ``spectral_norm``.
+            It is needed where ``dim`` is not the default, and the weight's shape does not show it.
 
     Returns:
         The ``missing_keys`` and ``unexpected_keys``, as from ``load_state_dict``.
@@ -62,108 +62,162 @@ def set_state_dict(
             "set_state_dict: the arguments should be a torch module and a dict, such as "
             f"load(path), but got {type(module).__name__} and {type(state).__name__}"
         )
-    given, problems = _renamed(state, rename)
-    own, used, missing = module.state_dict(), set(), []
-    layers = _layers_by_path(module)
-    for key, current in own.items():
-        path, _, name = key.rpartition(".")
-        layer, prefix = layers.get(path), key.removesuffix(name)
-        if layer is None:
-            problems.append(f"{key!r} names no submodule, so its layout in Paddle is unknown")
-        source = _source_of(layer, name)
-        keys = [prefix + part for part in source.parts]
-        if source.twin:
-            used.add(prefix + source.twin)
-            keys = keys if keys[0] in given else [prefix + source.twin]
-        if keys[0] not in given and key in given:
-            keys = [key]  # as `rename` may give it
-        used.update(keys)
-        if any(part not in given for part in keys):
-            missing += [] if _may_be_absent(layer, name) else [key]
-        elif wrong := _wrong_values(given, keys, current, source.transposed):
-            problems += wrong
-        else:
-            parts = [torch.as_tensor(given[part]) for part in keys]
-            parts = [part.T for part in parts] if source.transposed else parts
-            own[key] = torch.cat(parts) if len(parts) > 1 else parts[0].reshape(current.shape)
+    if isinstance(compat_linears, str):
+        compat_linears = [compat_linears]
+    _check_keywords(compat_linears, norm_dims)
+    paddle_state = PaddleState(state, rename, compat_linears, norm_dims or {})
+    torch_state = module.state_dict(keep_vars=True)
+    layers = find_layers(module)
+    conversion = _Conversion(layers, find_slots(torch_state, layers), paddle_state)
 
-    unexpected = [key for key in given if key not in used]
+    problems = paddle_state.problems + conversion.problems
+    for pattern in paddle_state.unmatched_patterns(layers):
+        problems.append(f"the path {pattern!r} matches no submodule")
+    unexpected = paddle_state.unexpected_keys()
     if strict:
-        problems += [f"{key!r} is missing" for key in missing]
-        problems += [f"{key!r} is unexpected{_advice(layers, key)}" for key in unexpected]
+        by_prefix = {layer.paddle_prefix: layer for layer in layers}
+        for slot in conversion.missing:
+            problems.append(f"{slot.key!r} is missing{advice.for_missing_key(slot, paddle_state)}")
+        for key in unexpected:
+            hint = advice.for_unexpected_key(key, paddle_state.values[key], by_prefix)
+            problems.append(f"{key!r} is unexpected{hint}")
     if problems:
         raise RuntimeError("\n  ".join(["set_state_dict: nothing was loaded, because", *problems]))
-    result = module.load_state_dict(own)
+
+    torch_state.update({slot.key: value for slot, value in conversion.values.items()})
+    result = module.load_state_dict(torch_state)
+    missing = [slot.key for slot in conversion.missing]
     return result._replace(missing_keys=missing, unexpected_keys=unexpected)
 
 
-def _renamed(state: Mapping[str, Any], rename: Rename | None) -> tuple[dict[str, Any], list[str]]:
-    given, problems = {}, []
-    for key, value in state.items():
-        new = rename(key) if callable(rename) else (rename or {}).get(key, key)
-        if new in given:
-            problems.append(f"more than one key is renamed to {new!r}")
-        if new is not None:
-            given[new] = value
-    return given, problems
+def _check_keywords(compat_linears: Any, norm_dims: Any) -> None:
+    is_paths = isinstance(compat_linears, Collection)
+    if not (is_paths and all(isinstance(path, str) for path in compat_linears)):
+        raise TypeError(
+            'set_state_dict: compat_linears should be a list of paths, or "*" for all, but got '
+            f"{compat_linears!r:.80}"
+        )
+    if norm_dims is None:
+        return
+    is_dict = isinstance(norm_dims, Mapping)
+    if not (is_dict and all(isinstance(k, str) and type(v) is int for k, v in norm_dims.items())):
+        raise TypeError(
+            'set_state_dict: norm_dims should be a dict from paths to ints, as in {"*": 1}, but '
+            f"got {norm_dims!r:.80}"
+        )
 
 
-def _layers_by_path(module: nn.Module) -> dict[str, nn.Module]:
-    """The wrappers of checkpointing and FSDP leave their own step out of a state dict's keys."""
-    return {
-        re.sub(r"\.?_(checkpoint|fsdp)_wrapped_module", "", path).lstrip("."): layer
-        for path, layer in module.named_modules(remove_duplicate=False)
-    }
+class _Conversion:
+    """Finds the value of every slot, and changes nothing."""
+
+    def __init__(self, layers: list[Layer], slots: list[Slot], state: PaddleState) -> None:
+        self.values: dict[Slot, Tensor] = {}
+        self.missing: list[Slot] = []
+        self.problems: list[str] = []
+        self._state = state
+
+        # The parts of a norm are converted together, before the rest.
+        self._norm_parts: dict[Slot, Tensor | None] = {}
+        self._in_failed_norm: set[Slot] = set()
+        by_key = {slot.key: slot for slot in slots}
+        for layer in layers:
+            for norm in find_norms(layer):
+                keys = {suffix: layer.torch_prefix + name for suffix, name in norm.names.items()}
+                if all(key in by_key for key in keys.values()):
+                    self._convert_norm(norm, {suffix: by_key[key] for suffix, key in keys.items()})
+        for group in group_by_tensor(slots):
+            if self._in_failed_norm.isdisjoint(group):
+                with self._noting_problems():
+                    self._convert_tensor(group)
+
+    @contextlib.contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except Mismatch as mismatch:
+            self.problems += mismatch.args
+
+    def _convert_norm(self, norm: Norm, slots: dict[str, Slot]) -> None:
+        with self._noting_problems():
+            self._in_failed_norm.update(slots.values())  # until it has succeeded
+            for slot in slots.values():
+                _check_has_memory(slot, slot.key)
+            parts = read_norm(norm, slots, self._state)
+            if len(parts) == len(slots):
+                weight = parts["_orig"] if norm.is_spectral else parts["_g"] * parts["_v"]
+                check_padding_row_under_norm(slots["_v"], weight)
+            self._norm_parts.update({slot: parts.get(suffix) for suffix, slot in slots.items()})
+            self._in_failed_norm.difference_update(slots.values())
+
+    def _convert_tensor(self, group: list[Slot]) -> None:
+        """`group` holds the slots of one tensor. It is enough if the state has one of them."""
+        is_tied_to_embedding = any(map(is_embedding, group))
+        problems_before = len(self.problems)
+        readings = {}
+        for slot in group:
+            with self._noting_problems():
+                if found := self._readings(slot, is_tied_to_embedding):
+                    readings[slot] = found
+        if len(self.problems) > problems_before:
+            return
+        if not readings:
+            self.missing += [slot for slot in group if not _may_be_absent(slot)]
+            return
+        value = with_padding_row_zeroed(group, agreed_value(readings))
+        self.values.update(dict.fromkeys(group, value))
+
+    def _readings(self, slot: Slot, is_tied_to_embedding: bool) -> list[Tensor]:
+        """What the state's value for a slot may mean, likeliest first. Empty if it has none."""
+        if slot in self._norm_parts:
+            part = self._norm_parts[slot]
+            return [] if part is None else [part]
+        layer, state = slot.layer, self._state
+        if layer is None:
+            raise Mismatch(f"{slot.key!r} names no submodule, so its layout in Paddle is unknown")
+        is_sized = isinstance(slot.current, Tensor) and not nn.parameter.is_lazy(slot.current)
+        shape = tuple(slot.current.shape) if is_sized else ()
+        layout = layout_of(layer, _name_before_parametrizing(slot.name), shape, state)
+        # `rename` may have given it torch's own name. Only that can fill a parametrization.
+        spellings = [] if _is_parametrized(slot.name) else layout.spellings
+        keys = take_keys(layer, spellings, state) or take_keys(layer, [(slot.name,)], state)
+        if not keys:
+            return []
+        _check_has_memory(slot, keys[0])
+
+        layouts = [layout]
+        if is_tied_to_embedding and layout.transposed:
+            # Paddle's tied head holds the embedding's own tensor, and transposes it in its product.
+            # A file may also hold a true Linear's transposed copy.
+            both = [Layout([]), layout]
+            fitting = [each for each in both if _stored_shape(shape, each) == state.shape(keys[0])]
+            layouts = fitting or layouts
+        return [read_tensor(layer, keys, each, slot.current, state) for each in layouts]
 
 
-def _source_of(layer: nn.Module | None, name: str) -> _Source:
-    if isinstance(layer, nn.Linear):
-        return _Source((name,), name in ("weight", "weight_orig"))  # as spectral_norm calls it
-    if isinstance(layer, nn.MultiheadAttention):
-        projection, _, kind = name.partition("_proj_")
-        if kind:
-            letters = "qkv" if projection == "in" else projection
-            return _Source(tuple(f"{letter}_proj.{kind}" for letter in letters), kind == "weight")
-    if isinstance(layer, nn.RNNBase) and (match := re.fullmatch(r"(\w+)_l(\d+)(_reverse)?", name)):
-        weight, depth, reverse = match.groups()
-        cell = ("cell_bw" if reverse else "cell_fw") if layer.bidirectional else "cell"
-        if weight == "weight_hr":
-            return _Source((f"{depth}.{cell}.weight_ho",), True)
-        return _Source((f"{depth}.{cell}.{weight}",), twin=name)
-    for kinds, names in _RENAMED:
-        if isinstance(layer, kinds):
-            return _Source((names.get(name, name),))
-    return _Source((name,))
+def _stored_shape(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
+    return shape[::-1] if layout.transposed else shape
 
 
-def _may_be_absent(layer: nn.Module | None, name: str) -> bool:
-    return name == "num_batches_tracked" or (
-        isinstance(layer, Layer) and name in layer.optional_buffers()
-    )
+def _name_before_parametrizing(name: str) -> str:
+    """The tensor whose layout a slot has. Pruning renames `weight` to `weight_orig`."""
+    match name.split("."):
+        case ["parametrizations", plain_name, "original"]:
+            return plain_name
+    return "weight" if name == "weight_orig" else name
 
 
-def _wrong_values(
-    given: dict[str, Any], keys: list[str], current: Any, transposed: bool
-) -> list[str]:
+def _is_parametrized(name: str) -> bool:
+    return name == "weight_orig" or name.startswith("parametrizations.")
+
+
+def _check_has_memory(slot: Slot, key: str) -> None:
+    current = slot.current
     if not isinstance(current, Tensor) or nn.parameter.is_lazy(current) or current.is_meta:
-        return [f"{keys[0]!r} has no tensor to fill; run a lazy module once, or call to_empty()"]
-    shape = tuple(current.shape)
-    if len(keys) > 1:
-        shape = (shape[0] // len(keys), *shape[1:])
-    shape = shape[::-1] if transposed else shape
-    problems = []
-    for key in keys:
-        found = getattr(given[key], "shape", None)
-        if found is None:
-            problems.append(f"{key!r} should be a tensor, but is a {type(given[key]).__name__}")
-        elif tuple(found) != shape and (tuple(found), shape) != ((1,), ()):  # Paddle's old scalars
-            problems.append(f"{key!r} should have shape {shape}, but has {tuple(found)}")
-        elif current.is_floating_point() and not torch.as_tensor(given[key]).is_floating_point():
-            # Quantised weights, or the bits of a bfloat16 as Paddle's own numpy() gives them.
-            problems.append(f"{key!r} should be floating, but is {given[key].dtype}")
-    return problems
+        raise Mismatch(f"{key!r} has no tensor to fill; run a lazy module once, or call to_empty()")
 
 
-def _advice(layers: dict[str, nn.Module], key: str) -> str:
-    layer = layers.get(str(key).rpartition(".")[0])
-    return "; build its layer with affine=True" if getattr(layer, "affine", None) is False else ""
+def _may_be_absent(slot: Slot) -> bool:
+    if slot.name == "num_batches_tracked":
+        return True
+    module = slot.layer.module if slot.layer else None
+    return isinstance(module, PackageLayer) and slot.name in module.optional_buffers()

@@ -1,0 +1,72 @@
+"""The tensors of a torch module, each with the layer that owns it and that layer's Paddle path."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+# These wrappers leave their own step out of a state dict's keys.
+_STEP_WITHOUT_KEY = re.compile(r"_(checkpoint|fsdp)_wrapped_module")
+_PARALLEL_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+# The key of a parametrized tensor, or of a tensor of the parametrization itself.
+_PARAMETRIZED_KEY = re.compile(r"(.*?)((?<![^.])parametrizations\.\w+\..+)")
+
+
+@dataclass(eq=False)
+class Layer:
+    """A submodule. A prefix is empty for the root, and otherwise ends with a dot."""
+
+    module: nn.Module
+    parent: "Layer | None"
+    torch_prefix: str  # of its keys in torch's state dict
+    paddle_prefix: str  # of its keys in Paddle's
+
+
+@dataclass(eq=False)
+class Slot:
+    """One entry of torch's state dict, which is to be filled."""
+
+    key: str
+    name: str  # the key without its layer's prefix
+    current: Any
+    layer: Layer | None  # None if a state dict hook has moved the key
+
+
+def find_layers(root: nn.Module) -> list[Layer]:
+    """Each submodule, as often as it appears. A wrapper's place is taken by what it wraps."""
+    by_path: dict[str, Layer] = {}
+    for path, module in root.named_modules(remove_duplicate=False):
+        if not path:
+            by_path[path] = Layer(module, parent=None, torch_prefix="", paddle_prefix="")
+            continue
+        parent_path, _, step = path.rpartition(".")
+        parent = by_path[parent_path]
+        torch_prefix, paddle_prefix = parent.torch_prefix, parent.paddle_prefix
+        if not _STEP_WITHOUT_KEY.fullmatch(step):
+            torch_prefix += f"{step}."
+            paddle_prefix += _paddle_step(parent.module, step)
+        by_path[path] = Layer(module, parent, torch_prefix, paddle_prefix)
+    return list({layer.torch_prefix: layer for layer in by_path.values()}.values())
+
+
+def _paddle_step(parent: nn.Module, step: str) -> str:
+    is_compiled = step == "_orig_mod"
+    if is_compiled or (step == "module" and isinstance(parent, _PARALLEL_WRAPPERS)):
+        return ""
+    if step == "multihead_attn" and isinstance(parent, nn.TransformerDecoderLayer):
+        return "cross_attn."
+    return f"{step}."
+
+
+def find_slots(state_dict: dict[str, Any], layers: list[Layer]) -> list[Slot]:
+    by_prefix = {layer.torch_prefix: layer for layer in layers}
+    slots = []
+    for key, current in state_dict.items():
+        if parametrized := _PARAMETRIZED_KEY.fullmatch(key):
+            prefix, name = parametrized.groups()
+        else:
+            name = key.rpartition(".")[2]
+            prefix = key.removesuffix(name)
+        slots.append(Slot(key, name, current, by_prefix.get(prefix)))
+    return slots
