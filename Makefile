@@ -61,6 +61,7 @@ figures: build $(PADDLE)
 
 fuzz: build
 	$(PYTEST) --fuzz --cases 100000 tests/kernels/test_sanitizers.py -k cpu_library
+	$(VENV)/bin/pytest --fuzz tests/files/test_damaged_files.py -k mutations
 
 test-huge: build
 	$(VENV)/bin/pytest --huge tests/kernels/test_huge.py

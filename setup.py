@@ -8,9 +8,12 @@ from setuptools import setup
 
 sys.path.insert(0, str(Path(__file__).parent))
 
+# safetensors 0.8 is the first that can read a tensor without mapping the file.
+FOR_PADDLES_FILES = ["numpy", "protobuf>=4.22", "safetensors>=0.8"]
+
 if "sdist" in sys.argv or ("egg_info" in sys.argv and not importlib.util.find_spec("torch")):
     # A source archive is the same for every torch, and is made without one.
-    setup(install_requires=["torch>=2.11", "numpy"])
+    setup(install_requires=["torch>=2.11", *FOR_PADDLES_FILES])
 else:
     import torch
 
@@ -22,5 +25,5 @@ else:
         ext_modules=[extension()],
         cmdclass={"build_ext": Build},
         # torch's C++ interface changes with each release.
-        install_requires=[f"torch=={torch.__version__.split('+')[0]}", "numpy"],
+        install_requires=[f"torch=={torch.__version__.split('+')[0]}", *FOR_PADDLES_FILES],
     )

@@ -4,6 +4,7 @@ from . import nn
 from ._core.extension import build_info
 from ._self_check.run_check import run_check
 from .files._load import load
+from .files._placeholder import Placeholder
 from .files._state_dict import set_state_dict
 from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import cross_entropy
@@ -24,6 +25,7 @@ from .ops.viterbi_decode import viterbi_decode
 from .ops.yolo_box import yolo_box
 
 __all__ = [
+    "Placeholder",
     "build_info",
     "crf_loss",
     "cross_entropy",

@@ -2,11 +2,12 @@
 
 import ast
 import importlib.util
+import socket
 
 import pytest
 
 import torch_paddle_ops as ops
-from files.test_load import sliced_file
+from files.samples import sliced_file
 from support.suites import ROOT, run_python
 
 pytestmark = [
@@ -20,8 +21,13 @@ def test_seeded_calls():
     assert passed == ["multiclass_nms", "matrix_nms", "yolo_box", "viterbi_decode"]
 
 
-def test_converted_layers_give_paddles_outputs():
-    assert int(run_python("-m", "against_paddle.live.converted_layers").stdout) == 16
+def test_every_layer_gives_paddles_output_and_is_in_the_manual():
+    environment = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}  # loopback
+    output = run_python("-m", "against_paddle.live.converted_layers", environment=environment)
+    layers = output.stdout.splitlines()[-1].split()
+    assert len(layers) == 39
+    page = (ROOT / "docs/weights.md").read_text()
+    assert not [name for name in layers if f"`{name.replace('compat.', 'compat.nn.')}`" not in page]
 
 
 def test_each_recipe_of_the_porting_guide():

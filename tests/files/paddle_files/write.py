@@ -1,6 +1,8 @@
 """Writes the files of test_load.py with the installed Paddle. `make recordings` runs it."""
 
-from pathlib import Path
+import argparse
+import datetime
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import paddle
@@ -37,3 +39,27 @@ paddle.save(layer.weight.value().get_tensor(), str(folder / "static.pdtensor"))
 paddle.save(
     layer.weight.value().get_tensor(), str(folder / "raw.pdiparams"), use_binary_format=True
 )
+
+variables = {name: state[name] for name in [*DTYPES.split(), "scalar", "empty"]}
+for name, tensor in {**variables, "fc_0.w_0": layer.weight}.items():
+    paddle.save(tensor, str(folder / "variables" / name), use_binary_format=True)
+extras = {
+    "model": layer.state_dict(),
+    "args": argparse.Namespace(lr=0.1, output=PurePosixPath("runs/a")),
+    "started": datetime.datetime(2020, 1, 2),
+    "numpy_random": np.random.RandomState(0),
+}
+if paddle.__version__ >= "3":
+    extras["paddle_random"] = paddle.get_rng_state()
+    tensors = {"weight": layer.weight, "half": paddle.to_tensor([1, 2.5]).astype("bfloat16")}
+    paddle.save(tensors, str(folder / "state.safetensors"), safetensors=True)
+paddle.save(extras, str(folder / "extras.pdparams"))
+
+paddle.enable_static()
+with paddle.static.program_guard(
+    program := paddle.static.Program(), startup := paddle.static.Program()
+):
+    ones = paddle.nn.initializer.Constant(1.0)
+    paddle.static.create_parameter([2, 3], "float32", name="w", default_initializer=ones)
+paddle.static.Executor().run(startup)
+paddle.save({"model": program.state_dict(), "epoch": 3}, str(folder / "program.pdparams"))
