@@ -187,8 +187,10 @@ def test_profiler_names_the_kernels(row, device):
 @every_row
 def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatch):
     tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads
-    expected = evaluate(row, tensors, wrt)
+    with KernelLog() as eager_log:
+        expected = evaluate(row, tensors, wrt)
     monkeypatch.setattr(Route, "__call__", lambda route, *args: route.kernel(*args))
     with forced_route(native.TRACED), KernelLog() as log:
         torch.testing.assert_close(evaluate(row, tensors, wrt), expected)
-    assert log.names.count(row.kernel_name) == 1
+    # Filling the context must not run the kernel again.
+    assert log.names.count(row.kernel_name) == max(1, eager_log.names.count(row.kernel_name))
