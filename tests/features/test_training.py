@@ -1,6 +1,7 @@
 """Autocast, checkpointing, hooks, tensors without data, subclasses and the profiler."""
 
 import functools
+import inspect
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch.utils.checkpoint import (
     create_selective_checkpoint_contexts,
 )
 
+import torch_paddle_ops as ops
 from support.harness import (
     KernelLog,
     assert_matches_exact,
@@ -164,6 +166,21 @@ def test_subclass_and_default_device_keep_the_kernel(row, device):
         output = row({name: tensor.as_subclass(Tagged) for name, tensor in tensors.items()})
     assert all(type(tensor) is Tagged for tensor in each(output))
     assert all(map(torch.equal, each(output), each(row(tensors))))
+
+
+@over(supporting("subclass"))
+def test_any_one_tensor_can_override_the_call(row):
+    class Overriding(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return function.__name__, inspect.signature(function).bind(*args, **kwargs).arguments
+
+    function, tensors = getattr(ops, row.function.__name__), inputs(row)
+    for name, tensor in tensors.items():
+        given = {**tensors, **row.options, name: tensor.as_subclass(Overriding)}
+        called, arguments = function(**given)
+        assert called == function.__name__
+        assert all(arguments[key] is value for key, value in given.items())
 
 
 @rows_with_grad_kernel
