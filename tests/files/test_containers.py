@@ -137,6 +137,7 @@ def test_open_index_and_other_json():
 
 def test_weights_win_over_the_rest_of_a_training_run(pack, tmp_path):
     files = {"run/best.pdopt": saved(moment=2), "run/best.pdparams": saved(w=1), "run/log": b"text"}
+    files["run/optimizer.pdopt.index.json"] = index_of(moment="best.pdopt")
     load = pack(files | {"run/._best.pdparams": b"\0\5\x16\7", "run/best.pdmodel": b"\n"})
     assert_equal(load(), state(w=1))
     assert_equal(load(member="./run/best.pdopt"), state(moment=2))
@@ -169,7 +170,7 @@ def test_exported_model(names, pack):
 
 
 def test_combined_weights_are_not_taken_for_one_variable(pack):
-    with pytest.raises(ValueError, match=r"params.* holds the weights of an exported model"):
+    with pytest.raises(ValueError, match=r"params.* is part of an exported model"):
         pack({"model": b"\n", "params": RECORD * 2})()
 
 

@@ -101,8 +101,11 @@ def test_limits_on_instructions_files_and_expansion(monkeypatch):
     monkeypatch.setattr(_folders, "MAX_FILES", 1)
     with pytest.raises(ValueError, match=r"holds more than \S+ files"):
         load_bytes(archive)
-    monkeypatch.setattr(_pickle_parser, "MAX_INSTRUCTIONS", 10)
-    with pytest.raises(ValueError, match="more than 10 pickle instructions"):
+    monkeypatch.setattr(_pickle_parser, "MAX_OBJECTS", 5)
+    with pytest.raises(ValueError, match="more than 5 objects"):
+        load_bytes(SOUND)
+    monkeypatch.setattr(_pickle_parser, "MAX_INSTRUCTIONS", 4)
+    with pytest.raises(ValueError, match="more than 4 pickle instructions"):
         load_bytes(SOUND)
 
 
@@ -128,6 +131,13 @@ def test_tar_with_a_bad_header_or_checksum_hides_nothing():
     long_header.type, long_header.size = tarfile.XHDTYPE, 2**32
     with pytest.raises(ValueError, match="a header states a size of 4294967296 bytes"):
         load_bytes(long_header.tobuf())
+
+
+def test_safetensors_with_a_packed_dtype(tmp_path):
+    header = b'{"w":{"dtype":"F4","shape":[2],"data_offsets":[0,1]}}'
+    (tmp_path / "a").write_bytes(len(header).to_bytes(8, "little") + header + b"\0")
+    with pytest.raises(ValueError, match="holds F4, a packed dtype"):
+        ops.load(tmp_path / "a")
 
 
 def test_variable_cut_at_any_byte(tmp_path):

@@ -99,6 +99,7 @@ def test_plain_values_come_back_as_they_were(protocol):
     values = [None, True, -1, 2**70, 0.1, 1j, "é层\n", b"\xff", b"", bytearray(b"a"), (), (1, (2,))]
     values += [{1, 2}, frozenset("a"), {(1, 2): [3]}, OrderedDict(b=1, a=2), np.dtype("float16")]
     values += [np.int64(3), np.bool_(True), np.str_("ab"), np.str_(""), np.datetime64("2020-01-02")]
+    values += [np.timedelta64(3), np.timedelta64(3, "10s"), np.longdouble(1)]
     loaded = through_pickle(values, protocol)
     assert loaded == values
     assert list(map(type, loaded)) == list(map(type, values))

@@ -124,6 +124,36 @@ def test_weight_norm_that_was_converted_by_hand_is_left_alone():
     assert torch.equal(target.weight, source.weight)
 
 
+def test_exact_path_wins_in_norm_dims_and_wildcards_must_agree():
+    model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2, bias=False)))
+    state = {"0.weight_g": torch.tensor([5.0, 10]), "0.weight_v": torch.tensor([[3.0, 4], [0, 1]])}
+    ops.set_state_dict(model, state, norm_dims={"*": 1, "0": 0})
+    torch.testing.assert_close(model[0].weight, torch.tensor([[3.0, 0], [4, 10]]))
+    with pytest.raises(RuntimeError, match=r"gives the layer '0' the dims \[0, 1\]"):
+        ops.set_state_dict(model, state, norm_dims={"*": 1, "?": 0})
+
+
+class Subclass(nn.Linear):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("capture", ["export", "trace", "script"])
+def test_square_weight_whose_layer_has_lost_its_type_is_refused(capture):
+    if capture == "script" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+    captures = {
+        "export": lambda model: torch.export.export(model, (SQUARE,)).module(),
+        "trace": torch.fx.symbolic_trace,
+        "script": lambda model: torch.jit.script(model),
+    }
+    model = captures[capture](nn.Sequential(Subclass(2, 2, bias=False)))
+    with pytest.raises(RuntimeError, match="load it before scripting, tracing or exporting"):
+        ops.set_state_dict(model, {"0.weight": SQUARE})
+    ops.set_state_dict(model, {"0.weight": SQUARE}, compat_linears=["0"])
+    assert torch.equal(model(torch.eye(2)), SQUARE.T)
+
+
 def test_wrappers_own_prefix_still_works_and_an_attribute_named_module_is_kept():
     linear = nn.Linear(2, 2, bias=False)
     for model in (nn.DataParallel(linear), nn.ModuleDict({"module": linear})):
@@ -136,8 +166,8 @@ def test_wrappers_own_prefix_still_works_and_an_attribute_named_module_is_kept()
 @pytest.mark.parametrize(
     ("keywords", "error", "message"),
     [
-        ({"compat_linears": ["hed"]}, RuntimeError, "the path 'hed' matches no submodule"),
-        ({"norm_dims": {"hed": 1}}, RuntimeError, "the path 'hed' matches no submodule"),
+        ({"compat_linears": ["hed"]}, RuntimeError, "the path 'hed' matches no Linear"),
+        ({"norm_dims": {"": 1}}, RuntimeError, "the path '' matches no layer with a weight norm"),
         ({"compat_linears": True}, TypeError, "compat_linears should be a list of paths"),
         ({"norm_dims": 1}, TypeError, "norm_dims should be a dict"),
     ],

@@ -17,6 +17,7 @@ Array = np.ndarray[Any, Any]
 
 _MAX_DIMENSIONS = 32
 _NUMBERS = re.compile(r"b1|[iu][1248]|f[248]|c8|c16")
+_LONG_DOUBLES = (np.dtype(np.longdouble).str[1:], np.dtype(np.clongdouble).str[1:])
 _TEXT = re.compile(r"[SU]\d{1,8}")
 _TIME_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
 
@@ -30,15 +31,17 @@ def read_dtype(code: Any, state: Any) -> np.dtype[Any] | None:
     byte_order = state[1] if state else "="
     if not _is_one_of(byte_order, ("<", ">", "|", "=")):
         raise damaged("a dtype has no byte order")
-    if _NUMBERS.fullmatch(code) or _TEXT.fullmatch(code):
+    if _NUMBERS.fullmatch(code) or _TEXT.fullmatch(code) or code in _LONG_DOUBLES:
         return np.dtype(byte_order + code)
     if code not in ("M8", "m8"):
         return None
     match state and state[8:]:
         case [[_metadata, [bytes() | str() as unit, int() as count, *_]]]:
             unit = unit.decode("latin1") if isinstance(unit, bytes) else unit
-            is_plain = unit in _TIME_UNITS and count == 1
-            return np.dtype(f"{byte_order}{code}[{unit}]") if is_plain else None
+            if unit == "generic":
+                return np.dtype(byte_order + code)
+            if unit in _TIME_UNITS and 0 < count < 2**31:
+                return np.dtype(f"{byte_order}{code}[{count:d}{unit}]")
     raise damaged("a dtype of times has no unit")
 
 
@@ -83,7 +86,8 @@ def check_shape(shape: Any, itemsize: int) -> None:
 
 
 def is_numeric(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    """Whether this is an array that torch can hold."""
+    return isinstance(value, np.ndarray) and bool(_NUMBERS.fullmatch(value.dtype.str[1:]))
 
 
 def as_tensor(value: Array | torch.Tensor) -> torch.Tensor:

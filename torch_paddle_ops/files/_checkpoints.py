@@ -1,12 +1,13 @@
 """Tells the kinds of checkpoint apart by their contents, and finds the one in a folder."""
 
+import enum
 import os
 import posixpath
 from pathlib import Path
 from typing import IO, Any
 
 from ._folders import DiskFolder, Folder, TarFolder, is_tar, name_inside
-from ._index import EXPORTED_MODEL, is_json, read_index
+from ._index import NAMELESS_WEIGHTS, is_json, read_index
 from ._pickle import TORCH_FILE, read_pickle
 from ._records import read_record
 from ._safetensors import is_safetensors, read_safetensors
@@ -31,6 +32,14 @@ _EXPORTED_SUFFIXES = (".pdmodel", ".pdiparams", "__model__", "__model__.json", "
 _MAX_NAMES_SHOWN = 20
 
 
+class _Kind(enum.Enum):
+    PICKLE = enum.auto()  # in protocol 2 or later
+    SAFETENSORS = enum.auto()
+    TAR = enum.auto()
+    JSON = enum.auto()
+    OTHER = enum.auto()
+
+
 def read_path(path: Path, member: str | None) -> Any:
     with blaming(str(path)):
         if path.is_dir():
@@ -49,21 +58,26 @@ def _read_file_or_tar(
     file: IO[bytes], title: str, member: str | None, folder: Folder | None, name: str
 ) -> Any:
     stream = Stream(file)
-    start = _peek_at_start(stream)
-    if is_safetensors(start) or not is_tar(start):
+    if _kind_of(stream) != _Kind.TAR:
         if member is not None:
             raise BadFileError("is neither a folder nor a tar, so it has no member to pick")
         return _read_checkpoint(stream, folder, name)
     if not file.seekable():
         raise BadFileError("is a tar, which must be able to seek; save it to a file first")
-    file.seek(-len(start), os.SEEK_CUR)
+    file.seek(-len(stream.peek(_SIGNATURE_BYTES)), os.SEEK_CUR)
     return _read_folder(TarFolder(file, title), member)
 
 
-def _peek_at_start(stream: Stream) -> bytes:
-    """Another pickle may follow this one, so no more is read from a pickle than its least size."""
-    start = stream.peek(4)
-    return start if _is_binary_pickle(start) else stream.peek(_SIGNATURE_BYTES)
+def _kind_of(stream: Stream) -> _Kind:
+    # Another pickle may follow this one, so no more is read from a pickle than its least size.
+    if _is_binary_pickle(stream.peek(4)):
+        return _Kind.PICKLE
+    start = stream.peek(_SIGNATURE_BYTES)
+    if is_safetensors(start):
+        return _Kind.SAFETENSORS
+    if is_tar(start):
+        return _Kind.TAR
+    return _Kind.JSON if is_json(start) else _Kind.OTHER
 
 
 def _is_binary_pickle(start: bytes) -> bool:
@@ -73,7 +87,7 @@ def _is_binary_pickle(start: bytes) -> bool:
 
 def _read_checkpoint(stream: Stream, folder: Folder | None, name: str) -> Any:
     """`folder` is where the file is, under `name`, if that is known."""
-    if not is_json(start := _peek_at_start(stream)) or is_safetensors(start):
+    if _kind_of(stream) != _Kind.JSON:
         return _read_single_file(stream, folder.path(name) if folder else None)
     shard_of_key = read_index(stream, name)
     if folder is None:
@@ -82,11 +96,12 @@ def _read_checkpoint(stream: Stream, folder: Folder | None, name: str) -> Any:
 
 
 def _read_single_file(stream: Stream, path: Path | None) -> Any:
-    start = _peek_at_start(stream)
-    if _is_binary_pickle(start):
+    kind = _kind_of(stream)
+    if kind == _Kind.PICKLE:
         return read_pickle(stream)
-    if is_safetensors(start):
+    if kind == _Kind.SAFETENSORS:
         return read_safetensors(stream, path if path and path.is_file() else None)
+    start = stream.peek(_SIGNATURE_BYTES)
     if start and not any(start):
         raise damaged("it starts with nothing but zeros")
     for signature, problem in _OTHER_FILES.items():
@@ -126,11 +141,11 @@ def _read_shards(folder: Folder, shard_of_key: dict[str, str]) -> dict[str, Any]
 
 def _read_folder(folder: Folder, member: str | None) -> Any:
     names = folder.names()
-    if member is not None:
-        name = name_inside(member)
+    if member not in (None, "."):
+        name = name_inside(str(member))
         if name and folder.has(name):
             return _read_member(folder, name)
-        inside = [each for each in names if each.startswith(f"{name}/")]
+        inside = [each for each in names if name and each.startswith(f"{name}/")]
         if not inside:
             raise BadFileError(f"has no member {member!r}; it holds {_listed(names)}")
         names = inside
@@ -148,22 +163,27 @@ def _read_folder(folder: Folder, member: str | None) -> Any:
 def _read_member(folder: Folder, name: str) -> Any:
     with folder.open(name) as file:
         stream = Stream(file)
-        if is_tar(start := _peek_at_start(stream)) and not is_safetensors(start):
+        if _kind_of(stream) == _Kind.TAR:
             raise BadFileError("is an archive inside a folder or a tar; pass it by its own path")
         return _read_checkpoint(stream, folder, name)
 
 
 def _find_checkpoints(folder: Folder, names: list[str]) -> list[str]:
-    weights = [name for name in names if name.endswith(_WEIGHTS_SUFFIXES)]
-    if not weights and any(name.endswith(_EXPORTED_SUFFIXES) for name in names):
-        raise BadFileError(EXPORTED_MODEL)
     shards: set[str] = set()
-    for name in weights:
+    for name in names:
         if name.endswith(_INDEX_SUFFIX):
             with folder.open(name) as file:
                 shards |= set(read_index(Stream(file), name).values()) - {name}
-    weights = [name for name in weights if name not in shards]
-    return sorted(weights or [name for name in names if name.endswith(_OTHER_SUFFIXES)])
+    weights, others = [], []
+    for name in sorted(set(names) - shards):
+        # An index ranks as what it lists, as in optimizer.pdopt.index.json.
+        if name.removesuffix(_INDEX_SUFFIX).endswith(_OTHER_SUFFIXES):
+            others.append(name)
+        elif name.endswith(_WEIGHTS_SUFFIXES):
+            weights.append(name)
+    if not weights and any(name.endswith(_EXPORTED_SUFFIXES) for name in names):
+        raise BadFileError(f"is an exported model, {NAMELESS_WEIGHTS}")
+    return weights or others
 
 
 def _read_variables(folder: Folder, names: list[str]) -> dict[str, Any]:
@@ -176,7 +196,7 @@ def _read_variables(folder: Folder, names: list[str]) -> dict[str, Any]:
                 continue  # a README or a configuration
             variables[name] = read_record(stream)
             if stream.peek(1):
-                raise BadFileError(EXPORTED_MODEL.replace("is an", "holds the weights of an"))
+                raise BadFileError(f"is part of an exported model, {NAMELESS_WEIGHTS}")
     if not variables:
         raise BadFileError(f"holds no checkpoint, only {_listed(names)}")
 

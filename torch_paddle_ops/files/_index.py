@@ -7,9 +7,8 @@ from ._folders import name_inside
 from ._stream import BadFileError, Stream
 
 _MAX_BYTES = 100_000_000
-EXPORTED_MODEL = (
-    "is an exported model, whose weights have no names in a state dict; "
-    "save the model's state_dict() with paddle.save"
+NAMELESS_WEIGHTS = (
+    "whose weights have no names in a state dict; save the model's state_dict() with paddle.save"
 )
 
 
@@ -27,7 +26,7 @@ def read_index(stream: Stream, index_name: str) -> dict[str, str]:
         case {"weight_map": dict() as shards}:
             return {key: _shard_name(shard, index_name) for key, shard in shards.items()}
         case {"program": _}:
-            raise BadFileError(EXPORTED_MODEL)
+            raise BadFileError(f"is an exported model, {NAMELESS_WEIGHTS}")
     raise BadFileError("is JSON, but no index of shards, since it has no weight_map")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ._paddle_state import Mismatch, PaddleState, layer_path
+from ._paddle_state import Mismatch, PaddleState
 from ._slots import Layer
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
@@ -30,11 +30,20 @@ class Layout(NamedTuple):
     transposed: bool = False
     other_shape: tuple[int, ...] | None = None  # a shape for the same elements in the same order
 
+    def stored_shape(self, torch_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return torch_shape[::-1] if self.transposed else torch_shape
+
 
 def layout_of(layer: Layer, name: str, shape: tuple[int, ...], state: PaddleState) -> Layout:
     """For the tensor `name` of a layer, whose shape in torch is `shape`."""
     module = layer.module
-    if _is_linear(module):
+    is_square_weight = name == "weight" and len(shape) == 2 and shape[0] == shape[1] > 1
+    if is_square_weight and layer.may_have_lost_its_type() and not state.is_compat_linear(layer):
+        raise Mismatch(
+            f"the type of the layer {layer.path!r} is lost, so its square weight may or may not "
+            "need transposing; load it before scripting, tracing or exporting the model"
+        )
+    if layer.is_a(nn.Linear):
         return Layout([(name,)], transposed=name == "weight" and not _is_compat(layer, state))
     if isinstance(module, nn.MultiheadAttention):
         return _attention_layout(layer, name, state)
@@ -48,12 +57,6 @@ def layout_of(layer: Layer, name: str, shape: tuple[int, ...], state: PaddleStat
         if isinstance(module, kinds) and name in names:
             return Layout([(names[name],)])
     return Layout([(name,)])
-
-
-def _is_linear(module: nn.Module) -> bool:
-    if isinstance(module, torch.jit.ScriptModule):  # which keeps only the name of its class
-        return module.original_name in ("Linear", "NonDynamicallyQuantizableLinear")
-    return isinstance(module, nn.Linear)
 
 
 def _is_compat(linear: Layer, state: PaddleState) -> bool:
@@ -114,7 +117,7 @@ def read_tensor(
     shape = tuple(like.shape)
     if len(keys) > 1:
         shape = (shape[0] // len(keys), *shape[1:])
-    expected = shape[::-1] if layout.transposed else shape
+    expected = layout.stored_shape(shape)
     accepted = [expected, layout.other_shape]
     if not shape:
         accepted.append((1,))  # Paddle had no 0-d tensors before 2.5
@@ -123,10 +126,10 @@ def read_tensor(
     for key in keys:
         if (found := state.shape(key)) not in accepted:
             problem = f"{key!r} should have shape {layout.other_shape or expected}, but has {found}"
-            if _is_linear(layer.module) and layout.transposed and found == shape:
+            if layer.is_a(nn.Linear) and layout.transposed and found == shape:
                 problem += (
                     "; if its layer is from paddle.compat, or is stored as in torch, pass "
-                    f"compat_linears=[{layer_path(layer)!r}], and name the square ones too"
+                    f"compat_linears=[{layer.path!r}], and name the square ones too"
                 )
             problems.append(problem)
     if problems:

@@ -18,7 +18,7 @@ from .._core.torch_private import (
     forward_pre_hooks,
 )
 from ._layouts import Layout, layout_of, read_tensor, take_keys
-from ._paddle_state import Mismatch, PaddleState, layer_path
+from ._paddle_state import Mismatch, PaddleState
 from ._slots import Layer, Slot
 
 WHOLE_TENSOR = -1  # what both libraries make of dim=None
@@ -167,5 +167,5 @@ def _find_dim(
         return paddle_default
     raise Mismatch(
         f"{key!r} fits several dimensions of its weight; pass the dim of Paddle's layer, as in "
-        f"norm_dims={{{layer_path(norm.layer)!r}: dim}}"
+        f"norm_dims={{{norm.layer.path!r}: dim}}"
     )

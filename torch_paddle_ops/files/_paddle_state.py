@@ -76,17 +76,26 @@ class PaddleState:
         return any(_matches(layer, pattern) for pattern in self._compat_linears)
 
     def norm_dim(self, layer: Layer) -> int | None:
-        dims = (dim for pattern, dim in self._norm_dims.items() if _matches(layer, pattern))
-        return next(dims, None)
+        """A layer's own path wins over wildcards."""
+        if layer.path in self._norm_dims:
+            return self._norm_dims[layer.path]
+        dims = {dim for pattern, dim in self._norm_dims.items() if _matches(layer, pattern)}
+        if len(dims) > 1:
+            raise Mismatch(f"norm_dims gives the layer {layer.path!r} the dims {sorted(dims)}")
+        return next(iter(dims), None)
 
-    def unmatched_patterns(self, layers: list[Layer]) -> list[str]:
-        patterns = [*self._compat_linears, *self._norm_dims]
-        return [each for each in patterns if not any(_matches(layer, each) for layer in layers)]
-
-
-def layer_path(layer: Layer) -> str:
-    return layer.paddle_prefix.removesuffix(".")
+    def unmatched_paths(self, linears: list[Layer], with_norms: list[Layer]) -> list[str]:
+        """A problem for each path that has no effect, and so is probably a mistake."""
+        problems = []
+        for patterns, layers, kind in (
+            (self._compat_linears, linears, "Linear"),
+            (self._norm_dims, with_norms, "layer with a weight norm or a spectral norm"),
+        ):
+            for pattern in patterns:
+                if not any(_matches(layer, pattern) for layer in layers):
+                    problems.append(f"the path {pattern!r} matches no {kind}")
+        return problems
 
 
 def _matches(layer: Layer, pattern: str) -> bool:
-    return fnmatch.fnmatchcase(layer_path(layer), pattern)
+    return fnmatch.fnmatchcase(layer.path, pattern)

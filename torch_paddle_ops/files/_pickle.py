@@ -52,7 +52,11 @@ def _holds_named_array(root: Any) -> bool:
 
 def _convert_named_arrays(saved: dict[Any, Any]) -> None:
     names = saved.pop(_NAMES, {})
-    if not isinstance(names, dict) or not all(key in saved for key in names):
+    try:
+        is_complete = isinstance(names, dict) and all(key in saved for key in names)
+    except (TypeError, ValueError):  # from comparing one of NumPy's values with a tuple
+        is_complete = False
+    if not is_complete:
         raise damaged("its table of names does not match its tensors")
     for key in names:
         if is_numeric(saved[key]):

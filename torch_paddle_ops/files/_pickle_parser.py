@@ -13,7 +13,9 @@ from typing import Any
 
 from ._stream import BadFileError, Stream, damaged
 
-MAX_INSTRUCTIONS = 20_000_000  # a tensor takes about 30
+# A tensor takes about 30 instructions, and about 10 objects.
+MAX_INSTRUCTIONS = 20_000_000
+MAX_OBJECTS = 2_000_000
 _MAX_NAME_LENGTH = 1000
 
 TUPLE, LIST, DICT = "builtins.tuple", "builtins.list", "builtins.dict"
@@ -100,6 +102,7 @@ class _Machine:
         self.stack: list[Any] = []
         self.stacks_below_marks: list[list[Any]] = []
         self.memo: dict[str, Any] = {}  # by str(index), since chosen integers can all hash alike
+        self.objects = 0
 
     def result(self) -> Any:
         if len(self.stack) != 1 or self.stacks_below_marks:
@@ -110,6 +113,8 @@ class _Machine:
         match name:
             case _ if name in _LITERALS:
                 self.stack.append(argument)
+            case _ if name in _CONSTANTS:
+                self.stack.append(_CONSTANTS[name])
             case "MEMOIZE":
                 self.memo[str(len(self.memo))] = self.stack[-1]
             case "PUT" | "BINPUT" | "LONG_BINPUT":
@@ -117,6 +122,7 @@ class _Machine:
             case "GET" | "BINGET" | "LONG_BINGET":
                 self.stack.append(self.memo[str(argument)])
             case "MARK":
+                self._count_object()
                 self.stacks_below_marks.append(self.stack)
                 self.stack = []
             case "POP" if self.stack:
@@ -139,13 +145,18 @@ class _Machine:
             case "PROTO" | "FRAME":
                 pass  # neither changes what the instructions mean
             case _:
+                self._count_object()
                 value = self._create(name, argument)
                 self.stack.append(value)
 
+    def _count_object(self) -> None:
+        """One byte of a pickle can make an object that takes hundreds here."""
+        self.objects += 1
+        if self.objects > MAX_OBJECTS:
+            raise BadFileError(f"has more than {MAX_OBJECTS:,} objects, which is the limit")
+
     def _create(self, name: str, argument: Any) -> Any:
         match name:
-            case _ if name in _CONSTANTS:
-                return _CONSTANTS[name]
             case _ if name in _EMPTY:
                 return Node(_EMPTY[name])
             case _ if name in _FROM_MARK:

@@ -33,7 +33,8 @@ def _identity(value: Any) -> Hashable:
 
 
 def is_embedding(slot: Slot) -> bool:
-    return slot.layer is not None and isinstance(slot.layer.module, nn.Embedding | nn.EmbeddingBag)
+    layer = slot.layer
+    return layer is not None and (layer.is_a(nn.Embedding) or layer.is_a(nn.EmbeddingBag))
 
 
 def agreed_value(readings: dict[Slot, list[Tensor]]) -> Tensor:
@@ -58,8 +59,8 @@ def _is_equal(a: Tensor, b: Tensor, dtype: torch.dtype) -> bool:
 
 
 def _padding_row(slot: Slot) -> int | None:
-    if slot.layer and isinstance(slot.layer.module, nn.Embedding):
-        return slot.layer.module.padding_idx
+    if slot.layer and slot.layer.is_a(nn.Embedding):
+        return getattr(slot.layer.module, "padding_idx", None)
     return None
 
 

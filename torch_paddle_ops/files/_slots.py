@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import nn
 
 # These wrappers leave their own step out of a state dict's keys.
@@ -21,6 +22,26 @@ class Layer:
     parent: "Layer | None"
     torch_prefix: str  # of its keys in torch's state dict
     paddle_prefix: str  # of its keys in Paddle's
+
+    @property
+    def path(self) -> str:
+        return self.paddle_prefix.removesuffix(".")
+
+    def is_a(self, kind: type[nn.Module]) -> bool:
+        if isinstance(self.module, torch.jit.ScriptModule):  # which keeps only its class's name
+            return (
+                self.module.original_name.removeprefix("NonDynamicallyQuantizable") == kind.__name__
+            )
+        return isinstance(self.module, kind)
+
+    def may_have_lost_its_type(self) -> bool:
+        """Scripting, tracing and exporting leave a layer's tensors in a module of another class."""
+        if isinstance(self.module, torch.jit.ScriptModule):
+            return not (self.is_a(nn.Linear) or self.is_a(nn.Embedding))
+        holder: Layer | None = self
+        while holder and type(holder.module) is nn.Module:
+            holder = holder.parent
+        return holder is not None and isinstance(holder.module, torch.fx.GraphModule)
 
 
 @dataclass(eq=False)

@@ -71,8 +71,10 @@ def set_state_dict(
     conversion = _Conversion(layers, find_slots(torch_state, layers), paddle_state)
 
     problems = paddle_state.problems + conversion.problems
-    for pattern in paddle_state.unmatched_patterns(layers):
-        problems.append(f"the path {pattern!r} matches no submodule")
+    problems += paddle_state.unmatched_paths(
+        linears=[each for each in layers if each.is_a(nn.Linear) or each.may_have_lost_its_type()],
+        with_norms=[each for each in layers if any(find_norms(each))],
+    )
     unexpected = paddle_state.unexpected_keys()
     if strict:
         by_prefix = {layer.paddle_prefix: layer for layer in layers}
@@ -138,16 +140,18 @@ class _Conversion:
             self.problems += mismatch.args
 
     def _convert_norm(self, norm: Norm, slots: dict[str, Slot]) -> None:
-        with self._noting_problems():
-            self._in_failed_norm.update(slots.values())  # until it has succeeded
+        try:
             for slot in slots.values():
                 _check_has_memory(slot, slot.key)
             parts = read_norm(norm, slots, self._state)
             if len(parts) == len(slots):
                 weight = parts["_orig"] if norm.is_spectral else parts["_g"] * parts["_v"]
                 check_padding_row_under_norm(slots["_v"], weight)
+        except Mismatch as mismatch:
+            self.problems += mismatch.args
+            self._in_failed_norm.update(slots.values())
+        else:
             self._norm_parts.update({slot: parts.get(suffix) for suffix, slot in slots.items()})
-            self._in_failed_norm.difference_update(slots.values())
 
     def _convert_tensor(self, group: list[Slot]) -> None:
         """`group` holds the slots of one tensor. It is enough if the state has one of them."""
@@ -189,13 +193,9 @@ class _Conversion:
             # Paddle's tied head holds the embedding's own tensor, and transposes it in its product.
             # A file may also hold a true Linear's transposed copy.
             both = [Layout([]), layout]
-            fitting = [each for each in both if _stored_shape(shape, each) == state.shape(keys[0])]
+            fitting = [each for each in both if each.stored_shape(shape) == state.shape(keys[0])]
             layouts = fitting or layouts
         return [read_tensor(layer, keys, each, slot.current, state) for each in layouts]
-
-
-def _stored_shape(shape: tuple[int, ...], layout: Layout) -> tuple[int, ...]:
-    return shape[::-1] if layout.transposed else shape
 
 
 def _name_before_parametrizing(name: str) -> str:

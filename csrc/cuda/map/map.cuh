@@ -4,9 +4,8 @@
 // Each formula is compiled as two kinds of kernel:
 //
 //   lean    For T = float, half and bfloat16, when the operands all have that dtype. Labels may
-//   also
-//           be bytes, and uniform inputs may have any dtype. Inputs may be strided only if the
-//           formula sets kBroadcasts.
+//           also be bytes, and uniform inputs may have any dtype. Inputs may be strided only if
+//           the formula sets kBroadcasts.
 //   mixed   For T = float and double, and every other case. It looks at each operand's dtype and
 //           layout as it runs.
 #pragma once

@@ -200,7 +200,12 @@ class Subclass(nn.Linear):
 
 def wrapped_cases():
     yield Case(pnn.Linear(N, N), Subclass(N, N))
-    yield Case(pnn.Linear(N, N), torch.jit.script(nn.Linear(N, N)))
+    if hasattr(torch.jit, "script"):  # until torch 2.16
+        yield Case(pnn.Linear(N, N), torch.jit.script(nn.Linear(N, N)))
+        scripted = torch.jit.script(nn.Embedding(N, N, padding_idx=1))
+        yield Case(pnn.Embedding(N, N, padding_idx=1), scripted, [torch.arange(N)])
+    traced = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(N, N)))
+    yield Case(pnn.Sequential(pnn.Linear(N, N)), traced)
     for theirs, lazy in (
         (pnn.Linear(N, N), lambda: nn.LazyLinear(N)),
         (pnn.Conv1D(N, N, 1), lambda: nn.LazyConv1d(N, 1)),
