@@ -21,9 +21,12 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def is_compiling() -> bool:
-    """torch.compiler.is_compiling, which takes longer than some kernels."""
+def _compiling_flag() -> bool:
     return is_dynamo_compiling() or torch.compiler._is_compiling_flag
+
+
+# The public function takes longer than some kernels, but torch 2.16 has no flag to read instead.
+is_compiling = _compiling_flag if torch.__version__ < "2.15" else torch.compiler.is_compiling
 
 
 def _exporting_flag() -> bool:
