@@ -23,6 +23,8 @@ class Route:
         kernel: Runs when no gradient is needed.
         function: Runs when a gradient is needed. It is None for an operator that has none.
         reference: Runs under a transform or a tracer, and on a device without kernels.
+        check_values: Raises what the kernel raises for a bad value, such as a label out of range.
+            It takes the same arguments, and runs before the reference in an eager call.
         compiles_to_kernel: For each type of device, the number of elements in the first argument
             from which torch.compile calls the kernel. Below it, and on a device that is left out,
             the reference is compiled. benchmarks/thresholds.py measures the number.
@@ -34,6 +36,7 @@ class Route:
         function: type[torch.autograd.Function] | None,
         reference: Callable[..., Any],
         *,
+        check_values: Callable[..., None] | None = None,
         compiles_to_kernel: Mapping[str, int] | None = None,
     ) -> None:
         self.kernel = kernel
@@ -41,6 +44,7 @@ class Route:
         self.eager_kernel = kernel.binding if isinstance(kernel, Kernel) else kernel
         self.apply_function = bare_apply(function) if function else self.eager_kernel
         self.reference = reference
+        self.check_values = check_values
         self.compiles_to_kernel = dict(compiles_to_kernel or {})
 
     def __call__(self, *args: Any) -> Any:
