@@ -17,6 +17,8 @@ from typing import Any
 from setuptools import build_meta
 from setuptools.build_meta import build_sdist, get_requires_for_build_sdist
 
+from .without_kernels import builds_kernels
+
 __all__ = ["build_sdist", "get_requires_for_build_sdist"]
 
 _HIDING_VARIABLES = ("PYTHONPATH", "PYTHONNOUSERSITE")
@@ -44,24 +46,25 @@ def _users_paths() -> list[str]:
     return json.loads(output.splitlines()[-1])
 
 
-# They go last, so that the build's own setuptools still wins.
-sys.path += [path for path in _users_paths() if path not in sys.path]
-# For ninja, in an environment that was not activated.
-os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
+if builds_kernels():
+    # They go last, so that the build's own setuptools still wins.
+    sys.path += [path for path in _users_paths() if path not in sys.path]
+    # For ninja, in an environment that was not activated.
+    os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
 
 
-def _has_torch() -> bool:
-    return importlib.util.find_spec("torch") is not None
+def _lacks_torch() -> bool:
+    return builds_kernels() and importlib.util.find_spec("torch") is None
 
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
     # The wheel then pins the version that it was built with, so pip installs the same one.
-    return [] if _has_torch() else ["torch>=2.11"]
+    return ["torch>=2.11"] if _lacks_torch() else []
 
 
 def _needing_torch(hook: Any) -> Any:
     def checked(*args: Any, **kwargs: Any) -> Any:
-        if not _has_torch():
+        if _lacks_torch():
             raise SystemExit(
                 "torch_paddle_ops: a build without isolation needs torch; install it first."
             )

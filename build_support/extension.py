@@ -8,6 +8,7 @@ from setuptools import Extension
 from torch.utils import cpp_extension
 
 from .cuda_toolkit import NVCC_FLAGS, choose_toolkit
+from .without_kernels import SWITCH
 
 CSRC = Path("csrc")
 
@@ -35,6 +36,17 @@ class Build(cpp_extension.BuildExtension):
         super().finalize_options()
         self.build_temp = f"{self.build_temp}-torch{torch.__version__}"
         self.force = True  # ninja knows what is out of date, headers included
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except (
+            Exception
+        ) as error:  # torch and setuptools each have their own for a missing compiler
+            raise SystemExit(
+                f"torch_paddle_ops: the kernels did not compile ({error}). They need a C++20 "
+                f"compiler. To install without them, which is slower, set {SWITCH}=0."
+            ) from error
 
     def build_extension(self, ext: Extension) -> None:
         operators = [*sorted(CSRC.glob("ops/**/*.cpp")), CSRC / "bindings.cpp"]

@@ -2,6 +2,7 @@
 
 from . import nn
 from ._core.extension import build_info
+from ._core.frozen import export_kernels
 from ._self_check.run_check import run_check
 from .files._load import load
 from .files._placeholder import Placeholder
@@ -33,6 +34,7 @@ __all__ = [
     "elementwise_div",
     "elementwise_mul",
     "elementwise_sub",
+    "export_kernels",
     "hardsigmoid",
     "label_smooth",
     "load",

@@ -282,7 +282,6 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
-  define_constant("MAX_TAGS", Sequences::kMaxTags);
   define<viterbi_decode>(m,
                          "viterbi_decode(Tensor potentials, Tensor transitions, Tensor? start,"
                          " Tensor? stop, Tensor lengths) -> (Tensor, Tensor)");

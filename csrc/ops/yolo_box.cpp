@@ -64,7 +64,6 @@ std::tuple<Tensor, Tensor> yolo_box(const Tensor& x, const Tensor& img_size,
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
-  define_constant("MAX_ANCHORS", YoloBoxJob::kMaxAnchors);
   define<yolo_box>(m,
                    "yolo_box(Tensor x, Tensor img_size, float[] anchors, int classes,"
                    " float threshold, int downsample, bool clips, float scale, bool iou_aware,"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .extension import native
+from .extension import HAS_LIBRARY, native
 from .torch_private import float_argument_positions
 
 # While this is set, a kernel returns it instead of running. See Kernel.register_backward.
@@ -41,10 +41,13 @@ class Kernel:
     def __init__(self, name: str, fake: Callable[..., Any]) -> None:
         # The pybind11 binding is faster than torch.ops, but takes no symbolic sizes and records
         # no gradient. So eager calls use the first, and traced calls the second.
-        self.binding = getattr(native, name)
+        self.binding: Any = getattr(native, name) if HAS_LIBRARY else None
+        self.overloads: list[Any] = []
+        if not hasattr(torch.ops.torch_paddle_ops, name):
+            return  # The library is not in use, so no route leads here.
         operator = getattr(torch.ops.torch_paddle_ops, name)
         self.registered = operator.default
-        self.overloads = [self.registered]
+        self.overloads.append(self.registered)
         self.float_positions = float_argument_positions(self.registered)
         if self.float_positions:
             self.with_tensor_options = operator.tensor_options
@@ -58,7 +61,7 @@ class Kernel:
         known_output = _known_output.get()
         if known_output is not None:
             return known_output
-        if native.route(*args) < native.TRACED:
+        if native.route(*args) <= native.AUTOGRAD:
             return self.binding(*args)
         return self._call_registered(args)
 

@@ -21,6 +21,27 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_jit_tracing() -> bool:
+    return torch._C._dispatch_tls_is_dispatch_key_included("Tracer")  # type: ignore[arg-type]
+
+
+def is_tracing() -> bool:
+    """Whether make_fx, export or fake mode is active."""
+    if torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch):
+        return True
+    keys = torch._C._TorchDispatchModeKey
+    modes = (keys.FAKE, keys.PROXY, keys.FUNCTIONAL)
+    return any(torch._C._get_dispatch_mode(mode) is not None for mode in modes)
+
+
+def holds_its_values(tensor: Tensor) -> bool:
+    """False for a meta tensor, a transform's wrapper, and a subclass that dispatches in Python."""
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+        return False
+    return not (tensor.is_meta or torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python))
+
+
 def _compiling_flag() -> bool:
     return is_dynamo_compiling() or torch.compiler._is_compiling_flag
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.extension import build_info
+from .._core.extension import SWITCH, WHY_KERNELS_ARE_OFF, build_info, has_kernels_for
 from ..ops._support.dtypes import FLOATING_DTYPES
 from .calls import Call, calls
 
@@ -14,7 +14,7 @@ _MAX_FAILURES_SHOWN = 20  # for each device
 
 
 def run_check() -> None:
-    """Prints the build and the devices, and compares every operator on each with plain torch.
+    """Prints the build and what runs on each device, and compares every operator on each with plain torch.
 
     It runs forward and backward in every dtype. ``python -m torch_paddle_ops`` calls it.
 
@@ -27,6 +27,8 @@ def run_check() -> None:
         All checks passed.
     """
     print("torch_paddle_ops", build_info())
+    if WHY_KERNELS_ARE_OFF:
+        print(f"The kernels are off, because {WHY_KERNELS_ARE_OFF}.")
     device_names = {"cpu": "CPU"}
     for index in range(torch.cuda.device_count()):
         device_names[f"cuda:{index}"] = torch.cuda.get_device_name(index)
@@ -43,12 +45,21 @@ def run_check() -> None:
                         failures[device].append(f"{_describe(call, dtype)}: {problem}")
 
     for device, failed in failures.items():
-        print(f"{device} ({device_names[device]}): {count - len(failed)} of {count} calls agree")
+        runs = "kernels" if _has_kernels(device) else "plain torch"
+        agreeing = f"{count - len(failed)} of {count} calls agree"
+        print(f"{device} ({device_names[device]}), on {runs}: {agreeing}")
         for line in failed[:_MAX_FAILURES_SHOWN]:
             print(f"  {line}")
     if wrong := [device for device, failed in failures.items() if failed]:
-        raise RuntimeError(f"torch_paddle_ops does not match plain torch on {', '.join(wrong)}.")
+        message = f"torch_paddle_ops does not match plain torch on {', '.join(wrong)}."
+        if any(map(_has_kernels, wrong)):
+            message += f" Set {SWITCH}=0 to run without the kernels."
+        raise RuntimeError(message)
     print("All checks passed.")
+
+
+def _has_kernels(device: str) -> bool:
+    return has_kernels_for(torch.device(device).type)
 
 
 def _describe(call: Call, dtype: torch.dtype) -> str:

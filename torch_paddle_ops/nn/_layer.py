@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .._core.torch_private import without_load_hook
+from .._core.warning import warn
 from ..ops._support import checks as check
-from ..ops._support.options import warn
 
 
 class Layer(torch.nn.Module):

@@ -13,7 +13,7 @@ from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference, needs_gradient
 from ._support import checks as check
 from ._support import options as option
-from ._support.classes import one_hot, smooth
+from ._support.classes import check_class_indices, one_hot, smooth
 from ._support.dtensor import is_dtensor, replicated_like
 from ._support.dtypes import compute_dtype
 from ._support.labels import NEEDS_DISTRIBUTION, is_ignored, read_label
@@ -276,6 +276,21 @@ def _log_softmax(x: Tensor) -> Tensor:
     return shifted - shifted.exp().sum(-1, keepdim=True).log()
 
 
+def _check_values(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    prior: Tensor | None,
+    soft: bool,
+    axis: int,
+    epsilon: float,
+    ignore_index: int,
+    *_: Any,
+) -> None:
+    if not soft:
+        check_class_indices(_OP, label, input.shape[axis], ignore_index)
+
+
 def _loss_from_kernel(input: Tensor, *other_args: Any) -> Tensor:
     keep_statistics = needs_gradient(input)
     loss, _statistics = _kernel(input, *other_args, keep_statistics)
@@ -314,5 +329,6 @@ _route = Route(
     _loss_from_kernel,
     CrossEntropyFunction,
     cross_entropy_reference,
+    check_values=_check_values,
     compiles_to_kernel={"cpu": 0, "cuda": 0},
 )

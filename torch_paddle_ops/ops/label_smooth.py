@@ -11,7 +11,7 @@ from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
-from ._support.classes import one_hot, smooth
+from ._support.classes import check_class_indices, one_hot, smooth
 from ._support.dtypes import compute_dtype
 
 
@@ -129,6 +129,12 @@ def label_smooth_indices_reference(
     return smooth(one_hot(label, classes, compute_dtype(dtype)), prior, epsilon).to(dtype)
 
 
+def _check_indices(
+    label: Tensor, prior: Tensor | None, epsilon: float, classes: int, dtype: torch.dtype
+) -> None:
+    check_class_indices("label_smooth", label, classes)
+
+
 def _fake(label: Tensor, prior: Tensor | None, epsilon: float, dtype: torch.dtype) -> Tensor:
     return torch.empty_like(label, dtype=dtype)
 
@@ -150,4 +156,9 @@ _route = Route(_kernel, LabelSmoothFunction, label_smooth_reference)
 
 _indices_kernel = Kernel("label_smooth_indices", _fake_indices)
 _indices_kernel.register_backward(LabelSmoothIndicesFunction)
-_indices_route = Route(_indices_kernel, LabelSmoothIndicesFunction, label_smooth_indices_reference)
+_indices_route = Route(
+    _indices_kernel,
+    LabelSmoothIndicesFunction,
+    label_smooth_indices_reference,
+    check_values=_check_indices,
+)

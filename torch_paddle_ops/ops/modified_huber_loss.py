@@ -12,6 +12,7 @@ from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support.dtypes import compute_dtype
 from ._support.loss import autocast_widens, fake_loss, reduce_loss, reduction_code
+from ._support.values import require_of_each
 
 
 @overridable
@@ -66,6 +67,12 @@ def modified_huber_loss_reference(
     return reduce_loss(torch.where(z < -1, -4 * z, gap * gap), reduction, input.dtype, widen)
 
 
+def _check_values(input: Tensor, label: Tensor, *_: Any) -> None:
+    values = label.to(compute_dtype(input.dtype))
+    rule = "modified_huber_loss: label should hold 1 for a positive and 0 or -1 for a negative"
+    require_of_each(label, (values == 0) | (values.abs() == 1), ValueError, rule)
+
+
 def _fake(input: Tensor, label: Tensor, reduction: int, widen: bool) -> Tensor:
     return fake_loss(input, input.dtype, reduction, widen)
 
@@ -79,5 +86,6 @@ _route = Route(
     _kernel,
     ModifiedHuberLossFunction,
     modified_huber_loss_reference,
+    check_values=_check_values,
     compiles_to_kernel={"cpu": 2**18},
 )

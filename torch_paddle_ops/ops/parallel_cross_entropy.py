@@ -6,8 +6,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._core.kernel import with_changing_floats_as_tensors
 from .._core.overrides import overridable
-from .._core.route import Route
+from .._core.route import runs_plainly
 from ._support import checks as check
 from ._support import options as option
 from ._support.class_shards import ShardedCrossEntropyFunction, Sharding
@@ -93,30 +94,31 @@ def cross_entropy_over_groups(
     code = reduction_code(_OP, reduction)
     weight = prior = None
     soft, softmax, widen = False, True, autocast_widens(input)
-    args = (label, weight, prior, soft, axis, epsilon, ignore_index, code, widen, softmax)
+    args: tuple[Any, ...] = (
+        label,
+        weight,
+        prior,
+        soft,
+        axis,
+        epsilon,
+        ignore_index,
+        code,
+        widen,
+        softmax,
+    )
+    if is_dynamo_compiling():
+        args = with_changing_floats_as_tensors(args)
 
     def reference_on_one_rank(logits: Tensor) -> Tensor:
         return cross_entropy_reference(logits, *args)
 
-    has_second_derivative = not groups and not is_dynamo_compiling()
-    reference = reference_on_one_rank if has_second_derivative else None
-    return _route(input, *args, Sharding(_OP, class_groups=groups, reference=reference))
-
-
-def _reference(*args: Any) -> Tensor:
-    *cross_entropy_args, sharding = args
-    if sharding.class_groups:
+    if runs_plainly(input, label):
+        has_second_derivative = not groups and not is_dynamo_compiling()
+        reference = reference_on_one_rank if has_second_derivative else None
+        sharding = Sharding(_OP, class_groups=groups, reference=reference)
+        return ShardedCrossEntropyFunction.apply(input, *args, sharding)
+    if groups:
         raise NotImplementedError(
-            f"{_OP}: across ranks it runs only eagerly or under torch.compile, on the CPU or CUDA"
+            f"{_OP}: across ranks it runs only eagerly or under torch.compile, on plain tensors"
         )
-    return cross_entropy_reference(*cross_entropy_args)
-
-
-def _apply(*args: Any) -> Tensor:
-    """Stands for the kernel in the route, since even without a gradient there are collectives."""
-    return ShardedCrossEntropyFunction.apply(*args)
-
-
-_route = Route(
-    _apply, ShardedCrossEntropyFunction, _reference, compiles_to_kernel={"cpu": 0, "cuda": 0}
-)
+    return reference_on_one_rank(input)

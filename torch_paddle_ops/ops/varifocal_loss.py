@@ -20,6 +20,7 @@ from ._support.loss import (
     reduce_loss,
     reduction_code,
 )
+from ._support.values import require_of_each
 
 
 @overridable
@@ -133,6 +134,20 @@ def _binary_cross_entropy(p: Tensor, y: Tensor) -> Tensor:
     return bce + torch.where(is_saturated, p - constant_p, 0.0) * (constant_p - y) * 1e12
 
 
+def _check_values(
+    input: Tensor,
+    target: Tensor,
+    label: Tensor | None,
+    alpha: float,
+    gamma: float,
+    from_logits: bool,
+    *_: Any,
+) -> None:
+    if not from_logits:
+        rule = "varifocal_loss: with use_sigmoid=False, input should hold probabilities from 0 to 1"
+        require_of_each(input, ~((input < 0) | (input > 1)), ValueError, rule)  # NaN passes
+
+
 def _fake(
     input: Tensor,
     target: Tensor,
@@ -150,5 +165,9 @@ _kernel = Kernel("varifocal_loss", _fake)
 _grad_kernel = Kernel("varifocal_loss_backward", lambda grad, input, *_: torch.empty_like(input))
 _kernel.register_backward(VarifocalLossFunction)
 _route = Route(
-    _kernel, VarifocalLossFunction, varifocal_loss_reference, compiles_to_kernel={"cpu": 2**14}
+    _kernel,
+    VarifocalLossFunction,
+    varifocal_loss_reference,
+    check_values=_check_values,
+    compiles_to_kernel={"cpu": 2**14},
 )

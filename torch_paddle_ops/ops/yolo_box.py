@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.extension import native
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
 from .._core.route import Route
@@ -21,6 +20,8 @@ from ._support.sizes import has_shape
 _OP = "yolo_box"
 # Where each part starts among the channels of one anchor.
 _CENTRE, _SIZE, _OBJECTNESS, _FIRST_CLASS = 0, 2, 4, 5
+
+MAX_ANCHORS = 64  # YoloBoxJob::kMaxAnchors
 
 
 @overridable
@@ -104,10 +105,10 @@ def _read_anchors(anchors: Any) -> list[float]:
         values = [size for pair in values for size in pair]
     if not is_list or not all(isinstance(size, int | float | numbers.Real) for size in values):
         raise TypeError(f"{_OP}: anchors should be a list of numbers, but got {anchors!r}")
-    if len(values) % 2 or not 0 < len(values) <= 2 * native.MAX_ANCHORS:
+    if len(values) % 2 or not 0 < len(values) <= 2 * MAX_ANCHORS:
         raise ValueError(
             f"{_OP}: anchors should hold a width and a height for each of 1 to "
-            f"{native.MAX_ANCHORS} anchors, but got {len(values)} numbers"
+            f"{MAX_ANCHORS} anchors, but got {len(values)} numbers"
         )
     if not all(0 < size < math.inf for size in values):
         raise ValueError(f"{_OP}: anchors should be positive and finite, but got {values}")

@@ -3,13 +3,6 @@
 namespace tpo::ops {
 namespace {
 
-[[maybe_unused]] void explain_missing_cuda(const c10::OperatorHandle& op, torch::jit::Stack*) {
-  TORCH_CHECK(false, op.schema().name(),
-              ": got a CUDA tensor, but this package was built without CUDA. Install the CUDA "
-              "toolkit that matches torch.version.cuda, then in the source folder run "
-              "`TORCH_PADDLE_OPS_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir .`");
-}
-
 // Reads the options that came as 0-d tensors, and calls the overload that takes floats.
 void call_with_floats(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto float_overload =
@@ -53,15 +46,13 @@ std::vector<Binding>& bindings() {
 }
 
 std::string register_operator(torch::Library& library, const std::string& schema,
-                              torch::CppFunction&& cpu, torch::CppFunction&& cuda) {
+                              torch::CppFunction&& cpu, [[maybe_unused]] torch::CppFunction&& cuda) {
   const std::string name = schema.substr(0, schema.find('('));
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   library.impl(name.c_str(), std::move(cpu));
-#ifndef WITH_CUDA
-  cuda = torch::dispatch(c10::DispatchKey::CUDA,
-                         torch::CppFunction::makeFromBoxedFunction<explain_missing_cuda>());
-#endif
+#ifdef WITH_CUDA
   library.impl(name.c_str(), std::move(cuda));
+#endif
   define_tensor_options(library, name, schema.substr(name.size()));
   return name;
 }

@@ -9,12 +9,13 @@
 namespace tpo::ops {
 namespace {
 
-// Each tensor of a call asks for one of the first four, and the highest wins.
+// Each tensor of a call asks for one of the first five, and the highest wins.
 enum Route {
-  kKernel,     // plain CPU or CUDA tensors, and no gradient needed
+  kKernel,     // plain tensors on a device that has kernels, and no gradient needed
   kAutograd,   // the same, with a gradient
+  kNoKernel,   // plain tensors on any other device
   kTraced,     // under make_fx, export or fake mode
-  kReference,  // torch.func, forward mode, jit.trace, DTensor, or a device without kernels
+  kReference,  // torch.func, forward mode, jit.trace, DTensor, or meta tensors
   kTorch,      // an elementwise call that torch's own operator does as well
 };
 
@@ -37,6 +38,13 @@ Route route_of_thread() {
   return kKernel;
 }
 
+bool has_kernels_for(const at::Tensor& tensor) {
+#ifdef WITH_CUDA
+  if (tensor.is_cuda()) return true;
+#endif
+  return tensor.is_cpu();
+}
+
 Route route_of_tensor(const at::Tensor& tensor, Route thread) {
   // What vmap and torch.func.grad wrap their inputs in.
   constexpr DispatchKeySet wrappers(
@@ -46,7 +54,8 @@ Route route_of_tensor(const at::Tensor& tensor, Route thread) {
   const DispatchKeySet keys = tensor.key_set();
   if (keys.has_any(wrappers)) return kReference;
   if (keys.has_any(stand_ins)) return thread == kTraced ? kTraced : kReference;
-  if (!(tensor.is_cpu() || tensor.is_cuda()) || tensor._fw_grad(0).defined()) return kReference;
+  if (tensor.is_meta() || tensor._fw_grad(0).defined()) return kReference;
+  if (!has_kernels_for(tensor)) return kNoKernel;
   return tensor.requires_grad() && c10::GradMode::is_enabled() ? kAutograd : kKernel;
 }
 
@@ -165,6 +174,7 @@ PyMethodDef route_methods[] = {
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
   define_constant("KERNEL", kKernel);
   define_constant("AUTOGRAD", kAutograd);
+  define_constant("NO_KERNEL", kNoKernel);
   define_constant("TRACED", kTraced);
   define_constant("REFERENCE", kReference);
   define_constant("TORCH", kTorch);

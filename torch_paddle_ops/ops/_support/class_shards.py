@@ -13,15 +13,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..._core.extension import native
 from ..._core.gradients import Gradients, reference_gradients
-from ..._core.kernel import Kernel
-from ..._core.route import backward_needs_reference, can_read_values
-from ..._core.torch_private import assert_on_device
+from ..._core.route import backward_needs_reference
 from .classes import is_class_index
 from .dtypes import compute_dtype
 from .labels import is_ignored
 from .loss import MEAN, NONE, loss_dtype
+from .shard_sums import shard_gradient, shard_row_sums
+from .values import first_invalid, require
 
 
 class Sharding(NamedTuple):
@@ -74,7 +73,7 @@ class ShardedCrossEntropyFunction(torch.autograd.Function):
             local_label = _index_within_shard(label, first_class, shard_size, ignore_index)
             row_is_counted = (local_label >= 0).flatten().to(dtype)
 
-        sums = _row_sums_kernel(input, local_label, weight, prior, soft, axis, epsilon, softmax)
+        sums = shard_row_sums(input, local_label, weight, prior, soft, axis, epsilon, softmax)
         if weight is None:
             sums = sums[:-1]  # the sum of class weights need not cross the network
         sums = sums.unsqueeze(0)
@@ -99,7 +98,7 @@ class ShardedCrossEntropyFunction(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         input, label, weight, prior, statistics = ctx.saved_tensors
         if not backward_needs_reference(grad, input):
-            grad_input = _grad_kernel(grad, input, label, weight, prior, statistics, *ctx.options)
+            grad_input = shard_gradient(grad, input, label, weight, prior, statistics, *ctx.options)
             return (grad_input,) + (None,) * 11
         if ctx.sharding.reference is None:
             raise NotImplementedError(
@@ -125,7 +124,7 @@ def _locate_shard(sharding: Sharding, input: Tensor, shard_size: int, rows: int)
     (group,) = sharding.class_groups
     local_sizes = [input.new_full((1,), size, dtype=torch.int64) for size in (shard_size, rows)]
     shard_sizes, row_counts = _all_gather(torch.stack(local_sizes, 1), group).unbind(1)
-    _require(
+    require(
         row_counts == rows,
         ValueError,
         rule=f"{sharding.op}: every rank should have the same number of rows",
@@ -189,31 +188,7 @@ def _check_labels(op: str, label: Tensor, classes: Any, ignore_index: int, after
         is_valid = is_valid | (after.abs() < 0)
 
     def details() -> str:
-        first_invalid = is_valid.flatten().byte().argmin()
-        value = label.flatten()[first_invalid].item()
+        value = first_invalid(label, is_valid)
         return f" from 0 to {int(classes) - 1}, or ignore_index ({ignore_index}), but got {value}"
 
-    _require(is_valid, IndexError, f"{op}: label should hold whole class indices", details)
-
-
-def _require(
-    condition: Tensor, error: type[Exception], rule: str, details: Callable[[], str]
-) -> None:
-    """Raises unless every element is true. On a GPU it asserts instead, and so never waits."""
-    if not (condition.is_cpu and can_read_values(condition)):
-        assert_on_device(condition.all(), rule)
-    elif not condition.all():
-        raise error(rule + details())
-
-
-def _fake_row_sums(
-    input: Tensor, label: Tensor, weight: Any, prior: Any, soft: bool, axis: int, *_: Any
-) -> Tensor:
-    rows = math.prod(size for dim, size in enumerate(input.shape) if dim != axis)
-    return input.new_empty((native.SUMS_PER_ROW, rows), dtype=compute_dtype(input.dtype))
-
-
-_row_sums_kernel = Kernel("parallel_cross_entropy", _fake_row_sums)
-_grad_kernel = Kernel(
-    "parallel_cross_entropy_backward", lambda grad, input, *_: torch.empty_like(input)
-)
+    require(is_valid, IndexError, f"{op}: label should hold whole class indices", details)

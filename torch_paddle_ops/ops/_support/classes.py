@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from .dtensor import arange_like
+from .labels import is_ignored
+from .values import require_of_each
 
 
 def is_class_index(label: Tensor, classes: int) -> Tensor:
@@ -13,6 +15,17 @@ def is_class_index(label: Tensor, classes: int) -> Tensor:
     if label.is_floating_point():
         return in_range & (index.to(label.dtype) == label)
     return in_range
+
+
+def check_class_indices(
+    op: str, label: Tensor, classes: int, ignore_index: int | None = None
+) -> None:
+    is_valid = is_class_index(label, classes)
+    rule = f"{op}: label should hold whole class indices from 0 to {classes - 1}"
+    if ignore_index is not None:
+        is_valid = is_valid | is_ignored(label, ignore_index)
+        rule += f", or ignore_index ({ignore_index})"
+    require_of_each(label, is_valid, IndexError, rule)
 
 
 def one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:

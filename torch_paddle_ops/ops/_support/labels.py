@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.warning import warn
 from . import checks as check
 from .dtypes import compute_dtype
-from .options import warn
 from .sizes import has_shape, provably
 
 NEEDS_DISTRIBUTION = (

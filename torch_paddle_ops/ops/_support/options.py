@@ -3,11 +3,9 @@
 As in checks.py, `op` is the public function and `name` its parameter, both for messages.
 """
 
-import inspect
 import math
 import numbers
 import operator
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,21 +14,12 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._core.route import can_read_values
-from ..._core.torch_private import assert_on_device, runs_while_compiling
+from ..._core.torch_private import assert_on_device
+from ..._core.warning import warn
 
 # A float option. It stays a 0-d float64 tensor where its value cannot be read, as under
 # torch.compile, so code must not branch on one.
 Number = Any
-
-
-@runs_while_compiling
-def warn(message: str) -> None:
-    """A warning that points at the line that called into this package."""
-    frame, stacklevel = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("torch_paddle_ops."):
-        frame = frame.f_back
-        stacklevel += 1
-    warnings.warn(message, stacklevel=stacklevel)
 
 
 def unused_name(op: str, name: Any, option: str = "", values: Sequence[str] = ()) -> None:

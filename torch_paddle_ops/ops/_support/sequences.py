@@ -5,10 +5,11 @@ import functools
 import torch
 from torch import Tensor
 
-from ..._core.extension import native
 from . import checks as check
 from . import options as option
 from .sizes import has_shape
+
+MAX_TAGS = 4096  # Sequences::kMaxTags
 
 
 def check_sequences(
@@ -54,8 +55,8 @@ def check_sequences(
 
 
 def check_tags(op: str, tags: int, include_bos_eos_tag: bool) -> None:
-    if not 0 < tags <= native.MAX_TAGS:
-        raise ValueError(f"{op}: there should be 1 to {native.MAX_TAGS} tags, but there are {tags}")
+    if not 0 < tags <= MAX_TAGS:
+        raise ValueError(f"{op}: there should be 1 to {MAX_TAGS} tags, but there are {tags}")
     option.flag(op, "include_bos_eos_tag", include_bos_eos_tag)
     if include_bos_eos_tag and tags < 2:
         raise ValueError(f"{op}: include_bos_eos_tag should be False for a single tag")
