@@ -23,7 +23,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 $(V).SILENT:
 
 .PHONY: demo demo-tagger test bench sweep figures build lint format recordings clean
-.PHONY: other-environment rehearse test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
+.PHONY: other-environment rehearse test-without-kernels test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
 	echo "Training a Maxout network on handwritten digits."
@@ -35,6 +35,11 @@ demo-tagger: build $(LAC)
 test: build $(PADDLE) $(LAC)
 	echo "Running the tests."
 	$(PYTEST) $(ARGS)
+
+# The same tests once more, with every operator on its reference. It needs no build.
+REFERENCE_TESTS := tests/ops tests/features tests/formats tests/against_paddle/test_paddle.py
+test-without-kernels: $(ENVIRONMENT)
+	TORCH_PADDLE_OPS_KERNELS=0 $(PYTEST) $(REFERENCE_TESTS) $(ARGS)
 
 # The kernels ask for huge pages, so their peers get them too: torch, and Paddle through malloc.
 HUGE_PAGES := THP_MEM_ALLOC_ENABLE=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1
@@ -51,6 +56,7 @@ FIGURES := benchmarks/figures
 figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.references --out $(FIGURES)/references.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
 	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import report, sharded, sweep, thresholds
+from . import references, report, sharded, sweep, thresholds
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
 ROOT = Path(__file__).parent.parent
@@ -133,6 +133,10 @@ def across_ranks() -> str:
     return sharded.table(load("sharded")["rows"])
 
 
+def without_kernels() -> str:
+    return references.table(load("references")["rows"])
+
+
 def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
     """The benchmark's cases have few tags, so its range alone would hide the sweep's worst call."""
     tags = [row["shape"][-1] for row in benchmarked]
@@ -206,6 +210,7 @@ BLOCKS: list[Callable[[], str]] = [
     other_headlines,
     compile_thresholds,
     cliffs,
+    without_kernels,
 ]
 
 

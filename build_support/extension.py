@@ -40,9 +40,7 @@ class Build(cpp_extension.BuildExtension):
     def run(self) -> None:
         try:
             super().run()
-        except (
-            Exception
-        ) as error:  # torch and setuptools each have their own for a missing compiler
+        except Exception as error:  # torch and setuptools raise several kinds
             raise SystemExit(
                 f"torch_paddle_ops: the kernels did not compile ({error}). They need a C++20 "
                 f"compiler. To install without them, which is slower, set {SWITCH}=0."

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint test rehearse, test-cuda-build, check-install check-cpus]
+        target: [lint test test-without-kernels rehearse, test-cuda-build, check-install check-cpus]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

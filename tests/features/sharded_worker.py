@@ -13,8 +13,9 @@ from torch.distributed.tensor.parallel import loss_parallel
 from torch.utils._pytree import tree_leaves
 
 import torch_paddle_ops as ops
-from support.harness import KernelLog, evaluate, inputs, reference_route, upstream_for
+from support.harness import KernelLog, evaluate, inputs, transform_route, upstream_for
 from support.table import TABLE
+from torch_paddle_ops._core.extension import HAS_LIBRARY
 
 KERNELS = ["parallel_cross_entropy", "parallel_cross_entropy_backward"]
 
@@ -43,7 +44,8 @@ def counted_step(function, x, upstream):
     with Traffic() as backward:
         # Not backward(): torch 2.11 gathers an uneven shard's gradient to store it in a leaf.
         (grad_x,) = torch.autograd.grad(loss, x, grad)
-    assert forward.names + backward.names == KERNELS and not backward.collectives
+    assert forward.names + backward.names == (KERNELS if HAS_LIBRARY else [])
+    assert not backward.collectives
     return loss, grad_x, forward.collectives
 
 
@@ -53,7 +55,7 @@ def compile_whole(function):
 
 
 def exactly(function, x):
-    with reference_route():
+    with transform_route():
         return evaluate(lambda t: function(t["x"]), {"x": x.double()}, "x")
 
 

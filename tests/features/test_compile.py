@@ -18,11 +18,13 @@ from support.harness import (
     every_row,
     inputs,
     leaves,
+    needs_kernels,
     over,
     upstream_for,
     with_one_output,
 )
 from support.table import TABLE, supporting
+from torch_paddle_ops._core.extension import HAS_LIBRARY, native
 
 ROWS = supporting("compile")
 
@@ -88,6 +90,7 @@ def batch_reaching(row, size):
 
 
 @over(ROWS)
+@needs_kernels
 def test_compiles_to_the_kernel_from_its_threshold(row, device):
     least = threshold(row, device)
     batch = batch_reaching(row, 2**18 if least is None else least)
@@ -99,7 +102,7 @@ def test_compiles_to_the_kernel_from_its_threshold(row, device):
 
 @over(ROWS)
 @pytest.mark.host
-@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch, but no GPU")
+@pytest.mark.skipif(not native.has_cuda, reason="needs a CUDA build, but no GPU")
 def test_threshold_on_a_fake_gpu(row):
     def kernels_at(batch):
         tensors = inputs(row, (batch, 4, 64))
@@ -124,7 +127,9 @@ def test_each_operator_has_its_own_limit_on_recompiling(device):
         torch.testing.assert_close(compiled(**tensors, **row.options), row(tensors))
 
 
-@pytest.mark.parametrize("large", [False, True], ids=["small", "large"])
+@pytest.mark.parametrize(
+    "large", [False, pytest.param(True, marks=needs_kernels)], ids=["small", "large"]
+)
 def test_inductor(large, device):
     """Many rows in one graph, since each call of the C++ compiler takes seconds."""
     rows = [row for row in ROWS if not large or threshold(row, device) is not None]
@@ -147,6 +152,8 @@ def test_inductor(large, device):
     batch = [leaves(inputs_for(row), row.grads) for row in rows]
     compiled = torch.compile(everything, fullgraph=True, dynamic=False)
     torch.testing.assert_close(step(compiled), step(everything))
+    if not HAS_LIBRARY:
+        return
     with torch.profiler.profile() as profiler:
         step(compiled)
     ran = {event.name.removeprefix("torch_paddle_ops::") for event in profiler.events()}
@@ -185,6 +192,7 @@ def test_autocast_inside_a_compiled_function(row, device):
 
 
 @every_row
+@needs_kernels
 def test_opcheck(row, device):
     tensors = inputs(row, device=device)
     for layout in (torch.clone, layouts.channels_last, layouts.every_other):
@@ -200,6 +208,7 @@ def test_opcheck(row, device):
             torch.library.opcheck(op, tuple(args), test_utils=checks)
 
 
+@needs_kernels
 def test_table_reaches_every_registered_operator(device):
     with KernelLog() as log:
         for row in TABLE:

@@ -23,6 +23,7 @@ from support.harness import (
     inputs,
     kernels_run,
     leaves,
+    needs_kernels,
     over,
     upstream_for,
     with_one_output,
@@ -194,6 +195,7 @@ def test_lazily_negated_input(row, device):
 
 
 @every_row
+@needs_kernels
 def test_profiler_names_the_kernels(row, device):
     with torch.profiler.profile() as profiler, KernelLog() as log:
         evaluate(row, inputs(row, device=device), row.grads)
@@ -202,6 +204,7 @@ def test_profiler_names_the_kernels(row, device):
 
 
 @every_row
+@needs_kernels
 def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatch):
     tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads
     with KernelLog() as eager_log:

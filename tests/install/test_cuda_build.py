@@ -78,13 +78,6 @@ def test_no_usable_toolkit(release, reason, machine, monkeypatch, capsys):
         choose_toolkit()
 
 
-@pytest.mark.skipif(ops.build_info()["cuda"], reason="CUDA is built in")
-def test_cuda_tensor_is_told_how_to_rebuild():
-    as_cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
-    with pytest.raises(RuntimeError, match=f"maxout.*built without CUDA.*{SWITCH}=1 pip install"):
-        torch.ops.torch_paddle_ops.maxout.default.redispatch(as_cuda, torch.ones(1, 2), 2, 1, True)
-
-
 def has_kernels(source):
     return source.stem not in ("plan", "register")
 

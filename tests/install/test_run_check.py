@@ -36,7 +36,7 @@ def test_wrong_last_element_and_failing_kernel_are_named(monkeypatch, capsys):
 
     monkeypatch.setattr(hardsigmoid, "_grad_kernel", with_wrong_tail)
     monkeypatch.setattr(maxout, "_grad_kernel", failing)
-    with pytest.raises(RuntimeError, match="does not match plain torch on cpu"):
+    with pytest.raises(RuntimeError, match=r"does not match plain torch on cpu.*_KERNELS=0"):
         ops.run_check()
     lines = capsys.readouterr().out.splitlines()
     assert any("hardsigmoid" in line and "the gradient of x differs" in line for line in lines)

@@ -18,8 +18,8 @@ from support.harness import (
     kernels_run,
     leaf,
     over,
-    reference_route,
     rejects_label,
+    transform_route,
 )
 from support.table import TABLE
 
@@ -259,9 +259,9 @@ def test_probabilities(tensor, device):
 
 @pytest.mark.parametrize("bad", [300, -1, 0.5, torch.nan, 2 + 2**-22, 2**53 + 1])
 @pytest.mark.parametrize("shape", [(3, 300), (64, 3), (1, 20)], ids=str)
-def test_index_out_of_range_is_named(bad, shape, tensor, device):
+def test_index_out_of_range_is_named(bad, shape, tensor, route, device):
     logits, label = torch.zeros(shape, device=device), tensor([0] * (shape[0] - 1) + [bad])
-    with reference_route():
+    with transform_route():
         assert ops.cross_entropy(logits, label).isnan()
     message = rf"0 to {shape[1] - 1}, or ignore_index \(-100\), but got {bad}"
     with rejects_label(device, IndexError, message):

@@ -12,8 +12,8 @@ from support.harness import (
     every_dtype,
     kernels_run,
     leaf,
-    reference_route,
     rejects_label,
+    transform_route,
 )
 
 
@@ -71,9 +71,9 @@ def test_dtype_converts_rows_and_their_gradient(route, device):
 
 
 @pytest.mark.parametrize("bad", [3, -1, 1.5, torch.nan, 2**40 + 1, 2 + 2**-22])
-def test_index_out_of_range_is_named(bad, device):
+def test_index_out_of_range_is_named(bad, route, device):
     label = torch.tensor([0, bad, 2], device=device)
-    with reference_route():
+    with transform_route():
         rows = ops.label_smooth(label, num_classes=3)
         assert rows.isnan().all(1).tolist() == [False, True, False]
     with rejects_label(device, IndexError, f"from 0 to 2, but got {bad}"):

@@ -8,8 +8,8 @@ from support.harness import (
     bad_arguments,
     every_dtype,
     leaf,
-    reference_route,
     rejects_label,
+    transform_route,
 )
 
 
@@ -34,11 +34,11 @@ def test_infinite_scores(route, device):
 @pytest.mark.parametrize("bad", [2, 0.5, -3, torch.nan, 2**32 + 1, 1 + 2**-23])
 @pytest.mark.parametrize("reduction", ["none", "mean"])
 @pytest.mark.parametrize("position", [0, 69, 70000])
-def test_any_other_label_is_an_error(bad, reduction, position, device):
+def test_any_other_label_is_an_error(bad, reduction, position, route, device):
     label = torch.ones(70001, dtype=torch.tensor(bad).dtype, device=device)
     label[position] = bad
     x = torch.zeros(70001, device=device)
-    with reference_route():
+    with transform_route():
         assert ops.modified_huber_loss(x, label, reduction=reduction).isnan().sum() == 1
     with rejects_label(device, ValueError, f"label should hold .* got {bad}$"):
         ops.modified_huber_loss(x, label, reduction=reduction)

@@ -51,7 +51,7 @@ def test_label_defaults_to_positive_targets(device):
 
 
 @pytest.mark.parametrize("value", [-0.25, 1.5, torch.inf])
-def test_logit_given_as_a_probability(value, device):
+def test_logit_given_as_a_probability(value, route, device):
     p = torch.full((70,), 0.5, device=device)
     p[-1] = value
     assert torch.vmap(lambda x: ops.varifocal_loss(x, x, use_sigmoid=False))(p)[-1].isnan()

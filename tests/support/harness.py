@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.table import TABLE
-from torch_paddle_ops._core.extension import native
+from torch_paddle_ops._core.extension import HAS_LIBRARY, native
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SMALL = (4, 3, 2)
@@ -42,6 +42,7 @@ def over(rows):
     return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
 
 
+needs_kernels = pytest.mark.skipif(not HAS_LIBRARY, reason="the kernels are off")
 every_row = over(TABLE)
 rows_of_any_shape = over([row for row in TABLE if not row.shapes])
 differentiable_rows = over([row for row in TABLE if row.grads or row.rare_grads])
@@ -67,9 +68,11 @@ class KernelLog(TorchDispatchMode):
 
 @contextlib.contextmanager
 def kernels_run(*names):
+    """With the kernels off, the same tests check the references."""
     with KernelLog() as log:
         yield
-    assert set(names) <= set(log.names), f"expected the kernels {names}, but {log.names} ran"
+    if HAS_LIBRARY:
+        assert set(names) <= set(log.names), f"expected the kernels {names}, but {log.names} ran"
 
 
 def forced_route(route):
@@ -80,10 +83,16 @@ def forced_route(route):
 
 
 def reference_route():
+    """As on a device without kernels."""
+    return forced_route(native.NO_KERNEL)
+
+
+def transform_route():
+    """As under a transform, where the reference runs without any check of values."""
     return forced_route(native.REFERENCE)
 
 
-@pytest.fixture(params=["kernel", "reference"])
+@pytest.fixture(params=["kernel", "reference"] if HAS_LIBRARY else ["reference"])
 def route(request):
     """Runs a test on the kernels, which it must reach, and again on the reference."""
     with reference_route() if request.param == "reference" else KernelLog() as log:
@@ -215,7 +224,7 @@ def leaf(values, device, dtype=torch.float32):
 def rejects_label(device, error, match):
     if device.type == "cuda":
         pytest.skip("a device-side assert ends the process; see test_gpu.py")
-    if emulation:
+    if emulation and native.route() != native.NO_KERNEL:
         error, match = RuntimeError, "device-side assert triggered: .* should hold"
     with pytest.raises(error, match=match):
         yield

@@ -14,7 +14,7 @@ _MAX_FAILURES_SHOWN = 20  # for each device
 
 
 def run_check() -> None:
-    """Prints the build and what runs on each device, and compares every operator on each with plain torch.
+    """Prints what runs on each device, and compares every operator there with plain torch.
 
     It runs forward and backward in every dtype. ``python -m torch_paddle_ops`` calls it.
 

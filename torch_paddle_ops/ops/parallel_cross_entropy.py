@@ -94,18 +94,8 @@ def cross_entropy_over_groups(
     code = reduction_code(_OP, reduction)
     weight = prior = None
     soft, softmax, widen = False, True, autocast_widens(input)
-    args: tuple[Any, ...] = (
-        label,
-        weight,
-        prior,
-        soft,
-        axis,
-        epsilon,
-        ignore_index,
-        code,
-        widen,
-        softmax,
-    )
+    args: tuple[Any, ...]
+    args = (label, weight, prior, soft, axis, epsilon, ignore_index, code, widen, softmax)
     if is_dynamo_compiling():
         args = with_changing_floats_as_tensors(args)
 
