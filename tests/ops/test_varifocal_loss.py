@@ -4,7 +4,14 @@ import torch.nn.functional as F
 from torch import ones
 
 import torch_paddle_ops as ops
-from support.harness import assert_values, bad_arguments, kernels_run, leaf, rejects_label
+from support.harness import (
+    assert_values,
+    bad_arguments,
+    kernels_run,
+    leaf,
+    rejects_label,
+    transform_route,
+)
 
 
 @pytest.mark.parametrize("gamma", [0, 1, 1.5, 2])
@@ -54,7 +61,8 @@ def test_label_defaults_to_positive_targets(device):
 def test_logit_given_as_a_probability(value, route, device):
     p = torch.full((70,), 0.5, device=device)
     p[-1] = value
-    assert torch.vmap(lambda x: ops.varifocal_loss(x, x, use_sigmoid=False))(p)[-1].isnan()
+    with transform_route():
+        assert ops.varifocal_loss(p, p, use_sigmoid=False).isnan()
     with rejects_label(device, ValueError, f"probabilities from 0 to 1, but got {value}"):
         ops.varifocal_loss(p, torch.zeros_like(p), use_sigmoid=False)
 

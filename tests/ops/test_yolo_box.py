@@ -7,7 +7,7 @@ from torch import ones
 
 import torch_paddle_ops as ops
 from support import layouts
-from support.harness import assert_values, bad_arguments, check_against_reference, inputs
+from support.harness import assert_values, bad_arguments, check_against_reference, inputs, needs_kernels
 from support.table.detection import yolo_row
 
 SIZE = torch.tensor([[20, 60]])
@@ -29,6 +29,7 @@ def test_clipping_leaves_a_box_outside_the_image_inverted(route, device):
 
 @pytest.mark.parametrize("classes", [16, 35, 81, 300])
 @pytest.mark.parametrize("threshold", [0.3, 0.85, 1.0])
+@needs_kernels
 def test_many_classes_in_all_cells_a_few_and_none(classes, threshold, device):
     row = yolo_row("", [10, 13], classes, conf_thresh=threshold)
     tensors = inputs(row, (1, 9, 31), device=device)

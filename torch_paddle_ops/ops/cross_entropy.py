@@ -10,7 +10,7 @@ from .._core.extension import native
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
-from .._core.route import Route, backward_needs_reference, needs_gradient
+from .._core.route import Route, backward_needs_reference, can_read_values, needs_gradient
 from ._support import checks as check
 from ._support import options as option
 from ._support.classes import check_class_indices, one_hot, smooth
@@ -20,6 +20,7 @@ from ._support.labels import NEEDS_DISTRIBUTION, is_ignored, read_label
 from ._support.loss import MEAN, NONE, REDUCTIONS, SUM, autocast_widens, loss_dtype, reduction_code
 
 _OP = "cross_entropy"
+_LONG_ROW = 4096
 
 
 @overridable
@@ -266,10 +267,11 @@ def _row_losses(x: Tensor, q: Tensor, softmax: bool) -> Tensor:
 
 
 def _log_softmax(x: Tensor) -> Tensor:
-    # torch's log_softmax has two faults. Its backward loses tens of ulps on a long row, which
-    # matters in float64, where the tests take this as exact. And for a DTensor, loss_parallel()
-    # replaces that backward with one that only suits nll_loss.
-    needs_spelling_out = is_dtensor(x) or (x.dtype == torch.float64 and x.shape[-1])
+    # torch's log_softmax has two faults. It loses tens of ulps on a long row, which matters in an
+    # eager call, and in float64, where the tests take this as exact. And for a DTensor,
+    # loss_parallel() replaces its backward with one that only suits nll_loss.
+    is_long = can_read_values(x) and x.shape[-1] > _LONG_ROW
+    needs_spelling_out = is_dtensor(x) or is_long or (x.dtype == torch.float64 and x.shape[-1])
     if not needs_spelling_out:
         return x.log_softmax(-1)
     shifted = x - x.detach().amax(-1, keepdim=True)
