@@ -9,9 +9,22 @@ import torch
 from torch import ones
 
 import torch_paddle_ops as ops
-from support.harness import bad_arguments, evaluate, reference_route, rejects_label
-from support.sequence_calls import SCORES, assert_matches_float64, decode, labelled, loss
+from support.harness import (
+    bad_arguments,
+    evaluate,
+    every_dtype,
+    kernels_run,
+    reference_route,
+    rejects_label,
+)
+from support.sequence_calls import SCORES, assert_matches_float64, decode, labelled, loss, tied
 from support.table.sequences import plain_viterbi
+from torch_paddle_ops.ops.crf_loss import _route as crf_route
+from torch_paddle_ops.ops.viterbi_decode import _route as viterbi_route
+
+
+def kernel_arguments(tensors):
+    return [tensors[name] for name in (*SCORES, "lengths")]
 
 
 def test_against_every_path(route, device):
@@ -47,7 +60,7 @@ def test_against_every_path(route, device):
         )
 
 
-def test_against_pytorch_crf(device):
+def test_against_pytorch_crf(route, device):
     theirs = pytest.importorskip("torchcrf").CRF(11, batch_first=True).to(device)
     ours, tensors = ops.nn.LinearChainCrf(11).to(device), labelled((6, 30, 11), device, 3)
     state = {
@@ -70,26 +83,27 @@ def test_against_pytorch_crf(device):
 @pytest.mark.parametrize(
     ("scale", "dtype"), [(30, torch.float32), (300, torch.float32), (900, torch.float64)]
 )
-def test_scores_in_the_hundreds(shape, scale, dtype, device):
+def test_scores_in_the_hundreds(shape, scale, dtype, route, device):
     # A probability is as uncertain as the last digit of the scores that it is the exponential of.
     tolerance = 30 * scale * torch.finfo(dtype).eps * (64 if dtype == torch.float64 else 1)
-    assert_matches_float64(labelled(shape, device, scale, dtype), rtol=tolerance, atol=tolerance)
+    tensors = labelled(shape, device, scale, dtype)
+    assert_matches_float64(tensors, route, rtol=tolerance, atol=tolerance)
 
 
-def test_only_path_goes_through_a_tag_that_underflows(device):
+def test_only_path_goes_through_a_tag_that_underflows(route, device):
     tensors = labelled((1, 3, 2), device, 0)
     tensors["transition_params"] = torch.eye(2, device=device).log()
     tensors["potentials"][0] = torch.tensor([[0, -500], [0, 0], [-torch.inf, 0]])
     tensors["label"][:] = 1
-    assert all((result == 0).all() for result in assert_matches_float64(tensors))
+    assert all((result == 0).all() for result in assert_matches_float64(tensors, route))
 
 
-def test_forbidden_tags_and_transitions(device):
+def test_forbidden_tags_and_transitions(route, device):
     tensors = labelled((40, 5, 4), device)
     for name in SCORES:
         tensors[name][torch.rand(tensors[name].shape) < 0.2] = -torch.inf
     tensors["transition_params"][:, 1] = tensors["potentials"][-1, 2] = -torch.inf
-    losses, *grads = assert_matches_float64(tensors, rtol=1e-5, atol=1e-5)
+    losses, *grads = assert_matches_float64(tensors, route, rtol=1e-5, atol=1e-5)
     assert losses[-1] == torch.inf and losses[tensors["lengths"] > 0].isfinite().any()
     assert all(grad.isfinite().all() for grad in grads)
     plain = {name: tensor.cpu() for name, tensor in tensors.items() if name != "label"}
@@ -98,9 +112,9 @@ def test_forbidden_tags_and_transitions(device):
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 1), (2, 3, 257), (1, 2, 2100), (3, 400, 5)], ids=str)
-def test_one_tag_thousands_and_long_sequences(shape, device):
+def test_one_tag_thousands_and_long_sequences(shape, route, device):
     tensors = labelled(shape, device)
-    assert_matches_float64(tensors, rtol=1e-5, atol=1e-4)
+    assert_matches_float64(tensors, route, rtol=1e-5, atol=1e-4)
     plain = {name: tensor.cpu() for name, tensor in tensors.items() if name != "label"}
     expected = plain_viterbi(**plain, include_bos_eos_tag=False)
     torch.testing.assert_close(decode(tensors), expected, rtol=0, atol=0, check_device=False)
@@ -117,7 +131,7 @@ def test_nothing_past_a_length_is_read(route, device):
 
 
 @pytest.mark.parametrize("name", SCORES)
-def test_nan_gives_a_nan_score(name, device):
+def test_nan_gives_a_nan_score(name, route, device):
     tensors = labelled((3, 3, 4), device) | {"lengths": torch.arange(3, device=device)}
     tensors[name][..., 1] = torch.nan
     scores, paths = decode(tensors)
@@ -126,7 +140,7 @@ def test_nan_gives_a_nan_score(name, device):
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 2), (2, 0, 2), (2, 3, 2)], ids=str)
-def test_nothing_to_decode(shape, device):
+def test_nothing_to_decode(shape, route, device):
     tensors = labelled(shape, device)
     tensors["lengths"].zero_()
     scores, paths = decode(tensors)
@@ -134,31 +148,92 @@ def test_nothing_to_decode(shape, device):
     assert loss(tensors, "mean").isnan() == (shape[0] == 0)
 
 
-def test_half_potentials_with_wider_parameters(device):
+def test_half_potentials_with_wider_parameters(route, device):
     tensors = labelled((3, 4, 5), device)
     for narrow, wide in [(torch.bfloat16, torch.float32), (torch.float32, torch.float64)]:
         mixed = {n: t.to(wide) if n in SCORES else t for n, t in tensors.items()}
         mixed["potentials"] = tensors["potentials"].to(narrow)
-        results = assert_matches_float64(mixed, rtol=1e-2, atol=1e-5)
+        results = assert_matches_float64(mixed, route, rtol=1e-2, atol=1e-5)
         assert [result.dtype for result in results] == [wide, narrow, wide, wide, wide]
 
 
-@pytest.mark.parametrize("value", [-100, -1, 3, 0.5])
+@every_dtype
+@pytest.mark.parametrize(
+    "specials", [(), (-torch.inf,), (-torch.inf, torch.inf), (torch.nan,)], ids=str
+)
+def test_reference_decodes_exactly_as_the_kernel(specials, dtype, device):
+    for case, tags in enumerate([1, 2, 3, 5, 8, 31, 32, 33, 70] * 3):
+        batch, steps = torch.randint(9, (2,)).tolist()
+        tensors = tied((batch, steps, tags), device, dtype, specials)
+        tensors["lengths"] = torch.randint(steps + 1, (batch,), dtype=torch.int32)
+        if case % 2:
+            del tensors["start"], tensors["stop"]
+        if case % 4 == 0:
+            tensors["transition_params"] = tensors["transition_params"].float().t()
+        with kernels_run("viterbi_decode"):
+            expected_scores, expected_paths = decode(tensors)
+        with reference_route():
+            scores, paths = decode(tensors)
+        torch.testing.assert_close(scores, expected_scores, rtol=0, atol=0, equal_nan=True)
+        # The kernels differ among themselves in the path of a NaN, and where inf meets only -inf.
+        has_path = scores > -torch.inf if torch.inf in specials else ~scores.isnan()
+        torch.testing.assert_close(paths[has_path], expected_paths[has_path])
+        assert paths.is_contiguous() and ((paths >= 0) & (paths < tags)).all()
+
+
+@pytest.mark.host
+def test_reference_decodes_without_a_sum_for_each_sequence_and_pair_of_tags():
+    tensors = tied((64, 2, 512), "cpu")
+    with reference_route(), torch.profiler.profile(profile_memory=True) as profile:
+        decode(tensors)
+    largest = max(event.self_cpu_memory_usage for event in profile.events())
+    assert 0 < largest <= 16 * tensors["potentials"].nbytes
+
+
+@every_dtype
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("shape", [(5, 6, 4), (3, 1, 2), (2, 0, 2), (0, 3, 2)], ids=str)
+def test_reference_gives_the_loss_of_the_kernel(shape, reduction, dtype, device):
+    tensors = labelled(shape, device, dtype=dtype)
+    with kernels_run("crf_loss", "crf_loss_backward"):
+        expected = evaluate(lambda t: loss(t, reduction), tensors, SCORES)
+    with reference_route():
+        actual = evaluate(lambda t: loss(t, reduction), tensors, SCORES)
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("value", [-100, -1, 3, 3.0, 0.5, torch.nan, -torch.inf])
 def test_label_outside_the_tags(value, device):
     tensors = labelled((2, 3, 3), device) | {"lengths": torch.tensor([1, 3], device=device)}
     tensors["label"] = torch.tensor([[0, 7, 7], [0, 1, value]], device=device)
-    with reference_route():
-        assert loss(tensors).isnan().tolist() == [False, True]
-    with rejects_label(device, IndexError, f"^crf_loss: .* from 0 to 2, but got {value}$"):
+    assert torch.vmap(lambda _: loss(tensors))(ones(1)).isnan().tolist() == [[False, True]]
+    message = f"^crf_loss: label should hold whole class indices from 0 to 2, but got {value:g}$"
+    with pytest.raises(IndexError, match=message):
+        crf_route.check_values(*kernel_arguments(tensors), tensors["label"], 0, False)
+    with rejects_label(device, IndexError, message):
         loss(tensors)
 
 
-@pytest.mark.parametrize("function", [loss, decode])
 @pytest.mark.parametrize("length", [-1, 4])
-def test_length_outside_the_steps(function, length, device):
-    tensors = labelled((1, 3, 2), device) | {"lengths": torch.tensor([length])}
-    with pytest.raises(ValueError, match=f"from 0 to the 3 steps, but got {length}"):
-        function(tensors)
+def test_length_outside_the_steps(length, device):
+    tensors = labelled((3, 3, 2), device) | {"lengths": torch.tensor([3, length, 9])}
+    arguments, label = kernel_arguments(tensors), tensors["label"].fill_(7)
+    for op, call in [
+        ("crf_loss", lambda: loss(tensors)),
+        ("crf_loss", lambda: crf_route.check_values(*arguments, label, 0, False)),
+        ("viterbi_decode", lambda: decode(tensors)),
+        ("viterbi_decode", lambda: viterbi_route.check_values(*arguments)),
+    ]:
+        message = f"^{op}: lengths should hold numbers from 0 to the 3 steps, but got {length}$"
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_checks_of_values_pass_whatever_lies_past_a_length(device):
+    tensors = labelled((3, 3, 2), device) | {"lengths": torch.tensor([0, 1, 3])}
+    label = torch.tensor([[7, 7, 7], [1, -100, torch.nan], [0, 1, 1]], device=device)
+    assert crf_route.check_values(*kernel_arguments(tensors), label, 0, False) is None
+    assert viterbi_route.check_values(*kernel_arguments(tensors)) is None
 
 
 @pytest.mark.host

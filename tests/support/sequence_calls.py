@@ -14,9 +14,8 @@ def loss(tensors, reduction="none"):
 
 
 def decode(tensors):
-    with kernels_run("viterbi_decode"):
-        given = {name: tensor for name, tensor in tensors.items() if name != "label"}
-        return ops.viterbi_decode(**given, include_bos_eos_tag=False)
+    given = {name: tensor for name, tensor in tensors.items() if name != "label"}
+    return ops.viterbi_decode(**given, include_bos_eos_tag=False)
 
 
 def labelled(shape, device, scale=1.0, dtype=torch.float32):
@@ -27,8 +26,20 @@ def labelled(shape, device, scale=1.0, dtype=torch.float32):
     }
 
 
-def assert_matches_float64(tensors, **tolerance):
-    with kernels_run("crf_loss", "crf_loss_backward"):
+def tied(shape, device, dtype=torch.float32, specials=()):
+    """Arguments for decoding, with so few distinct scores that most maxima are ties."""
+
+    def make(size):
+        scores = torch.randint(-2, 3, size) / 10  # whose sums round, so that their order matters
+        for value in specials:
+            scores[torch.rand(size) < (0.3 if value == -torch.inf else 0.02)] = value
+        return scores.to(device, dtype)
+
+    return sequence_inputs(shape, ends=True, make=make)
+
+
+def assert_matches_float64(tensors, route="kernel", **tolerance):
+    with kernels_run(*["crf_loss", "crf_loss_backward"] * (route == "kernel")):
         actual = evaluate(loss, tensors, SCORES)
     with reference_route():
         expected = evaluate(

@@ -45,6 +45,11 @@ def assert_on_device(condition: Tensor, message: str) -> None:
 assume = torch._check  # tells a compiler a fact about sizes, and checks it at run time
 
 
+def scan(step: Callable[..., Any], state: Any, inputs: Any) -> Any:
+    """A loop over dimension 0 of `inputs` that stays a loop in a graph, and is Scan in ONNX."""
+    return torch._higher_order_ops.scan(step, state, inputs)
+
+
 def runs_while_compiling(function: Function) -> Function:
     """torch.compiler.assume_constant_result, which would import Dynamo and so take seconds."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]

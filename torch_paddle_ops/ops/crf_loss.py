@@ -14,7 +14,7 @@ from ._support.classes import is_class_index
 from ._support.dtensor import arange_like
 from ._support.dtypes import compute_dtype
 from ._support.loss import NONE, autocast_widens, loss_dtype, reduce_loss, reduction_code
-from ._support.sequences import bos_and_eos, check_sequences, promoted_dtype
+from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
 from ._support.sizes import has_shape
 
 
@@ -125,6 +125,8 @@ def crf_loss_reference(
     dtype = promoted_dtype(potentials, transitions, start, stop)
     potentials = potentials.to(compute_dtype(dtype))
     transitions = transitions.to(compute_dtype(dtype))
+    # Widened once, so that the gradients of its two uses are added before they are rounded.
+    stop = None if stop is None else stop.to(compute_dtype(dtype))
     _, steps, tags = potentials.shape
     lengths = lengths.to(potentials.device, torch.int64)[:, None]
     if steps < 2:  # so that the loops use the transitions, which then get a gradient
@@ -193,6 +195,29 @@ def _log_sum_exp(x: Tensor, dim: int) -> Tensor:
     return largest + torch.where(is_empty, 1.0, total).log()
 
 
+def _check_values(
+    potentials: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    stop: Tensor | None,
+    lengths: Tensor,
+    label: Tensor,
+    reduction: int,
+    widen: bool,
+) -> None:
+    _, steps, tags = potentials.shape
+    check_lengths("crf_loss", lengths, steps)
+    in_sequence = arange_like(label, steps) < lengths.to(label.device, torch.int64)[:, None]
+    is_invalid = (in_sequence & ~is_class_index(label, tags)).flatten()
+    if not is_invalid.any():
+        return
+    value = label.flatten()[int(is_invalid.byte().argmax())].item()
+    text = str(value).removesuffix(".0") if label.is_floating_point() else int(value)
+    raise IndexError(
+        f"crf_loss: label should hold whole class indices from 0 to {tags - 1}, but got {text}"
+    )
+
+
 def _loss_from_kernel(*args: Any) -> Tensor:
     loss, _history = _kernel(*args)
     return loss
@@ -241,5 +266,9 @@ _kernel = Kernel("crf_loss", _fake)
 _grad_kernel = Kernel("crf_loss_backward", _fake_grad)
 _kernel.register_backward(CrfLossFunction)
 _route = Route(
-    _loss_from_kernel, CrfLossFunction, crf_loss_reference, compiles_to_kernel={"cpu": 0, "cuda": 0}
+    _loss_from_kernel,
+    CrfLossFunction,
+    crf_loss_reference,
+    check_values=_check_values,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
 )

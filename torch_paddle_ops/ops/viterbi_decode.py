@@ -1,12 +1,26 @@
 """The best path of tags through a sequence."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
+from .._core.route import Route
+from .._core.torch_private import assume, is_compiling, scan
 from ._support import options as option
-from ._support.sequences import bos_and_eos, check_sequences, promoted_dtype
+from ._support.dtypes import compute_dtype
+from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
+
+# The reference adds transitions from this many tags at a time, and so never holds (B, K, K) sums.
+_SOURCES_IN_BLOCK = 32
+
+# From the state and one slice of each input, to the next state and one slice of the output.
+_Step = Callable[[Tensor, tuple[Tensor, ...]], tuple[Tensor, Tensor]]
+_Loop = Callable[[_Step, Tensor, tuple[Tensor, ...]], tuple[Tensor, Tensor]]
 
 
 @overridable
@@ -51,7 +65,155 @@ def viterbi_decode(
         start, stop = bos_and_eos(transition_params)
     start = None if start is None else start.detach()
     stop = None if stop is None else stop.detach()
-    return _kernel(potentials.detach(), transition_params.detach(), start, stop, lengths)
+    return _route(potentials.detach(), transition_params.detach(), start, stop, lengths)
+
+
+def viterbi_decode_reference(
+    potentials: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    stop: Tensor | None,
+    lengths: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """It adds in the kernels' order, so scores and ties are the same to the last bit."""
+    dtype = promoted_dtype(potentials, transitions, start, stop)
+    _, steps, tags = potentials.shape
+    lengths = lengths.long()
+    is_invalid = (lengths < 0) | (lengths > steps)
+    lengths = torch.where(is_invalid, 0, lengths)
+    longest = _longest(lengths)
+    lengths, is_invalid = lengths.to(potentials.device), is_invalid.to(potentials.device)
+
+    loop: _Loop
+    if is_dynamo_compiling() or isinstance(longest, torch.SymInt):
+        assume(longest >= 0)
+        loop = scan
+    else:
+        potentials = potentials[:, :longest] if isinstance(longest, int) else potentials
+        loop = _scan_in_python
+    # The extra step keeps the loops from being empty, which scan refuses.
+    potentials = torch.nn.functional.pad(potentials.to(compute_dtype(dtype)), (0, 0, 0, 1))
+    transitions = transitions.to(potentials.dtype)
+    start = potentials.new_zeros(tags) if start is None else start.to(potentials.dtype)
+    stop = potentials.new_zeros(tags) if stop is None else stop.to(potentials.dtype)
+
+    # From here on, steps are the first dimension. What lies past a length is computed and dropped.
+    step_numbers = torch.arange(potentials.shape[1], device=potentials.device)[:, None]
+    in_sequence = step_numbers < lengths
+    is_last = step_numbers == lengths - 1
+    best = _forward_pass(loop, potentials.transpose(0, 1), transitions, start)
+    paths = torch.where(in_sequence, _trace_back(loop, best, transitions, stop, is_last), 0)
+    paths = paths.t().index_select(1, torch.arange(longest, device=paths.device))
+
+    last_best = torch.where(is_last[..., None], best, -torch.inf).amax(0)
+    scores = _max_ignoring_nan(last_best + stop)
+    saw_nan = (best.isnan().any(2) & in_sequence).any(0) | stop.isnan().any()
+    saw_nan = saw_nan | (transitions.isnan().any() & (lengths > 1))
+    scores = torch.where(lengths > 0, torch.where(saw_nan, torch.nan, scores), 0.0)
+    return torch.where(is_invalid, torch.nan, scores).to(dtype), paths
+
+
+def _longest(lengths: Tensor) -> Any:
+    """An int, or what stands for one under a tracer. It is 0 for an empty batch."""
+    longest = torch.cat([lengths, lengths.new_zeros(1)]).max()
+    return longest if torch.jit.is_tracing() else longest.item()  # jit.trace would fix an int
+
+
+def _forward_pass(loop: _Loop, potentials: Tensor, transitions: Tensor, start: Tensor) -> Tensor:
+    """For each step, sequence and tag, the score of the best partial path that ends there."""
+
+    def step(incoming: Tensor, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        (potential,) = inputs
+        best = incoming + potential
+        return _best_incoming(best, transitions), best
+
+    _, best = loop(step, start.repeat(potentials.shape[1], 1), (potentials,))
+    return best
+
+
+def _best_incoming(best: Tensor, transitions: Tensor) -> Tensor:
+    """For each sequence b and tag j, the largest best[b, i] + transitions[i, j]."""
+    if not _is_fixed(transitions.shape[0]):
+        return _best_incoming_for_any_tags(best, transitions)
+    blocks = zip(
+        best.split(_SOURCES_IN_BLOCK, 1), transitions.split(_SOURCES_IN_BLOCK), strict=True
+    )
+    incoming = torch.full_like(best, -torch.inf)
+    for sources, rows in blocks:
+        incoming = torch.maximum(incoming, _max_ignoring_nan(sources[..., None] + rows))
+    return incoming
+
+
+def _best_incoming_for_any_tags(best: Tensor, transitions: Tensor) -> Tensor:
+    """The same, for a graph in which the number of tags, and so of blocks, may change."""
+
+    def tags_remain(block: Tensor, incoming: Tensor) -> Tensor:
+        return block[0] < transitions.shape[0]
+
+    def add_block(block: Tensor, incoming: Tensor) -> tuple[Tensor, Tensor]:
+        sources = block.clamp(max=transitions.shape[0] - 1)  # a repeat changes no maximum
+        sums = best.index_select(1, sources)[..., None] + transitions.index_select(0, sources)
+        return block + _SOURCES_IN_BLOCK, torch.maximum(incoming, _max_ignoring_nan(sums))
+
+    first_block = torch.arange(_SOURCES_IN_BLOCK, device=best.device)
+    unreached = best.new_full(best.shape, -torch.inf)
+    _, incoming = torch.while_loop(tags_remain, add_block, (first_block, unreached))
+    return incoming
+
+
+def _is_fixed(size: int) -> bool:
+    if not is_dynamo_compiling():  # which traces every step of a scan
+        return True
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    return has_static_value(size)
+
+
+def _trace_back(
+    loop: _Loop, best: Tensor, transitions: Tensor, stop: Tensor, is_last: Tensor
+) -> Tensor:
+    """The tag of each step and sequence. Like the CPU's kernel, it needs no back pointers."""
+    # Row j holds what each tag adds by going on to tag j. The last row is for stopping.
+    outgoing = torch.cat([transitions.t(), stop[None]])
+
+    def step(next_tag: Tensor, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        best_of_step, stops = inputs
+        sums = best_of_step + outgoing[torch.where(stops, -1, next_tag)]
+        is_largest = sums == _max_ignoring_nan(sums)[:, None]
+        tag = is_largest.int().argmax(1)  # the first of them
+        return tag, tag.clone()  # scan refuses outputs that share memory
+
+    any_tag = best.new_zeros(best.shape[1], dtype=torch.int64)
+    _, backwards = loop(step, any_tag, (best.flip(0), is_last.flip(0)))
+    return backwards.flip(0)
+
+
+def _max_ignoring_nan(sums: Tensor) -> Tensor:
+    """Over dimension 1. So -inf forbids a transition even after a score of inf."""
+    if is_compiling():  # in ONNX, nan_to_num would take three passes
+        return torch.where(sums.isnan(), -torch.inf, sums).amax(1)
+    return sums.nan_to_num(nan=-torch.inf, posinf=torch.inf, neginf=-torch.inf).amax(1)
+
+
+def _scan_in_python(
+    step: _Step, state: Tensor, inputs: tuple[Tensor, ...]
+) -> tuple[Tensor, Tensor]:
+    """What torch's scan does. That one would start the compiler in an eager call."""
+    outputs = []
+    for slices in zip(*(tensor.unbind() for tensor in inputs), strict=True):
+        state, output = step(state, slices)
+        outputs.append(output)
+    return state, torch.stack(outputs)
+
+
+def _check_values(
+    potentials: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    stop: Tensor | None,
+    lengths: Tensor,
+) -> None:
+    check_lengths("viterbi_decode", lengths, potentials.shape[1])
 
 
 def _fake(
@@ -70,3 +232,10 @@ def _fake(
 
 
 _kernel = Kernel("viterbi_decode", _fake)
+_route = Route(
+    _kernel,
+    function=None,
+    reference=viterbi_decode_reference,
+    check_values=_check_values,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
+)

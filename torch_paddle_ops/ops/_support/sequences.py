@@ -61,6 +61,15 @@ def check_tags(op: str, tags: int, include_bos_eos_tag: bool) -> None:
         raise ValueError(f"{op}: include_bos_eos_tag should be False for a single tag")
 
 
+def check_lengths(op: str, lengths: Tensor, steps: int) -> None:
+    """Reads the lengths, and raises the kernels' error for the first that is out of range."""
+    for length in lengths.long().tolist():
+        if not 0 <= length <= steps:
+            raise ValueError(
+                f"{op}: lengths should hold numbers from 0 to the {steps} steps, but got {length}"
+            )
+
+
 def bos_and_eos(transitions: Tensor) -> tuple[Tensor, Tensor]:
     """What include_bos_eos_tag takes for `start` and `stop`."""
     return transitions[-1], transitions[-2]
