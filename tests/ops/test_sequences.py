@@ -90,6 +90,13 @@ def test_scores_in_the_hundreds(shape, scale, dtype, route, device):
     assert_matches_float64(tensors, route, rtol=tolerance, atol=tolerance)
 
 
+def test_small_loss_of_a_long_sequence_keeps_its_digits(route, device):
+    tensors = labelled((4, 512, 20), device)
+    tensors["potentials"] += 12 * torch.nn.functional.one_hot(tensors["label"], 20)
+    losses, *_ = assert_matches_float64(tensors, route, rtol=0, atol=2e-4)
+    assert losses.max() < 2  # of scores in the thousands
+
+
 def test_only_path_goes_through_a_tag_that_underflows(route, device):
     tensors = labelled((1, 3, 2), device, 0)
     tensors["transition_params"] = torch.eye(2, device=device).log()

@@ -142,12 +142,14 @@ def crf_loss_reference(
         return scores + torch.where(lengths > 0, start_or_stop.to(scores.dtype), 0.0)
 
     first_scores = add_unless_empty(potentials[:, 0], start)
-    alpha = _forward_algorithm(first_scores, potentials, transitions, in_sequence)
+    alpha, shifts = _forward_algorithm(first_scores, potentials, transitions, in_sequence)
     log_partition = _log_sum_exp(add_unless_empty(alpha, stop), dim=1)
     has_no_path = (log_partition == -torch.inf) | (lengths[:, 0] == 0)
     log_partition = torch.where(has_no_path, 0.0, log_partition)
 
-    path, is_last_tag = _score_label(first_scores, potentials, transitions, in_sequence, is_label)
+    path, is_last_tag = _score_label(
+        first_scores, potentials, transitions, in_sequence, is_label, shifts
+    )
     label_score = torch.where(is_last_tag, add_unless_empty(path, stop), 0.0).sum(1)
 
     is_invalid = (in_sequence & ~is_class_index(label, tags)) | (lengths < 0) | (lengths > steps)
@@ -157,14 +159,21 @@ def crf_loss_reference(
 
 def _forward_algorithm(
     first_scores: Tensor, potentials: Tensor, transitions: Tensor, in_sequence: Tensor
-) -> Tensor:
-    """For each last tag, the log of the sum of exp(score) over all paths that end in it."""
-    alpha = first_scores
+) -> tuple[Tensor, list[Tensor]]:
+    """For each last tag, the log of the sum of exp(score) over all paths that end in it.
+
+    Each step after the first subtracts a shift, so that a long sequence loses no digits. The shifts
+    are returned too. They cancel in the loss once the label's score has lost them as well.
+    """
+    alpha, shifts = first_scores, []
     for step in range(1, potentials.shape[1]):
         continues = in_sequence[:, step, None]
         pairs = torch.where(continues[..., None], alpha[..., None] + transitions, 0.0)
-        alpha = torch.where(continues, _log_sum_exp(pairs, dim=1) + potentials[:, step], alpha)
-    return alpha
+        extended = _log_sum_exp(pairs, dim=1) + potentials[:, step]
+        largest = extended.detach().amax(1, keepdim=True)
+        shifts.append(torch.where(largest.abs() < torch.inf, largest, 0.0))
+        alpha = torch.where(continues, extended - shifts[-1], alpha)
+    return alpha, shifts
 
 
 def _score_label(
@@ -173,14 +182,15 @@ def _score_label(
     transitions: Tensor,
     in_sequence: Tensor,
     is_label: Tensor,
+    shifts: list[Tensor],
 ) -> tuple[Tensor, Tensor]:
     """The score of the label's path, at its last tag and with 0 at the others; and that mask."""
     is_last_tag = is_label[:, 0]
     path = torch.where(is_last_tag, first_scores, 0.0)
-    for step in range(1, potentials.shape[1]):
+    for step, shift in enumerate(shifts, start=1):
         continues = in_sequence[:, step, None]
         arrivals = torch.where(is_last_tag[..., None], path[..., None] + transitions, 0.0).sum(1)
-        extended = torch.where(is_label[:, step], arrivals + potentials[:, step], 0.0)
+        extended = torch.where(is_label[:, step], arrivals + potentials[:, step] - shift, 0.0)
         path = torch.where(continues, extended, path)
         # onnxruntime has no Where for bools.
         is_last_tag = is_label[:, step] | (is_last_tag & ~continues)

@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
 from .._core.route import Route
-from .._core.torch_private import assume, is_compiling, scan
+from .._core.torch_private import assume, is_compiling, is_exporting, scan
 from ._support import options as option
 from ._support.dtypes import compute_dtype
 from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
@@ -84,13 +84,9 @@ def viterbi_decode_reference(
     longest = _longest(lengths)
     lengths, is_invalid = lengths.to(potentials.device), is_invalid.to(potentials.device)
 
-    loop: _Loop
-    if is_dynamo_compiling() or isinstance(longest, torch.SymInt):
-        assume(longest >= 0)
-        loop = scan
-    else:
-        potentials = potentials[:, :longest] if isinstance(longest, int) else potentials
-        loop = _scan_in_python
+    loop = _loop_for(longest)
+    if not is_compiling() and isinstance(longest, int):
+        potentials = potentials[:, :longest]
     # The extra step keeps the loops from being empty, which scan refuses.
     potentials = torch.nn.functional.pad(potentials.to(compute_dtype(dtype)), (0, 0, 0, 1))
     transitions = transitions.to(potentials.dtype)
@@ -116,7 +112,18 @@ def viterbi_decode_reference(
 def _longest(lengths: Tensor) -> Any:
     """An int, or what stands for one under a tracer. It is 0 for an empty batch."""
     longest = torch.cat([lengths, lengths.new_zeros(1)]).max()
-    return longest if torch.jit.is_tracing() else longest.item()  # jit.trace would fix an int
+    if torch.jit.is_tracing():  # which would keep an int as a constant
+        return longest
+    number = longest.item()
+    assume(number >= 0)
+    return number
+
+
+def _loop_for(longest: Any) -> _Loop:
+    """Export and fake tensors get scan. Inductor cannot compile one at its default settings."""
+    if is_dynamo_compiling():
+        return scan if is_exporting() else _scan_in_python
+    return scan if isinstance(longest, torch.SymInt) else _scan_in_python
 
 
 def _forward_pass(loop: _Loop, potentials: Tensor, transitions: Tensor, start: Tensor) -> Tensor:
