@@ -62,7 +62,7 @@ def test_threshold_that_changes_compiles_once_more(row):
             torch.testing.assert_close(compiled(threshold), call(threshold))
 
 
-@over(ROWS)
+@over([row for row in ROWS if row.kernel_name != "viterbi_decode"])  # see test_viterbi_export.py
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_holds_our_operator(row, strict, device):
     example = inputs(row, device=device)

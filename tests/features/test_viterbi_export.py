@@ -1,13 +1,16 @@
 """Programs that decode: exported, loaded without this package, and run in onnxruntime."""
 
+import io
+
 import pytest
 import torch
 from torch.export import Dim
 
 import torch_paddle_ops as ops
 from support.harness import kernels_run
-from support.sequence_calls import tied
+from support.sequence_calls import kernel_arguments, tied
 from support.suites import run_python
+from torch_paddle_ops.ops.viterbi_decode import viterbi_decode_reference
 
 TAGS = 37  # more than one block of the reference
 SIZES = [(7, 9), (2, 40), (1, 1), (3, 0), (0, 3)]  # of the batch and the steps
@@ -108,14 +111,17 @@ def test_onnx_on_other_sizes(tmp_path):
 
 
 @pytest.mark.host
-@pytest.mark.parametrize("target", ["export", "onnx"])
+@pytest.mark.parametrize("target", ["loose", "strict", "onnx"])
 def test_other_tags_special_scores_and_bad_lengths(target, tmp_path):
     example = tuple(tied((4, 6, 5), "cpu").values())
     shapes = [[Dim.DYNAMIC] * tensor.dim() for tensor in example]
     if target == "onnx":
         run = in_onnxruntime(Decode(), example, shapes, tmp_path / "decode.onnx")
     else:
-        run = torch.export.export(Decode(), example, dynamic_shapes=shapes).module()
+        strict = target == "strict"
+        program = torch.export.export(Decode(), example, dynamic_shapes=shapes, strict=strict)
+        torch.export.save(program, saved := io.BytesIO())
+        run = torch.export.load(io.BytesIO(saved.getvalue())).module()
 
     specials = [(), (-torch.inf,), (-torch.inf, torch.inf), (torch.nan,)]
     calls = [
@@ -132,6 +138,28 @@ def test_other_tags_special_scores_and_bad_lengths(target, tmp_path):
     scores, paths = run(*bad.values())
     assert scores.isnan().tolist() == [True, False, True]
     assert paths.shape == (3, 2) and not paths[[0, 2]].any()
+
+
+def test_compile_keeps_the_kernel(device):
+    graphs, tagger, arguments = [], Tagger().to(device), sentences(4, 6, device)
+
+    def backend(graph, _):
+        graphs.append(graph.code)
+        return graph
+
+    assert_same(
+        torch.compile(tagger, backend=backend, fullgraph=True)(*arguments), tagger(*arguments)
+    )
+    assert graphs[0].count("torch_paddle_ops.viterbi_decode") == 2
+
+
+def test_reference_compiles_whole(device):
+    """As it must on a device without kernels."""
+    compiled = torch.compile(viterbi_decode_reference, backend="aot_eager", fullgraph=True)
+    tensors = tied((4, 3, 5), device)
+    for lengths in ([3, 0, 2, 1], [1, 1, 0, 2]):
+        tensors["lengths"] = torch.tensor(lengths)
+        assert_same(compiled(*kernel_arguments(tensors)), Decode()(**tensors))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore::torch.jit.TracerWarning")

@@ -17,14 +17,18 @@ from support.harness import (
     reference_route,
     rejects_label,
 )
-from support.sequence_calls import SCORES, assert_matches_float64, decode, labelled, loss, tied
+from support.sequence_calls import (
+    SCORES,
+    assert_matches_float64,
+    decode,
+    kernel_arguments,
+    labelled,
+    loss,
+    tied,
+)
 from support.table.sequences import plain_viterbi
 from torch_paddle_ops.ops.crf_loss import _route as crf_route
 from torch_paddle_ops.ops.viterbi_decode import _route as viterbi_route
-
-
-def kernel_arguments(tensors):
-    return [tensors[name] for name in (*SCORES, "lengths")]
 
 
 def test_against_every_path(route, device):

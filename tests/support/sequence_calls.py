@@ -18,6 +18,10 @@ def decode(tensors):
     return ops.viterbi_decode(**given, include_bos_eos_tag=False)
 
 
+def kernel_arguments(tensors):
+    return [tensors[name] for name in (*SCORES, "lengths")]
+
+
 def labelled(shape, device, scale=1.0, dtype=torch.float32):
     tensors = sequence_inputs(shape, ends=True) | {"label": torch.randint(shape[2], shape[:2])}
     return {

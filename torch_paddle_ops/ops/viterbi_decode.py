@@ -153,12 +153,14 @@ def _best_incoming(best: Tensor, transitions: Tensor) -> Tensor:
 
 def _best_incoming_for_any_tags(best: Tensor, transitions: Tensor) -> Tensor:
     """The same, for a graph in which the number of tags, and so of blocks, may change."""
+    # A tensor, since a strict export cannot be saved if its inner loop reads a size.
+    last_tag = best.new_full((), transitions.shape[0] - 1, dtype=torch.int64)
 
     def tags_remain(block: Tensor, incoming: Tensor) -> Tensor:
-        return block[0] < transitions.shape[0]
+        return block[0] <= last_tag
 
     def add_block(block: Tensor, incoming: Tensor) -> tuple[Tensor, Tensor]:
-        sources = block.clamp(max=transitions.shape[0] - 1)  # a repeat changes no maximum
+        sources = torch.minimum(block, last_tag)  # a repeat changes no maximum
         sums = best.index_select(1, sources)[..., None] + transitions.index_select(0, sources)
         return block + _SOURCES_IN_BLOCK, torch.maximum(incoming, _max_ignoring_nan(sums))
 
