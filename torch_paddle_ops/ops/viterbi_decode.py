@@ -75,7 +75,10 @@ def viterbi_decode_reference(
     stop: Tensor | None,
     lengths: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """It adds in the kernels' order, so scores and ties are the same to the last bit."""
+    """It adds in the kernels' order, so scores and ties are the same to the last bit.
+
+    A length out of range, which only an eager call can refuse, gives a NaN score and no path.
+    """
     dtype = promoted_dtype(potentials, transitions, start, stop)
     _, steps, tags = potentials.shape
     lengths = lengths.long()
@@ -115,15 +118,16 @@ def _longest(lengths: Tensor) -> Any:
     if torch.jit.is_tracing():  # which would keep an int as a constant
         return longest
     number = longest.item()
-    assume(number >= 0)
+    if is_compiling() or isinstance(number, torch.SymInt):  # assume is slow to import
+        assume(number >= 0)
     return number
 
 
 def _loop_for(longest: Any) -> _Loop:
     """Export and fake tensors get scan. Inductor cannot compile one at its default settings."""
-    if is_dynamo_compiling():
-        return scan if is_exporting() else _scan_in_python
-    return scan if isinstance(longest, torch.SymInt) else _scan_in_python
+    if is_exporting() or (not is_dynamo_compiling() and isinstance(longest, torch.SymInt)):
+        return scan
+    return _scan_in_python
 
 
 def _forward_pass(loop: _Loop, potentials: Tensor, transitions: Tensor, start: Tensor) -> Tensor:
