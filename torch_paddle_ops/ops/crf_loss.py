@@ -14,7 +14,7 @@ from ._support.classes import is_class_index
 from ._support.dtensor import arange_like
 from ._support.dtypes import compute_dtype
 from ._support.loss import NONE, autocast_widens, loss_dtype, reduce_loss, reduction_code
-from ._support.sequences import bos_and_eos, check_sequences, promoted_dtype
+from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
 from ._support.sizes import has_shape
 
 
@@ -125,6 +125,8 @@ def crf_loss_reference(
     dtype = promoted_dtype(potentials, transitions, start, stop)
     potentials = potentials.to(compute_dtype(dtype))
     transitions = transitions.to(compute_dtype(dtype))
+    # Widened once, so that the gradients of its two uses are added before they are rounded.
+    stop = None if stop is None else stop.to(compute_dtype(dtype))
     _, steps, tags = potentials.shape
     lengths = lengths.to(potentials.device, torch.int64)[:, None]
     if steps < 2:  # so that the loops use the transitions, which then get a gradient
@@ -140,12 +142,14 @@ def crf_loss_reference(
         return scores + torch.where(lengths > 0, start_or_stop.to(scores.dtype), 0.0)
 
     first_scores = add_unless_empty(potentials[:, 0], start)
-    alpha = _forward_algorithm(first_scores, potentials, transitions, in_sequence)
+    alpha, shifts = _forward_algorithm(first_scores, potentials, transitions, in_sequence)
     log_partition = _log_sum_exp(add_unless_empty(alpha, stop), dim=1)
     has_no_path = (log_partition == -torch.inf) | (lengths[:, 0] == 0)
     log_partition = torch.where(has_no_path, 0.0, log_partition)
 
-    path, is_last_tag = _score_label(first_scores, potentials, transitions, in_sequence, is_label)
+    path, is_last_tag = _score_label(
+        first_scores, potentials, transitions, in_sequence, is_label, shifts
+    )
     label_score = torch.where(is_last_tag, add_unless_empty(path, stop), 0.0).sum(1)
 
     is_invalid = (in_sequence & ~is_class_index(label, tags)) | (lengths < 0) | (lengths > steps)
@@ -155,14 +159,21 @@ def crf_loss_reference(
 
 def _forward_algorithm(
     first_scores: Tensor, potentials: Tensor, transitions: Tensor, in_sequence: Tensor
-) -> Tensor:
-    """For each last tag, the log of the sum of exp(score) over all paths that end in it."""
-    alpha = first_scores
+) -> tuple[Tensor, list[Tensor]]:
+    """For each last tag, the log of the sum of exp(score) over all paths that end in it.
+
+    Each step after the first subtracts a shift, so that a long sequence loses no digits. The shifts
+    are returned too. They cancel in the loss once the label's score has lost them as well.
+    """
+    alpha, shifts = first_scores, []
     for step in range(1, potentials.shape[1]):
         continues = in_sequence[:, step, None]
         pairs = torch.where(continues[..., None], alpha[..., None] + transitions, 0.0)
-        alpha = torch.where(continues, _log_sum_exp(pairs, dim=1) + potentials[:, step], alpha)
-    return alpha
+        extended = _log_sum_exp(pairs, dim=1) + potentials[:, step]
+        largest = extended.detach().amax(1, keepdim=True)
+        shifts.append(torch.where(largest.abs() < torch.inf, largest, 0.0))
+        alpha = torch.where(continues, extended - shifts[-1], alpha)
+    return alpha, shifts
 
 
 def _score_label(
@@ -171,14 +182,15 @@ def _score_label(
     transitions: Tensor,
     in_sequence: Tensor,
     is_label: Tensor,
+    shifts: list[Tensor],
 ) -> tuple[Tensor, Tensor]:
     """The score of the label's path, at its last tag and with 0 at the others; and that mask."""
     is_last_tag = is_label[:, 0]
     path = torch.where(is_last_tag, first_scores, 0.0)
-    for step in range(1, potentials.shape[1]):
+    for step, shift in enumerate(shifts, start=1):
         continues = in_sequence[:, step, None]
         arrivals = torch.where(is_last_tag[..., None], path[..., None] + transitions, 0.0).sum(1)
-        extended = torch.where(is_label[:, step], arrivals + potentials[:, step], 0.0)
+        extended = torch.where(is_label[:, step], arrivals + potentials[:, step] - shift, 0.0)
         path = torch.where(continues, extended, path)
         # onnxruntime has no Where for bools.
         is_last_tag = is_label[:, step] | (is_last_tag & ~continues)
@@ -191,6 +203,29 @@ def _log_sum_exp(x: Tensor, dim: int) -> Tensor:
     is_empty = largest == -torch.inf
     total = (x - torch.where(is_empty, 0.0, largest).unsqueeze(dim)).exp().sum(dim)
     return largest + torch.where(is_empty, 1.0, total).log()
+
+
+def _check_values(
+    potentials: Tensor,
+    transitions: Tensor,
+    start: Tensor | None,
+    stop: Tensor | None,
+    lengths: Tensor,
+    label: Tensor,
+    reduction: int,
+    widen: bool,
+) -> None:
+    _, steps, tags = potentials.shape
+    check_lengths("crf_loss", lengths, steps)
+    in_sequence = arange_like(label, steps) < lengths.to(label.device, torch.int64)[:, None]
+    is_invalid = (in_sequence & ~is_class_index(label, tags)).flatten()
+    if not is_invalid.any():
+        return
+    value = label.flatten()[int(is_invalid.byte().argmax())].item()
+    text = str(value).removesuffix(".0") if label.is_floating_point() else int(value)
+    raise IndexError(
+        f"crf_loss: label should hold whole class indices from 0 to {tags - 1}, but got {text}"
+    )
 
 
 def _loss_from_kernel(*args: Any) -> Tensor:
@@ -241,5 +276,9 @@ _kernel = Kernel("crf_loss", _fake)
 _grad_kernel = Kernel("crf_loss_backward", _fake_grad)
 _kernel.register_backward(CrfLossFunction)
 _route = Route(
-    _loss_from_kernel, CrfLossFunction, crf_loss_reference, compiles_to_kernel={"cpu": 0, "cuda": 0}
+    _loss_from_kernel,
+    CrfLossFunction,
+    crf_loss_reference,
+    check_values=_check_values,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
 )
