@@ -3,6 +3,7 @@
 The runs under AddressSanitizer are what show that the odd calls stay in bounds.
 """
 
+import warnings
 from unittest.mock import ANY
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+import torch_paddle_ops as ops
 from support.harness import KernelLog, each, evaluate, every_row, inputs
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
@@ -154,3 +156,14 @@ def test_saved_index_outside_its_pool_writes_only_its_own_gradient(groups, inner
     saved = torch.full_like(grad, index, dtype=torch.uint8 if groups <= 256 else torch.int64)
     result = torch.ops.torch_paddle_ops.maxout_backward(grad, saved, groups, 1)
     assert set(result.view(2, 50, groups, inner).sum(2).unique().tolist()) <= {0, 1}
+
+
+@pytest.mark.host
+def test_warning_in_cpp_reaches_python():
+    # vmap has no rule for a kernel, so torch's dispatcher warns from within the binding.
+    batched = torch.vmap(lambda x: ops._C.hardsigmoid(x, 0.25, 0.5))
+    with pytest.warns(UserWarning, match="batching rule for torch_paddle_ops::hardsigmoid"):
+        assert batched(torch.ones(2, 1)).tolist() == [[0.75], [0.75]]
+    with warnings.catch_warnings(), pytest.raises(UserWarning, match="batching rule"):
+        warnings.simplefilter("error")
+        batched(torch.ones(2, 1))

@@ -5,6 +5,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 #include <torch/library.h>
 
@@ -31,9 +32,12 @@ Binding operator_binding(const std::string& name, Result (*)(Args...)) {
                       .template typed<Result(Args...)>();
   return [name, op](py::module_& module) {
     module.def(name.c_str(), [op](Args... args) {
+      // Turns errors and warnings into Python's. That takes the GIL, so it encloses the release.
+      HANDLE_TH_ERRORS
       const py::gil_scoped_release release;
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
       return op.call(args...);
+      END_HANDLE_TH_ERRORS_PYBIND
     });
   };
 }
