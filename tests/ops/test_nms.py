@@ -96,6 +96,40 @@ def test_decay_that_stops_early_loses_nothing(post_threshold, keep_top_k, device
     torch.testing.assert_close(actual, expected, check_device=False)
 
 
+@pytest.mark.parametrize("form", ["multiclass", "matrix", "two-stage"])
+@pytest.mark.parametrize("keep_top_k", [-1, 1025, 3000])
+def test_thousands_of_detections_in_an_image(form, keep_top_k, device):
+    """CUDA merges them from sorted runs of 1,024, here in three passes, one and two."""
+    corners = torch.randint(100, (3, 150, 2)).float()
+    boxes, scores = torch.cat([corners, corners + 4], -1), torch.randint(1, 50, (3, 30, 150)) / 64
+    scores[0, :, 40:] = scores[1] = 0  # a few more than one run, and none
+    tensors = {"bboxes": boxes, "scores": scores}
+    if form == "two-stage":
+        tensors["bboxes"] = boxes.view(-1, 1, 4).expand(-1, 30, 4)
+        tensors["scores"] = scores.mT.flatten(0, 1)
+        tensors["rois_num"] = torch.tensor([150, 140, 160])
+    kind = "matrix" if form == "matrix" else "multiclass"
+    options = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": keep_top_k}
+    options |= {"post_threshold": 0.0} if kind == "matrix" else {}
+    expected = getattr(plain_nms, kind)(**tensors, **options)
+    assert expected[1][0] > 1024 and (keep_top_k != -1 or expected[1][2] > 4096)
+    function = KINDS[kind][0]
+    with kernels_run(function.__name__):
+        on_device = {name: tensor.to(device) for name, tensor in tensors.items()}
+        actual = function(**on_device, **options, return_index=True)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
+
+
+def test_crowded_image_in_a_large_batch(device):
+    """CUDA gives each of so many images only two blocks, which take its three runs in turn."""
+    corners = 2 * torch.arange(1100.0).view(1, -1, 1).expand(1024, -1, 2)
+    boxes, scores = torch.cat([corners, corners + 1], -1), torch.zeros(1024, 2, 1100)
+    scores[0] = torch.randperm(2200).view(2, 1100) + 1
+    out, counts, _ = detect("matrix", boxes.to(device), scores.to(device))
+    assert counts.tolist() == [2200] + [0] * 1023
+    assert out[:, 1].tolist() == list(range(2200, 0, -1))
+
+
 @both_kinds
 @pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0), (2, 3, 4)], ids=str)
 def test_nothing_found(kind, shape, device):

@@ -1,5 +1,5 @@
 // Filtering, selecting and sorting a list of candidates in place, in global memory. One block works
-// on a list, and every thread of the block must call these functions.
+// on a list, and every thread of the block must call these functions, except for count_before.
 #pragma once
 
 #include "cuda/common/pack.cuh"
@@ -150,6 +150,24 @@ __device__ __forceinline__ void sort(Candidate<S>* list, int count, const Before
     }
   }
   __syncthreads();
+}
+
+// How many candidates of a sorted list come before `candidate`. One thread finds it alone, by a
+// binary search.
+template <class S, class Before>
+__device__ __forceinline__ int count_before(const Candidate<S>* list, int count,
+                                            const Candidate<S>& candidate, const Before& before) {
+  int low = 0;
+  int high = count;
+  while (low < high) {
+    const int middle = low + ((high - low) >> 1);
+    if (before(load(list + middle), candidate)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
 }
 
 }  // namespace tpo::cuda
