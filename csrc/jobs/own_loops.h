@@ -12,8 +12,9 @@
 
 namespace tpo {
 
-using OwnLoopJobs = JobList<CrossEntropyJob, CrossEntropyShardJob, CrossEntropyGradJob, MaxoutJob,
-                            MaxoutGradJob, SmoothIndicesJob, TemporalShiftJob, NmsJob,
-                            DetectionRowsJob, YoloBoxJob, ViterbiJob, CrfLossJob, CrfGradJob>;
+using OwnLoopJobs =
+    JobList<CrossEntropyJob, CrossEntropyShardJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
+            SmoothIndicesJob, TemporalShiftJob, NmsJob, DetectionRowsJob, YoloBoxJob, TagTablesJob,
+            ViterbiJob, CrfLossJob, CrfGradJob>;
 
 }  // namespace tpo

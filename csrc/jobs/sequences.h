@@ -36,6 +36,22 @@ struct Sequences {
   }
 };
 
+// Builds the padded tables that the other jobs read, from the model's parameters.
+struct TagTablesJob {
+  DType dtype;  // the type to compute in
+  int64_t tags, padded_tags;
+  const void* transitions;  // (tags, tags)
+  const void* start;        // (tags), or null for zeros
+  const void* stop;         // (tags), or null for zeros
+
+  void* by_source;  // the two halves of a TransitionMatrix
+  void* by_target;
+  void* padded_start;
+  void* padded_stop;
+  // Padded. Unless it is null, it gets each column's maximum, and the matrix is shifted by that.
+  void* column_max;
+};
+
 // Finds each sequence's best path and its score.
 struct ViterbiJob : Sequences {
   TransitionMatrix transitions;
@@ -90,9 +106,12 @@ struct CrfLossJob : CrfSequences {
 };
 
 struct CrfGradJob : CrfSequences {
-  const void* grad_losses;  // (batch): the gradient of each sequence's loss
-  void* grad_potentials;    // (batch, steps, tags) of `dtype`
-  void* grad_start_stop;    // (batch, 2, tags): each sequence's gradient of start and of stop
+  const void* grad;      // of the operator's result
+  int64_t grad_stride;   // from one sequence to the next; 0 if the losses were reduced
+  int64_t grad_divisor;  // `batch` for a mean, and otherwise 1
+
+  void* grad_potentials;  // (batch, steps, tags) of `dtype`
+  void* grad_start_stop;  // (batch, 2, tags): each sequence's gradient of start and of stop
 
   // The gradient of the transitions is a sum over all positions. A segment is a range of
   // segment_size positions. The size follows from the shape alone, so that the sum does not depend
@@ -100,9 +119,15 @@ struct CrfGradJob : CrfSequences {
   // segments.
   int64_t segments;
   int64_t segment_size;
-  // (segments, target tag, source tag), in rows of padded_tags, and zeroed beforehand. It is null
-  // if the transitions need no gradient.
+  // (segments, target tag, source tag), in rows of padded_tags whose padding is 0. It is null if
+  // the transitions need no gradient.
   void* segment_sums;
+
+  // The gradient of one sequence's loss.
+  template <class S>
+  TPO_INLINE S grad_loss(int64_t sequence) const {
+    return static_cast<const S*>(grad)[sequence * grad_stride] / S(grad_divisor);
+  }
 };
 
 }  // namespace tpo

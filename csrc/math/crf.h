@@ -77,6 +77,13 @@ TPO_INLINE V update_max(V so_far, V value) {
   return where(value > so_far, value, so_far);
 }
 
+// column_max[j], from the largest transition into j. A column of all -inf is shifted by 0, since
+// -inf - -inf would be NaN.
+template <class S>
+TPO_INLINE S column_shift(S largest) {
+  return largest == S(-INFINITY) ? 0 : largest;
+}
+
 // incoming[t,j], from its sum. The clamp avoids the slow logarithm of 0, and still leaves the
 // result below kUnderflowBound.
 template <class V>

@@ -1,5 +1,5 @@
-// viterbi_decode, and the forward and backward of crf_loss. They check their arguments and build
-// the small padded tables that the kernels read, which jobs/sequences.h describes.
+// viterbi_decode, and the forward and backward of crf_loss. They check their arguments, and have
+// a first job build the small padded tables that the others read, which jobs/sequences.h describes.
 #include <ATen/ops/arange.h>
 
 #include "ops/common/loss.h"
@@ -70,7 +70,11 @@ class SequenceArguments {
     call_.reject_class_index(label.to(at::kDouble).masked_fill(past_the_end, 0), tags);
   }
 
-  Tensor contiguous_transitions() const { return transitions_.to(compute_dtype).contiguous(); }
+  // Contiguous, and in the type to compute in.
+  const void* transitions() {
+    transitions_ = transitions_.to(compute_dtype).contiguous();
+    return transitions_.const_data_ptr();
+  }
 
   // The dtype in which a kernel reads the potentials. It also decides the type to compute in.
   at::ScalarType kernel_dtype() const {
@@ -79,22 +83,19 @@ class SequenceArguments {
 
   // The job's inputs. The caller sets the rest.
   ViterbiJob viterbi_job() {
-    ViterbiJob job{sequences()};
-    job.transitions = matrix_in(padded_table(transitions_));
+    const Tables tables = build_tables(/*shifted=*/false);
+    ViterbiJob job{sequences(tables)};
+    job.transitions = matrix_in(tables.matrix);
     job.max_transition = keep_alive(transitions_.max().to(compute_dtype)).const_data_ptr();
     return job;
   }
 
   CrfSequences crf_sequences(const Tensor& label, const Tensor& history) {
-    const Tensor transitions = contiguous_transitions();
-    // A column of all -inf is shifted by 0, since -inf - -inf would be NaN.
-    const Tensor column_max =
-        transitions.amax(0).nan_to_num_(/*nan=*/NAN, /*posinf=*/INFINITY, /*neginf=*/0);
-    const Tensor shifted = padded_table(transitions.sub(column_max));
-    CrfSequences crf{sequences()};
-    crf.column_max = padded_row(&column_max);
-    crf.shifted = matrix_in(shifted);
-    crf.exp_shifted = matrix_in(shifted.exp());
+    const Tables tables = build_tables(/*shifted=*/true);
+    CrfSequences crf{sequences(tables)};
+    crf.column_max = tables.column_max;
+    crf.shifted = matrix_in(tables.matrix);
+    crf.exp_shifted = matrix_in(tables.matrix.exp());
     crf.label_dtype = call_.real(label, "label");
     crf.labels = keep_alive(label.contiguous()).const_data_ptr();
     crf.history = const_cast<void*>(history.const_data_ptr());  // backward only reads it
@@ -102,7 +103,39 @@ class SequenceArguments {
   }
 
  private:
-  Sequences sequences() {
+  // What a TagTablesJob writes.
+  struct Tables {
+    Tensor matrix;  // (2, tags, padded_tags): the halves of a TransitionMatrix
+    const void* start;
+    const void* stop;
+    const void* column_max;  // null unless the matrix is shifted
+  };
+
+  Tables build_tables(bool shifted) {
+    const Tensor matrix = call_.empty({2, tags, padded_tags}, compute_dtype);
+    const auto padded_row = [&] { return call_.scratch(padded_tags * matrix.itemsize()); };
+    const TagTablesJob job{.dtype = call_.floating(compute_dtype, "every score"),
+                           .tags = tags,
+                           .padded_tags = padded_tags,
+                           .transitions = transitions(),
+                           .start = scores_or_null(start_),
+                           .stop = scores_or_null(stop_),
+                           .by_source = matrix.mutable_data_ptr(),
+                           .by_target = matrix[1].mutable_data_ptr(),
+                           .padded_start = padded_row(),
+                           .padded_stop = padded_row(),
+                           .column_max = shifted ? padded_row() : nullptr};
+    call_.launch(job);
+    return {matrix, job.padded_start, job.padded_stop, job.column_max};
+  }
+
+  // Contiguous, and in the type to compute in.
+  const void* scores_or_null(const Tensor* scores) {
+    if (!scores) return nullptr;
+    return keep_alive(scores->to(compute_dtype).contiguous()).const_data_ptr();
+  }
+
+  Sequences sequences(const Tables& tables) {
     if (compute_dtype == at::kDouble) potentials_ = potentials_.to(at::kDouble);
     if (potentials_.stride(2) != 1) potentials_ = potentials_.contiguous();
     lengths_ = lengths_.to(potentials_.device(), /*non_blocking=*/true);
@@ -115,16 +148,8 @@ class SequenceArguments {
             .batch_stride = potentials_.stride(0),
             .step_stride = potentials_.stride(1),
             .lengths = lengths_.const_data_ptr<int64_t>(),
-            .start = padded_row(start_),
-            .stop = padded_row(stop_)};
-  }
-
-  // (2, tags, padded_tags): a (tags, tags) matrix and then its transpose, padded with -inf.
-  Tensor padded_table(const Tensor& matrix) const {
-    Tensor table = call_.empty({2, tags, padded_tags}, compute_dtype).fill_(-INFINITY);
-    table[0].narrow(1, 0, tags).copy_(matrix);
-    table[1].narrow(1, 0, tags).copy_(matrix.t());
-    return table;
+            .start = tables.start,
+            .stop = tables.stop};
   }
 
   TransitionMatrix matrix_in(const Tensor& table) {
@@ -132,23 +157,11 @@ class SequenceArguments {
     return {.by_source = table.const_data_ptr(), .by_target = table[1].const_data_ptr()};
   }
 
-  // One value for each tag, padded with -inf. Null stands for zeros.
-  const void* padded_row(const Tensor* values) {
-    const Tensor row = keep_alive(call_.empty({padded_tags}, compute_dtype).fill_(-INFINITY));
-    const Tensor unpadded = row.narrow(0, 0, tags);
-    if (values) {
-      unpadded.copy_(*values);
-    } else {
-      unpadded.zero_();
-    }
-    return row.const_data_ptr();
-  }
-
   Tensor keep_alive(Tensor tensor) { return kept_alive_.emplace_back(std::move(tensor)); }
 
   Call& call_;
   Tensor potentials_;
-  const Tensor& transitions_;
+  Tensor transitions_;
   const Tensor* start_;  // null if absent
   const Tensor* stop_;   // null if absent
   Tensor lengths_;
@@ -213,9 +226,8 @@ std::tuple<Tensor, Tensor> crf_loss(const Tensor& potentials, const Tensor& tran
   if (potentials.numel() == 0) {
     losses.zero_();
   } else {
-    const Tensor contiguous_transitions = args.contiguous_transitions();
     CrfLossJob job{args.crf_sequences(label, history)};
-    job.transitions = contiguous_transitions.const_data_ptr();
+    job.transitions = args.transitions();
     job.losses = losses.mutable_data_ptr();
     call.launch(job);
     if (call.bad_label) args.reject_label(label);
@@ -257,17 +269,17 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
   }
 
   const Tensor contiguous_history = history.to(compute_dtype).contiguous();
-  // Even a division by 1 is needed, to turn an expanded gradient into a contiguous one.
-  const int64_t divisor = reduction == at::Reduction::Mean ? batch : 1;
-  const Tensor grad_losses = grad.to(compute_dtype).expand({batch}).div(divisor);
+  const Tensor wide_grad = grad.to(compute_dtype);
   CrfGradJob job{args.crf_sequences(label, contiguous_history)};
   job.segment_size = transition_segment_size(positions, tags);
   job.segments = ceil_div(positions, job.segment_size);
   const Tensor grad_potentials = call.empty(potentials.sizes(), args.kernel_dtype());
   const Tensor grad_start_stop = call.empty({batch, 2, tags}, compute_dtype);
   const Tensor segment_sums =
-      call.empty({job.segments, grad_tags, args.padded_tags}, compute_dtype).zero_();
-  job.grad_losses = grad_losses.const_data_ptr();
+      call.empty({job.segments, grad_tags, args.padded_tags}, compute_dtype);
+  job.grad = wide_grad.const_data_ptr();
+  job.grad_stride = reduction == at::Reduction::None ? wide_grad.stride(0) : 0;
+  job.grad_divisor = reduction == at::Reduction::Mean ? batch : 1;
   job.grad_potentials = grad_potentials.mutable_data_ptr();
   job.grad_start_stop = grad_start_stop.mutable_data_ptr();
   job.segment_sums = need_transitions ? segment_sums.mutable_data_ptr() : nullptr;

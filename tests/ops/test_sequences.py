@@ -143,6 +143,17 @@ def test_half_potentials_with_wider_parameters(device):
         assert [result.dtype for result in results] == [wide, narrow, wide, wide, wide]
 
 
+def test_parameters_and_gradient_with_any_strides(device):
+    tensors = labelled((6, 4, 35), device)
+    strided = tensors | {name: torch.stack([tensors[name]] * 2, -1)[..., 0] for name in SCORES}
+    upstream = torch.rand(6, 2, device=device)[:, 0]
+    expected = evaluate(loss, tensors, SCORES, lambda _: upstream.contiguous())
+    actual = evaluate(loss, strided, SCORES, lambda _: upstream)
+    torch.testing.assert_close(
+        (*actual, *decode(strided)), (*expected, *decode(tensors)), rtol=0, atol=0
+    )
+
+
 @pytest.mark.parametrize("value", [-100, -1, 3, 0.5])
 def test_label_outside_the_tags(value, device):
     tensors = labelled((2, 3, 3), device) | {"lengths": torch.tensor([1, 3], device=device)}

@@ -203,7 +203,7 @@ class Backward : CrfLoops<S> {
   // Writes a sequence's gradients of the potentials, start and stop, and saves its PairFactors.
   void run(int64_t sequence) {
     const int64_t length = job_.lengths[sequence];
-    const S grad_loss = typed(job_.grad_losses)[sequence];
+    const S grad_loss = job_.grad_loss<S>(sequence);
     S* const grad_start = static_cast<S*>(job_.grad_start_stop) + sequence * 2 * tags;
     S* const grad_stop = grad_start + tags;
     std::fill_n(grad_start, 2 * tags, S(0));
@@ -337,6 +337,7 @@ class TransitionGrad : CrfLoops<S> {
         end_position_(min(first_position_ + job.segment_size, job.batch * job.steps)) {}
 
   void run() const {
+    std::fill(sums(first_target_), sums(end_target_), S(0));
     for (int64_t begin = first_position_; begin < end_position_; begin += kTilePositions) {
       for (int64_t j = first_target_; j < end_target_; j += kTileTargets) {
         add_tile_of_product(j, begin, min(begin + kTilePositions, end_position_));

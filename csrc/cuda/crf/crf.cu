@@ -227,7 +227,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   // The current step's marginals borrow the memory of grad_start, which is not written until step
   // 0. Each entry is only ever used by one thread.
   S* const marginals = grad_start;
-  const S grad_loss = sequence.exists ? sequence.element(job.grad_losses, sequence.index) : 0;
+  const S grad_loss = sequence.exists ? job.grad_loss<S>(sequence.index) : 0;
   const int64_t first_position = job.position(sequence.index, 0);
   const auto offset_of = [&](int64_t t, int j) { return (first_position + t) * tags + j; };
 
@@ -297,7 +297,11 @@ __global__ void __launch_bounds__(kThreads, 2)
     const S one_hot = label.source == i && label.target == j;
     sum = math::multiply_add(label.grad_loss, pair - one_hot, sum);
   }
-  store(static_cast<S*>(job.segment_sums) + sums_row * job.padded_tags + i, sum);
+  S* const sums = static_cast<S*>(job.segment_sums) + sums_row * job.padded_tags;
+  store(sums + i, sum);
+  // The threads of a row share its padding.
+#pragma unroll 1  // unrolling would take a division to count the iterations
+  for (int64_t k = job.tags + i; k < job.padded_tags; k += job.tags) store(sums + k, S(0));
 }
 
 template <class S>
