@@ -9,7 +9,10 @@ from pathlib import Path
 import torch
 
 SWITCH = "TORCH_PADDLE_OPS_CUDA"
-DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+# The default without a GPU. A card that is not listed compiles the PTX when it first needs it.
+ARCHITECTURES = ["7.5", "8.0", "9.0+PTX"]
+# Added if nvcc has them, which it does from CUDA 12.8 on.
+NEWER_ARCHITECTURES = {"sm_100": "10.0", "sm_120": "12.0"}
 # No fused multiply-add unless written, as on the CPU.
 NVCC_FLAGS = ["-O3", "--fmad=false", "--expt-relaxed-constexpr", "-Xcompiler=-fvisibility=hidden"]
 
@@ -42,6 +45,12 @@ def find_toolkit() -> Path:
     return Path(here[1] if here else Path(nvcc).parent).resolve().parent
 
 
+def default_architectures(toolkit: Path) -> str:
+    known = subprocess.check_output([toolkit / "bin/nvcc", "--list-gpu-code"], text=True).split()
+    newer = [version for code, version in NEWER_ARCHITECTURES.items() if code in known]
+    return " ".join([*ARCHITECTURES, *newer])
+
+
 def choose_toolkit() -> Path | None:
     """The toolkit to build with, or None for a CPU build. It prints which, and why."""
     switch = os.environ.get(SWITCH, "")
@@ -58,7 +67,7 @@ def choose_toolkit() -> Path | None:
         return None
     # With no GPU to look at, torch's own choice of architectures fails.
     if not os.environ.get("TORCH_CUDA_ARCH_LIST") and not torch.cuda.is_available():
-        os.environ["TORCH_CUDA_ARCH_LIST"] = DEFAULT_ARCHITECTURES
+        os.environ["TORCH_CUDA_ARCH_LIST"] = default_architectures(toolkit)
     architectures = os.environ.get("TORCH_CUDA_ARCH_LIST") or "the GPUs of this machine"
     print(f"torch_paddle_ops: building for the CPU and for CUDA ({architectures}) with {toolkit}.")
     return toolkit

@@ -40,11 +40,16 @@ WIDE_ACCESSES = {
 def machine(monkeypatch, tmp_path):
     """A CUDA 13 torch, no GPU, and a wrapper for an nvcc of the given release."""
 
-    def install(release):
-        nvcc = tmp_path / "bin/nvcc"
-        nvcc.parent.mkdir()
-        nvcc.write_text(f"#!/bin/sh\necho release {release}\necho _HERE_={tmp_path}/real/bin\n")
-        nvcc.chmod(0o755)
+    def install(release, codes=""):
+        scripts = {
+            "bin/nvcc": f"echo release {release}\necho _HERE_={tmp_path}/real/bin",
+            "real/bin/nvcc": f'[ "$1" = --list-gpu-code ] && printf "%s\\n" {codes}',
+        }
+        for name, body in scripts.items():
+            nvcc = tmp_path / name
+            nvcc.parent.mkdir(parents=True)
+            nvcc.write_text(f"#!/bin/sh\n{body}\n")
+            nvcc.chmod(0o755)
 
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -52,10 +57,17 @@ def machine(monkeypatch, tmp_path):
     return install
 
 
-def test_cuda_is_built_without_a_gpu(machine, tmp_path, capsys):
-    machine("13.1")
+@pytest.mark.parametrize(
+    ("codes", "architectures"),
+    [
+        ("sm_75 sm_80 sm_90", "7.5 8.0 9.0+PTX"),
+        ("sm_75 sm_80 sm_90 sm_100 sm_103 sm_120", "7.5 8.0 9.0+PTX 10.0 12.0"),
+    ],
+)
+def test_cuda_is_built_without_a_gpu(codes, architectures, machine, tmp_path, capsys):
+    machine("13.1", codes)
     assert choose_toolkit() == tmp_path / "real"
-    assert "+PTX)" in capsys.readouterr().out
+    assert f"CUDA ({architectures})" in capsys.readouterr().out
 
 
 def test_architectures_and_the_switch_are_honoured(machine, monkeypatch, capsys):
@@ -115,4 +127,5 @@ def test_no_spills_no_divisions_and_wide_accesses(source, tmp_path):
                 wide = rf"\b{access}\.global\S*\.(v4\..32|v2\..64)"
                 assert re.search(WIDE_COPY if access == "cp" else wide, kernel), (access, name)
                 checked += 1
-    assert checked or source.stem in ("crf", "viterbi")  # a recursion waits on each step anyway
+    # A recursion waits on each step anyway, and its tables are small.
+    assert checked or source.parent.name == "crf"
