@@ -80,11 +80,12 @@ def main() -> None:
 
     on_gpu = args.device == "cuda"
     gpu_cases = on_gpu or args.rehearse
-    cases_of = (
-        partial(cuda_cases, small=args.rehearse)
-        if gpu_cases
-        else partial(cpu_cases, group=args.group)
-    )
+    if gpu_cases:
+        # With no memory, every case has its smallest batch.
+        memory = 0 if args.rehearse else measure.cuda_memory_for_cases()
+        cases_of = partial(cuda_cases, memory=memory)
+    else:
+        cases_of = partial(cpu_cases, group=args.group)
     cases = [(case, dtype) for dtype in args.dtype for case in cases_of(getattr(torch, dtype))]
     known = list(dict.fromkeys(case.operator for case, _ in cases))
     if unknown := set(args.operator) - set(known):

@@ -17,6 +17,7 @@ import torch_paddle_ops as ops
 from .runners import Runner
 
 Clock = Callable[[Runner, int], float]
+SCRUB_BYTES = 2**30  # what the CUDA clock writes before each call
 
 
 def setting() -> dict[str, Any]:
@@ -36,7 +37,7 @@ def cpu_clock(runner: Runner, repeats: int) -> float:
 
 
 def cuda_clock() -> Clock:
-    scrub = torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    scrub = torch.empty(SCRUB_BYTES, dtype=torch.uint8, device="cuda")
 
     def clock(runner: Runner, repeats: int) -> float:
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
@@ -50,6 +51,11 @@ def cuda_clock() -> Clock:
         return statistics.mean(start.elapsed_time(end) for start, end in events) / 1e3
 
     return clock
+
+
+def cuda_memory_for_cases() -> int:
+    free, _total = torch.cuda.mem_get_info()
+    return free - SCRUB_BYTES
 
 
 def interleave(runners: Sequence[Runner], clock: Clock, seconds: float) -> list[float]:

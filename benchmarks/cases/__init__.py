@@ -1,11 +1,12 @@
 """Each family's module has its spellings, and the shapes that each device is timed on."""
 
+import math
 from collections.abc import Iterator
 
 import torch
 
 from . import classes, detection, elementwise, layers, losses, sequences
-from .case import Case, Spelling
+from .case import Case, Shape, Spelling
 from .model import compiled_model
 
 __all__ = ["GROUPS", "Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_cases", "sweep_cases"]
@@ -18,6 +19,11 @@ GROUPS = {
 }
 FAMILIES = [family for group in GROUPS.values() for family in group]
 
+# With its peers and the comparison of their results, a case takes up to 64 bytes for each element
+# of its shape. The rest is room for the allocator.
+BYTES_PER_ELEMENT = 72
+SMALLEST_BATCH = 8
+
 
 def cpu_cases(dtype: torch.dtype, group: str | None = None) -> Iterator[Case]:
     """About 2^20 and 2^24 elements, and in float32 also 256."""
@@ -29,10 +35,16 @@ def cpu_cases(dtype: torch.dtype, group: str | None = None) -> Iterator[Case]:
         yield compiled_model(4096)
 
 
-def cuda_cases(dtype: torch.dtype, small: bool = False) -> Iterator[Case]:
-    """Far past the L2 cache, or with `small` on a batch of 8."""
+def cuda_cases(dtype: torch.dtype, memory: int) -> Iterator[Case]:
+    """Far past the L2 cache, but with each batch halved until its case fits in `memory` bytes."""
+
+    def fit(batch: int, *rest: int) -> Shape:
+        while batch > SMALLEST_BATCH and batch * math.prod(rest) * BYTES_PER_ELEMENT > memory:
+            batch //= 2
+        return (batch, *rest)
+
     for family in FAMILIES:
-        yield from family.cuda_cases(dtype, lambda batch, *rest: (8 if small else batch, *rest))
+        yield from family.cuda_cases(dtype, fit)
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
