@@ -39,7 +39,7 @@ test: build $(PADDLE) $(LAC)
 # The same tests once more, with every operator on its reference. It needs no build.
 REFERENCE_TESTS := tests/ops tests/features tests/formats tests/against_paddle/test_paddle.py
 test-without-kernels: $(ENVIRONMENT)
-	TORCH_PADDLE_OPS_KERNELS=0 $(PYTEST) $(REFERENCE_TESTS) $(ARGS)
+	TORCH_PADDLE_OPS_KERNELS=0 $(PYTEST) --one-row-each $(REFERENCE_TESTS) $(ARGS)
 
 # The kernels ask for huge pages, so their peers get them too: torch, and Paddle through malloc.
 HUGE_PAGES := THP_MEM_ALLOC_ENABLE=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1

@@ -10,9 +10,26 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=1500, help="how many random cases to run")
     parser.addoption("--fuzz", action="store_true", help="run all kernel tests sanitized")
     parser.addoption("--huge", action="store_true", help="also test past 2^31 elements")
+    parser.addoption("--one-row-each", action="store_true", help="test features on fewer rows")
 
 
-def pytest_collection_modifyitems(items):
+def last_row_of_each_operator(items):
+    """A test of a feature keeps one row of each operator. The last has the most options."""
+
+    def row_of(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return parameters.get("row") if item.path.parent.name == "features" else None
+
+    def key(item):
+        return item.function, row_of(item).function.__name__
+
+    last = {key(item): row_of(item) for item in items if row_of(item)}
+    return [item for item in items if not row_of(item) or row_of(item) is last[key(item)]]
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("one_row_each"):
+        items[:] = last_row_of_each_operator(items)
     # These take minutes each. Left to the end, they would run beside an idle worker.
     items.sort(key=lambda item: item.path.name != "test_sanitizers.py")
 

@@ -171,7 +171,8 @@ def test_compiled_autograd(row, device):
         output = row(marked)
         with compiled_autograd._enable(torch.compile(fullgraph=True, backend=counter)):
             output.backward(upstream_for(output))
-        assert counter.frame_count == 1
+        # torch traces the backward of some references twice, to fix their floats.
+        assert counter.frame_count in ((1,) if HAS_LIBRARY else (1, 2))
         torch.testing.assert_close([marked[n].grad for n in wrt], evaluate(row, tensors, wrt)[1:])
 
 

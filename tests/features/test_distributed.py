@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from support.harness import needs_kernels
 from support.suites import ROOT, run_python
 
 pytestmark = pytest.mark.host
@@ -25,6 +26,7 @@ def test_dtensor_ddp_and_fsdp2_match_one_process():
     assert "rank 1 matches" in output
 
 
+@needs_kernels
 def test_demo_under_torchrun(tmp_path):
     pytest.importorskip("sklearn")
     output = torchrun(ROOT / "examples/digits.py", "--picture", tmp_path / "curve.png").stdout

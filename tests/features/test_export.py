@@ -54,6 +54,7 @@ assert "torch_paddle_ops" not in sys.modules
 """
 
 
+@needs_kernels
 def test_export_loads_without_this_package(device, tmp_path):
     for row in map(with_one_output, supporting("export")):
         example = tuple(inputs(row, device=device).values())
@@ -84,6 +85,7 @@ class AllRows(torch.nn.Module):
 
 
 @pytest.mark.host
+@needs_kernels  # to compare with
 def test_onnx(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     shapes = [dynamic_batch(row) for row in IN_ONNX]

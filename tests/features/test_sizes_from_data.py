@@ -7,6 +7,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+import torch_paddle_ops as ops
 from support.harness import inputs, kernels_run, over
 from support.table import TABLE
 
@@ -62,12 +63,15 @@ def test_threshold_that_changes_compiles_once_more(row):
             torch.testing.assert_close(compiled(threshold), call(threshold))
 
 
-@over([row for row in ROWS if row.kernel_name != "viterbi_decode"])  # see test_viterbi_export.py
+@over(ROWS)
 @pytest.mark.parametrize("strict", [False, True])
-def test_export_holds_our_operator(row, strict, device):
+def test_export_can_keep_our_operator(row, strict, device):
     example = inputs(row, device=device)
     shapes = {name: [torch.export.Dim.AUTO] * t.dim() for name, t in example.items()}
-    program = torch.export.export(Model(row), (example,), dynamic_shapes=(shapes,), strict=strict)
+    with ops.export_kernels():
+        options = {"dynamic_shapes": (shapes,), "strict": strict}
+        program = torch.export.export(Model(row), (example,), **options)
+    assert f"torch_paddle_ops.{row.kernel_name}" in program.graph_module.code
     torch.export.save(program, saved := io.BytesIO())
     loaded, tensors = torch.export.load(io.BytesIO(saved.getvalue())).module(), larger(row, device)
     with kernels_run(row.kernel_name):

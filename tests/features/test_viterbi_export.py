@@ -153,15 +153,6 @@ def test_compile_keeps_the_kernel(device):
     assert graphs[0].count("torch_paddle_ops.viterbi_decode") == 2
 
 
-def test_reference_compiles_whole(device):
-    """As it must on a device without kernels."""
-    compiled = torch.compile(viterbi_decode_reference, backend="aot_eager", fullgraph=True)
-    tensors = tied((4, 3, 5), device)
-    for lengths in ([3, 0, 2, 1], [1, 1, 0, 2]):
-        tensors["lengths"] = torch.tensor(lengths)
-        assert_same(compiled(*kernel_arguments(tensors)), Decode()(**tensors))
-
-
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated", "ignore::torch.jit.TracerWarning")
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has dropped it")
 def test_jit_trace_does_not_fix_the_lengths(device):

@@ -14,6 +14,7 @@ from support.harness import (
     evaluate,
     every_dtype,
     kernels_run,
+    needs_kernels,
     reference_route,
     rejects_label,
 )
@@ -172,6 +173,7 @@ def test_half_potentials_with_wider_parameters(route, device):
 @pytest.mark.parametrize(
     "specials", [(), (-torch.inf,), (-torch.inf, torch.inf), (torch.nan,)], ids=str
 )
+@needs_kernels
 def test_reference_decodes_exactly_as_the_kernel(specials, dtype, device):
     for case, tags in enumerate([1, 2, 3, 5, 8, 31, 32, 33, 70] * 3):
         batch, steps = torch.randint(9, (2,)).tolist()
@@ -204,6 +206,7 @@ def test_reference_decodes_without_a_sum_for_each_sequence_and_pair_of_tags():
 @every_dtype
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 @pytest.mark.parametrize("shape", [(5, 6, 4), (3, 1, 2), (2, 0, 2), (0, 3, 2)], ids=str)
+@needs_kernels
 def test_reference_gives_the_loss_of_the_kernel(shape, reduction, dtype, device):
     tensors = labelled(shape, device, dtype=dtype)
     with kernels_run("crf_loss", "crf_loss_backward"):
@@ -211,6 +214,17 @@ def test_reference_gives_the_loss_of_the_kernel(shape, reduction, dtype, device)
     with reference_route():
         actual = evaluate(lambda t: loss(t, reduction), tensors, SCORES)
     torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+def test_parameters_and_gradient_with_any_strides(device):
+    tensors = labelled((6, 4, 35), device)
+    strided = tensors | {name: torch.stack([tensors[name]] * 2, -1)[..., 0] for name in SCORES}
+    upstream = torch.rand(6, 2, device=device)[:, 0]
+    expected = evaluate(loss, tensors, SCORES, lambda _: upstream.contiguous())
+    actual = evaluate(loss, strided, SCORES, lambda _: upstream)
+    torch.testing.assert_close(
+        (*actual, *decode(strided)), (*expected, *decode(tensors)), rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize("value", [-100, -1, 3, 3.0, 0.5, torch.nan, -torch.inf])

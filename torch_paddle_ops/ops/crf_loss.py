@@ -16,6 +16,7 @@ from ._support.dtypes import compute_dtype
 from ._support.loss import NONE, autocast_widens, loss_dtype, reduce_loss, reduction_code
 from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
 from ._support.sizes import has_shape
+from ._support.values import require_of_each
 
 
 @overridable
@@ -218,14 +219,8 @@ def _check_values(
     _, steps, tags = potentials.shape
     check_lengths("crf_loss", lengths, steps)
     in_sequence = arange_like(label, steps) < lengths.to(label.device, torch.int64)[:, None]
-    is_invalid = (in_sequence & ~is_class_index(label, tags)).flatten()
-    if not is_invalid.any():
-        return
-    value = label.flatten()[int(is_invalid.byte().argmax())].item()
-    text = str(value).removesuffix(".0") if label.is_floating_point() else int(value)
-    raise IndexError(
-        f"crf_loss: label should hold whole class indices from 0 to {tags - 1}, but got {text}"
-    )
+    rule = f"crf_loss: label should hold whole class indices from 0 to {tags - 1}"
+    require_of_each(label, is_class_index(label, tags) | ~in_sequence, IndexError, rule)
 
 
 def _loss_from_kernel(*args: Any) -> Tensor:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .._core.kernel import Kernel
+from .._core.frozen import FrozenRoute
 from .._core.overrides import overridable
-from .._core.route import Route
-from .._core.torch_private import assume, is_compiling, is_exporting, scan
+from .._core.torch_private import assume, is_exporting, scan
 from ._support import options as option
 from ._support.dtypes import compute_dtype
 from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
@@ -87,8 +86,8 @@ def viterbi_decode_reference(
     longest = _longest(lengths)
     lengths, is_invalid = lengths.to(potentials.device), is_invalid.to(potentials.device)
 
-    loop = _loop_for(longest)
-    if not is_compiling() and isinstance(longest, int):
+    loop = scan if is_exporting() else _scan_in_python
+    if not is_exporting():
         potentials = potentials[:, :longest]
     # The extra step keeps the loops from being empty, which scan refuses.
     potentials = torch.nn.functional.pad(potentials.to(compute_dtype(dtype)), (0, 0, 0, 1))
@@ -113,21 +112,11 @@ def viterbi_decode_reference(
 
 
 def _longest(lengths: Tensor) -> Any:
-    """An int, or what stands for one under a tracer. It is 0 for an empty batch."""
-    longest = torch.cat([lengths, lengths.new_zeros(1)]).max()
-    if torch.jit.is_tracing():  # which would keep an int as a constant
-        return longest
-    number = longest.item()
-    if is_compiling() or isinstance(number, torch.SymInt):  # assume is slow to import
-        assume(number >= 0)
-    return number
-
-
-def _loop_for(longest: Any) -> _Loop:
-    """Export and fake tensors get scan. Inductor cannot compile one at its default settings."""
-    if is_exporting() or (not is_dynamo_compiling() and isinstance(longest, torch.SymInt)):
-        return scan
-    return _scan_in_python
+    """An int, or what stands for one under export. It is 0 for an empty batch."""
+    longest = torch.cat([lengths, lengths.new_zeros(1)]).max().item()
+    if is_exporting():
+        assume(longest >= 0)
+    return longest
 
 
 def _forward_pass(loop: _Loop, potentials: Tensor, transitions: Tensor, start: Tensor) -> Tensor:
@@ -203,7 +192,7 @@ def _trace_back(
 
 def _max_ignoring_nan(sums: Tensor) -> Tensor:
     """Over dimension 1. So -inf forbids a transition even after a score of inf."""
-    if is_compiling():  # in ONNX, nan_to_num would take three passes
+    if is_exporting():  # in ONNX, nan_to_num would take three passes
         return torch.where(sums.isnan(), -torch.inf, sums).amax(1)
     return sums.nan_to_num(nan=-torch.inf, posinf=torch.inf, neginf=-torch.inf).amax(1)
 
@@ -244,11 +233,10 @@ def _fake(
     )
 
 
-_kernel = Kernel("viterbi_decode", _fake)
-_route = Route(
-    _kernel,
-    function=None,
-    reference=viterbi_decode_reference,
+_route = FrozenRoute(
+    "viterbi_decode(Tensor potentials, Tensor transitions, Tensor? start, Tensor? stop, "
+    "Tensor lengths) -> (Tensor, Tensor)",
+    _fake,
+    viterbi_decode_reference,
     check_values=_check_values,
-    compiles_to_kernel={"cpu": 0, "cuda": 0},
 )

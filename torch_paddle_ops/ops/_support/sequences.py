@@ -8,6 +8,7 @@ from torch import Tensor
 from . import checks as check
 from . import options as option
 from .sizes import has_shape
+from .values import require_of_each
 
 MAX_TAGS = 4096  # Sequences::kMaxTags
 
@@ -63,12 +64,9 @@ def check_tags(op: str, tags: int, include_bos_eos_tag: bool) -> None:
 
 
 def check_lengths(op: str, lengths: Tensor, steps: int) -> None:
-    """Reads the lengths, and raises the kernels' error for the first that is out of range."""
-    for length in lengths.long().tolist():
-        if not 0 <= length <= steps:
-            raise ValueError(
-                f"{op}: lengths should hold numbers from 0 to the {steps} steps, but got {length}"
-            )
+    lengths = lengths.long()
+    rule = f"{op}: lengths should hold numbers from 0 to the {steps} steps"
+    require_of_each(lengths, (lengths >= 0) & (lengths <= steps), ValueError, rule)
 
 
 def bos_and_eos(transitions: Tensor) -> tuple[Tensor, Tensor]:
