@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from support.harness import evaluate, inputs, leaves, over, with_one_output
+from support.harness import evaluate, inputs, leaves, needs_kernels, over, with_one_output
 from support.suites import run_python
 from support.table import supporting
 
@@ -85,7 +85,7 @@ class AllRows(torch.nn.Module):
 
 
 @pytest.mark.host
-@needs_kernels  # to compare with
+@needs_kernels
 def test_onnx(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     shapes = [dynamic_batch(row) for row in IN_ONNX]

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import torch_paddle_ops as ops
-from support.harness import each, evaluate, inputs, kernels_run, leaves, over
+from support.harness import each, evaluate, inputs, kernels_run, leaves, needs_kernels, over
 from support.table import TABLE
 
 TERMS = 10**8
@@ -35,6 +35,7 @@ def is_mean_of_one_score(row):
 
 
 @over(list(filter(is_mean_of_one_score, TABLE)))
+@needs_kernels
 def test_loss_of_1e8_terms(row, block):
     loss = row.function
     x, label = block.expand(TERMS // len(block), -1), block.new_ones(())
@@ -43,6 +44,7 @@ def test_loss_of_1e8_terms(row, block):
         assert_within_a_millionth(loss(x, label.expand_as(x), reduction="mean"), exact)
 
 
+@needs_kernels
 def test_cross_entropy_of_1e8_terms(block):
     logits = block.view(-1, 2)
     label = torch.zeros(len(logits), dtype=torch.uint8, device=block.device)
@@ -54,6 +56,7 @@ def test_cross_entropy_of_1e8_terms(block):
 
 
 @pytest.mark.parametrize("kept", [1, 4])
+@needs_kernels
 def test_gradient_of_1e8_terms(kept, block):
     grad = block.view(-1, kept).expand(TERMS // len(block) * kept, -1, -1)
     kernel = torch.ops.torch_paddle_ops.elementwise_add_backward
@@ -90,6 +93,7 @@ def test_output_too_large_to_allocate(device):
 
 
 @pytest.mark.host
+@needs_kernels
 def test_memory_stays_flat_over_100000_steps():
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -120,6 +124,7 @@ def test_calls_from_several_threads(device):
 
 
 @pytest.mark.host
+@needs_kernels
 def test_kernels_release_the_gil():
     x, seen, state = torch.zeros(1000, 1000), [], ["before"]
 

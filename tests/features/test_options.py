@@ -9,7 +9,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import torch_paddle_ops as ops
-from support.harness import evaluate, inputs, kernels_run, over, with_one_output
+from support.harness import evaluate, inputs, kernels_run, needs_kernels, over, with_one_output
 from support.table import TABLE, supporting
 
 
@@ -91,6 +91,7 @@ def test_schedule_does_not_recompile(row, shape, wrap, device):
             assert_same(compiled, row, tensors, options)
 
 
+@needs_kernels
 def test_scheduled_float_keeps_the_kernel_under_inductor():
     x, label = torch.randn(80_000, requires_grad=True), torch.rand(80_000).round()
     compiled = torch.compile(lambda a: ops.sigmoid_focal_loss(x, label, alpha=a), fullgraph=True)

@@ -8,9 +8,8 @@ from torch.export import Dim
 
 import torch_paddle_ops as ops
 from support.harness import kernels_run
-from support.sequence_calls import kernel_arguments, tied
+from support.sequence_calls import tied
 from support.suites import run_python
-from torch_paddle_ops.ops.viterbi_decode import viterbi_decode_reference
 
 TAGS = 37  # more than one block of the reference
 SIZES = [(7, 9), (2, 40), (1, 1), (3, 0), (0, 3)]  # of the batch and the steps

@@ -7,7 +7,13 @@ from torch import ones
 
 import torch_paddle_ops as ops
 from support import layouts
-from support.harness import assert_values, bad_arguments, check_against_reference, inputs, needs_kernels
+from support.harness import (
+    assert_values,
+    bad_arguments,
+    check_against_reference,
+    inputs,
+    needs_kernels,
+)
 from support.table.detection import yolo_row
 
 SIZE = torch.tensor([[20, 60]])
