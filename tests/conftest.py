@@ -10,6 +10,8 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=1500, help="how many random cases to run")
     parser.addoption("--fuzz", action="store_true", help="run all kernel tests sanitized")
     parser.addoption("--huge", action="store_true", help="also test past 2^31 elements")
+    parser.addoption("--all-cases", action="store_true", help="all cases of a model's operators")
+    parser.addoption("--only", default="", help="a pattern for the names of those cases")
     parser.addoption("--one-row-each", action="store_true", help="test features on fewer rows")
 
 

@@ -7,6 +7,7 @@ from ._self_check.run_check import run_check
 from .files._load import load
 from .files._placeholder import Placeholder
 from .files._state_dict import set_state_dict
+from .models._load import load_model
 from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
@@ -38,6 +39,7 @@ __all__ = [
     "hardsigmoid",
     "label_smooth",
     "load",
+    "load_model",
     "log_loss",
     "margin_rank_loss",
     "margin_ranking_loss",

@@ -21,7 +21,7 @@ _OTHER_FILES = {
     b"PK\x03\x04": TORCH_FILE,
     b"version https://git-lfs": "is a Git LFS pointer, not the weights; run `git lfs pull`",
     _RECORD_START: "holds raw tensors, as an inference model's .pdiparams does, and lacks their "
-    "names; save the model's state_dict() with paddle.save, or for Paddle 1.x pass the folder",
+    "names; pass an exported model's folder to load_model, or a Paddle 1.x checkpoint's to load",
 }
 
 # In a folder, the weights win over the other files that a training run saves beside them.
@@ -121,7 +121,7 @@ def _read_single_file(stream: Stream, path: Path | None) -> Any:
 def _read_shards(folder: Folder, shard_of_key: dict[str, str]) -> dict[str, Any]:
     names = list(dict.fromkeys(shard_of_key.values()))
     if missing := [name for name in names if not folder.has(name)]:
-        raise BadFileError(f"needs shards that are missing: {_listed(missing)}")
+        raise BadFileError(f"needs shards that are missing: {listed(missing)}")
     shards = {}
     for name in folder.in_reading_order(names):
         with folder.open(name) as file:
@@ -147,13 +147,13 @@ def _read_folder(folder: Folder, member: str | None) -> Any:
             return _read_member(folder, name)
         inside = [each for each in names if name and each.startswith(f"{name}/")]
         if not inside:
-            raise BadFileError(f"has no member {member!r}; it holds {_listed(names)}")
+            raise BadFileError(f"has no member {member!r}; it holds {listed(names)}")
         names = inside
 
     candidates = _find_checkpoints(folder, names)
     if len(candidates) > 1:
         raise BadFileError(
-            f"holds several checkpoints; pick one with member=: {_listed(candidates)}"
+            f"holds several checkpoints; pick one with member=: {listed(candidates)}"
         )
     if candidates:
         return _read_member(folder, candidates[0])
@@ -198,14 +198,14 @@ def _read_variables(folder: Folder, names: list[str]) -> dict[str, Any]:
             if stream.peek(1):
                 raise BadFileError(f"is part of an exported model, {NAMELESS_WEIGHTS}")
     if not variables:
-        raise BadFileError(f"holds no checkpoint, only {_listed(names)}")
+        raise BadFileError(f"holds no checkpoint, only {listed(names)}")
 
     # A variable's name may hold a slash. But a folder that has them all is not part of the names.
     root = posixpath.commonpath([posixpath.dirname(name) for name in variables])
     return {name.removeprefix(f"{root}/"): variables[name] for name in sorted(variables)}
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     shown = ", ".join(f"{name!r:.200}" for name in names[:_MAX_NAMES_SHOWN]) or "nothing"
     hidden = len(names) - _MAX_NAMES_SHOWN
     return f"{shown} and {hidden} more" if hidden > 0 else shown

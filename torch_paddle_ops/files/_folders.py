@@ -28,6 +28,8 @@ class Folder(Protocol):
 
     def has(self, name: str) -> bool: ...
 
+    def size(self, name: str) -> int: ...
+
     def open(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
 
     def path(self, name: str) -> Path | None:
@@ -66,6 +68,9 @@ class DiskFolder:
 
     def has(self, name: str) -> bool:
         return os.path.isfile(self._root / name)
+
+    def size(self, name: str) -> int:
+        return os.path.getsize(self._root / name)
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
@@ -153,6 +158,9 @@ class TarFolder:
 
     def has(self, name: str) -> bool:
         return name in self._members
+
+    def size(self, name: str) -> int:
+        return self._members[name].size
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:

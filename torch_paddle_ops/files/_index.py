@@ -7,9 +7,7 @@ from ._folders import name_inside
 from ._stream import BadFileError, Stream
 
 _MAX_BYTES = 100_000_000
-NAMELESS_WEIGHTS = (
-    "whose weights have no names in a state dict; save the model's state_dict() with paddle.save"
-)
+NAMELESS_WEIGHTS = "whose weights have no names in a state dict; open it with load_model"
 
 
 def is_json(start: bytes) -> bool:

@@ -11,7 +11,7 @@ _Descriptor = descriptor_pb2.FieldDescriptorProto
 class Field(NamedTuple):
     number: int
     name: str
-    type: str  # a scalar type of protobuf, such as "int64"
+    type: str  # a scalar type of protobuf, such as "int64", or the name of another message
     repeated: bool = False
 
 
@@ -21,12 +21,12 @@ def message_classes(messages: Mapping[str, Sequence[Field]]) -> dict[str, Any]:
     for name, fields in messages.items():
         message = file.message_type.add(name=name)
         for field in fields:
-            message.field.add(
-                name=field.name,
-                number=field.number,
-                type=getattr(_Descriptor, f"TYPE_{field.type.upper()}"),
-                label=_Descriptor.LABEL_REPEATED if field.repeated else _Descriptor.LABEL_OPTIONAL,
-            )
+            label = _Descriptor.LABEL_REPEATED if field.repeated else _Descriptor.LABEL_OPTIONAL
+            added = message.field.add(name=field.name, number=field.number, label=label)
+            if field.type in messages:
+                added.type, added.type_name = _Descriptor.TYPE_MESSAGE, f".{field.type}"
+            else:
+                added.type = getattr(_Descriptor, f"TYPE_{field.type.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {

@@ -47,7 +47,18 @@ _TensorDesc = message_classes(
 
 
 def read_record(stream: Stream) -> torch.Tensor:
-    """Reads one tensor, and leaves the stream at the next. Its LoD is dropped."""
+    """Reads one tensor, and leaves the stream at the next."""
+    dtype, shape = read_header(stream)
+    data = stream.read(math.prod(shape) * dtype.itemsize)
+    if not data:
+        return torch.empty(shape, dtype=dtype)
+    # As bytes, since NumPy lacks some of the dtypes.
+    raw = read_array(np.dtype(np.uint8), (len(data),), is_fortran=False, data=data)
+    return torch.from_numpy(raw).view(dtype).view(shape)
+
+
+def read_header(stream: Stream) -> tuple[torch.dtype, tuple[int, ...]]:
+    """Reads up to a tensor's elements, and returns its dtype and shape. Its LoD is dropped."""
     _read_version(stream)
     lod_levels = _read_integer(stream, 8)
     if lod_levels > _MAX_LOD_LEVELS:
@@ -55,14 +66,7 @@ def read_record(stream: Stream) -> torch.Tensor:
     for _ in range(lod_levels):
         stream.read(_read_integer(stream, 8))
     _read_version(stream)
-    dtype, shape = _read_description(stream)
-
-    data = stream.read(math.prod(shape) * dtype.itemsize)
-    if not data:
-        return torch.empty(shape, dtype=dtype)
-    # As bytes, since NumPy lacks some of the dtypes.
-    raw = read_array(np.dtype(np.uint8), (len(data),), is_fortran=False, data=data)
-    return torch.from_numpy(raw).view(dtype).view(shape)
+    return _read_description(stream)
 
 
 def _read_integer(stream: Stream, size: int) -> int:

@@ -1,0 +1,99 @@
+"""How a case is written. It imports neither Paddle nor torch, since each side reads the table."""
+
+import importlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+# The sources of exports: Paddle 3.3.1 in each format, and Paddle 2.6.2.
+JSON, PDMODEL, PADDLE_2 = "json", "pdmodel", "paddle2"
+EVERY_SOURCE = (JSON, PDMODEL, PADDLE_2)
+OLD_FORMAT = (PDMODEL, PADDLE_2)
+
+
+class _WhenUsed:
+    def __init__(self, module):
+        self._module = module
+
+    def __getattr__(self, name):
+        return getattr(importlib.import_module(self._module), name)
+
+
+paddle, F = _WhenUsed("paddle"), _WhenUsed("paddle.nn.functional")
+
+
+@dataclass
+class Input:
+    shape: tuple[int, ...]  # a negative size is left open in the graph
+    make: Callable  # from a NumPy generator and the shape to the array
+
+
+def floats(*shape, low=-2.0, high=2.0, dtype="float32"):
+    return Input(shape, lambda random, size: np.asarray(random.uniform(low, high, size), dtype))
+
+
+def ints(*shape, low=-5, high=5, dtype="int64"):
+    """`high` is left out."""
+    return Input(shape, lambda random, size: np.asarray(random.integers(low, high, size), dtype))
+
+
+def bools(*shape):
+    return Input(shape, lambda random, size: np.asarray(random.random(size) < 0.5))
+
+
+def given(values, dtype="float32"):
+    array = np.array(values, dtype)
+    return Input(array.shape, lambda random, size: array)
+
+
+@dataclass
+class Case:
+    name: str
+    id: str
+    build: Callable
+    inputs: tuple[Input, ...]
+    sources: tuple[str, ...] = EVERY_SOURCE
+    gradients: bool = True  # False where Paddle has none, or has a wrong one
+    tolerance: float = 1e-5  # relative to the largest magnitude of each output
+    refused: str | None = None  # a pattern in the error that load_model must give
+    layers: tuple[str, ...] = ()  # kinds of torch layer that the module must have
+
+
+TABLE: list[Case] = []
+_counts: Counter[str] = Counter()
+
+
+def case(name, build, *inputs, **options):
+    """`build` takes the inputs as static Paddle tensors, and returns one or a list of them.
+
+    `make test` runs the first case of each name for each source.
+    """
+    TABLE.append(Case(name, f"{name}-{_counts[name]}", build, inputs, **options))
+    _counts[name] += 1
+
+
+def weight(*shape, low=-1.0, high=1.0, dtype="float32"):
+    """A stored tensor, for use in `build`."""
+    return stored(np.random.uniform(low, high, shape), dtype)
+
+
+def stored(values, dtype="float32"):
+    """The same, with given values."""
+    array = np.array(values, dtype)
+    name = paddle.utils.unique_name.generate("given") + ".w_0"
+    attributes = paddle.ParamAttr(name, initializer=paddle.nn.initializer.Assign(array))
+    return paddle.create_parameter(list(array.shape), dtype, attr=attributes)
+
+
+def old_operator(type, inputs, outputs=("Out",), dtype="float32", **attributes):
+    """Appends an operator to a ProgramDesc, where Paddle has no function that writes it.
+
+    It returns the variable of the first slot, or with a list as `outputs`, those of all.
+    """
+    helper = importlib.import_module("paddle.base.layer_helper").LayerHelper(type)
+    variables = {slot: helper.create_variable_for_type_inference(dtype) for slot in outputs}
+    helper.append_op(type=type, inputs=inputs, outputs=variables, attrs=attributes)
+    results = list(variables.values())
+    return results if isinstance(outputs, list) else results[0]

@@ -1,0 +1,88 @@
+"""Compares load_model with what Paddle computed for an exported case."""
+
+import traceback
+
+import numpy as np
+import pytest
+import torch
+
+import torch_paddle_ops as ops
+from support.harness import each
+
+
+def assert_close(actual, expected, tolerance, what):
+    actual = actual.detach().numpy(force=True)
+    found, wanted = (actual.dtype, actual.shape), (expected.dtype, expected.shape)
+    assert found == wanted, f"{what} is {found}, and Paddle's {wanted}"
+    if expected.dtype.kind not in "fc":
+        return np.testing.assert_array_equal(actual, expected, what)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0.1)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=what)
+
+
+def arrays_of(saved, kind):
+    return {key.split(" ", 1)[1]: saved[key] for key in saved.files if key.startswith(kind)}
+
+
+def compare(case, folder):
+    if (folder / "error.txt").exists():
+        raise AssertionError(f"Paddle failed:\n{(folder / 'error.txt').read_text()[-1500:]}")
+    if case.refused:
+        with pytest.raises(ValueError, match=case.refused):
+            ops.load_model(folder)
+        return
+    model, saved = ops.load_model(folder), np.load(folder / "expected.npz")
+    assert set(case.layers) <= {type(layer).__name__ for layer in model.modules()}, model
+
+    arrays = arrays_of(saved, "input")
+    inputs = {name: torch.tensor(array) for name, array in arrays.items()}
+    for tensor in inputs.values():
+        tensor.requires_grad_(tensor.is_floating_point())
+    outputs = each(model(**inputs))
+    expected = arrays_of(saved, "output")
+    assert len(outputs) == len(expected)
+    for position, array in expected.items():
+        assert_close(outputs[int(position)], array, case.tolerance, f"output {position}")
+    for name, tensor in inputs.items():
+        assert_close(tensor, arrays[name], 0, f"afterwards, the input {name}")
+    compare_gradients(model, inputs, outputs, saved, case.tolerance * 10)
+
+
+def compare_gradients(model, inputs, outputs, saved, tolerance):
+    upstreams = arrays_of(saved, "upstream").items()
+    loss = sum((outputs[int(position)] * torch.tensor(up)).sum() for position, up in upstreams)
+    if torch.is_tensor(loss) and loss.requires_grad:
+        loss.backward()
+    for name, expected in arrays_of(saved, "gradient").items():
+        leaf = inputs.get(name)
+        if name in arrays_of(saved, "weight"):
+            leaf, expected = find_weight(model, saved[f"weight {name}"], expected)
+        if leaf is None:
+            assert not expected.any(), f"{name} has a gradient in Paddle, but is no Parameter"
+        else:
+            gradient = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+            assert_close(gradient, expected, tolerance, f"the gradient of {name}")
+
+
+def find_weight(model, value, gradient):
+    """The parameter that has this value, and Paddle's gradient in that parameter's layout."""
+    for parameter in model.parameters():
+        for layout in (np.asarray, np.transpose):
+            if np.array_equal(parameter.detach().numpy(), layout(value)):
+                return parameter, layout(gradient)
+    return None, gradient
+
+
+def assert_all_match(cases, root):
+    """One test serves many cases, since Paddle takes seconds to start."""
+    assert cases
+    failures = []
+    for case in cases:
+        try:
+            compare(case, root / case.id)
+        except (Exception, pytest.fail.Exception) as error:
+            is_plain = isinstance(error, AssertionError | ValueError)
+            details = str(error).strip() if is_plain else traceback.format_exc(limit=-3)
+            failures.append(f"--- {root / case.id}\n{details[:1800]}")
+    if failures:
+        pytest.fail(f"{len(failures)} of {len(cases)} differ:\n" + "\n".join(failures), False)

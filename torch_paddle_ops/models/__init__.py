@@ -1,0 +1,1 @@
+"""Exported Paddle models: read into one graph, translated to torch calls, built into a module."""

@@ -1,0 +1,1 @@
+"""From torch calls to a module: its layers, their names, and the source of its forward."""

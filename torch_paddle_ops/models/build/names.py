@@ -1,0 +1,112 @@
+"""Where each layer and tensor goes in the module.
+
+A name from a file becomes an ASCII identifier or a number, and never one that is already taken.
+"""
+
+import keyword
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from ..model import Group, Model
+from ..translate.tracing import Held
+from .layers import Layer
+
+Path = tuple[str, ...]
+
+_MAX_DEPTH = 32
+_MAX_LENGTH = 100
+
+# What follows a layer's own name in the name of its first tensor.
+_TENSOR_SUFFIX = re.compile(
+    r"(\.\d+\.cell(_fw)?)?\.weight_ih(_l0)?$"  # an RNN
+    r"|\.(weight|scale|w_\d|_mean)$"
+    r"|_(weights?|scale|w)$"  # Paddle 1
+)
+_NAMES_OF_MODULE = frozenset([*dir(nn.Module()), *dir(Group)])
+_NAMES_OF_MODEL = _NAMES_OF_MODULE | {*dir(Model), *Model.__annotations__}
+
+
+def identifier(text: str) -> str:
+    """It may also be a number, which is how torch names the layers of a list."""
+    text = re.sub(r"[^A-Za-z0-9_]", "_", text[:_MAX_LENGTH])
+    text = re.sub(r"^__+", "_", text)
+    if re.fullmatch(r"0|[1-9][0-9]*", text):
+        return text
+    if not text or text[0].isdigit():
+        return f"_{text}"
+    return f"{text}_" if keyword.iskeyword(text) else text
+
+
+@dataclass
+class _Place:
+    """A module of the tree that is being named."""
+
+    reserved: frozenset[str]
+    children: dict[str, "_Place | None"] = field(default_factory=dict)  # None for a tensor
+    repeats: Counter[str] = field(default_factory=Counter)
+
+    def claim(self, name: str, child: "_Place | None") -> str:
+        """Adds the child under `name`, or under the first free name after it."""
+        if name in self.reserved or name.startswith("_input_"):
+            name = f"{name}_"
+        free = name
+        while free in self.children or free in self.reserved:
+            self.repeats[name] += 1
+            free = identifier(f"{name[: _MAX_LENGTH - 10]}_{self.repeats[name]}")
+        self.children[free] = child
+        return free
+
+
+class Names:
+    """The path of every layer and tensor of the whole graph."""
+
+    def __init__(self, layers: list[Layer], tensors: list[Held]) -> None:
+        self.of_layer: dict[Layer, Path] = {}
+        self.of_tensor: dict[Held, Path] = {}
+        self._root = _Place(_NAMES_OF_MODEL)
+        self._groups: dict[Path, tuple[Path, _Place]] = {(): ((), self._root)}
+
+        # A layer comes before any that lies inside it.
+        wanted = {layer: _wanted_path_of_layer(layer) for layer in layers}
+        for layer in sorted(layers, key=lambda layer: len(wanted[layer])):
+            self._add_layer(layer, wanted[layer])
+        for held in tensors:
+            if held not in self.of_tensor:
+                *parent, name = _split(_name_of(held))
+                path, place = self._group(tuple(parent))
+                self.of_tensor[held] = (*path, place.claim(name, None))
+
+    def _add_layer(self, layer: Layer, wanted: Path) -> None:
+        parent_path, parent = self._group(wanted[:-1])
+        place = _Place(_NAMES_OF_MODULE | {*dir(layer.module), "bias"})
+        path = self.of_layer[layer] = (*parent_path, parent.claim(wanted[-1], place))
+        self._groups.setdefault(wanted, (path, place))
+        for name, held in layer.tensors.items():
+            self.of_tensor.setdefault(held, (*path, name))
+
+    def _group(self, wanted: Path) -> tuple[Path, _Place]:
+        if wanted not in self._groups:
+            parent_path, parent = self._group(wanted[:-1])
+            place = _Place(_NAMES_OF_MODULE)
+            self._groups[wanted] = ((*parent_path, parent.claim(wanted[-1], place)), place)
+        return self._groups[wanted]
+
+
+def _name_of(held: Held) -> str:
+    return (held.stored and held.stored.structured_name) or held.name
+
+
+def _split(name: str) -> Path:
+    return tuple(identifier(part) for part in name.split(".", _MAX_DEPTH - 1))
+
+
+def _wanted_path_of_layer(layer: Layer) -> Path:
+    if not layer.tensors:
+        return (layer.kind.__name__.lower(),)
+    name = _name_of(next(iter(layer.tensors.values())))[: _MAX_DEPTH * _MAX_LENGTH]
+    if name == "weight":  # of a model that is one layer
+        return (layer.kind.__name__.lower(),)
+    return _split(_TENSOR_SUFFIX.sub("", name) or name)

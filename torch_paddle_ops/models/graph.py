@@ -1,0 +1,87 @@
+"""A model's graph, in a form that shows no trace of the format that it was read from.
+
+Each value is written once. An operation has the names of Paddle 3, whatever the file called it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Shape = tuple[int | None, ...]  # None for a size that the graph leaves open
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor, with the dtype and shape that the file declares, where it does."""
+
+    name: str
+    dtype: torch.dtype | None = None
+    shape: Shape | None = None
+    is_array: bool = False  # a list of such tensors, which a loop fills
+    is_ragged: bool = False
+
+
+@dataclass(eq=False)
+class Stored(Value):
+    """A value whose elements are in the weight files."""
+
+    # These two are None if the file has no marks.
+    is_parameter: bool | None = None
+    is_trainable: bool | None = None
+    structured_name: str | None = None  # its path in the Python model, such as "blocks.0.weight"
+    is_overwritten: bool = False  # by the graph, which then keeps a state from call to call
+
+
+@dataclass(eq=False)
+class Operation:
+    type: str  # as the file spells it, for messages
+    operator: str | None  # its name in the registry, or None if we lack it
+    # By the names of the translation's parameters. Each is a Value, a list of them, or a constant.
+    arguments: dict[str, Any]
+    results: list[list[Value]]  # a list for each result, since some are several tensors
+    blocks: list["Block"] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # what we lack for it, as noun phrases
+
+    def operands(self) -> Iterator[Value]:
+        for argument in self.arguments.values():
+            items = argument if isinstance(argument, list) else [argument]
+            yield from (item for item in items if isinstance(item, Value))
+        for block in self.blocks:
+            yield from (value for value in block.inputs if value is not None)
+
+
+@dataclass(eq=False)
+class Block:
+    """The body of a loop, or a branch. It reaches outer values only through its arguments."""
+
+    inputs: list[Value | None]  # the outer value of each argument, or None if it has none yet
+    arguments: list[Value]
+    operations: list[Operation]
+    # One for each result of the operation. A loop's first is its next condition.
+    results: list[Value | None]
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Value]
+    stored: list[Stored]  # in the order of the weight file
+    operations: list[Operation]
+    outputs: list[tuple[str, Value]]
+
+    def values_by_name(self) -> dict[str, Value]:
+        """The values at which the graph can be cut."""
+        values = [*self.inputs, *self.stored]
+        values += [v for each in self.operations for result in each.results for v in result]
+        return {value.name: value for value in values} | dict(self.outputs)
+
+
+def describe_shape(shape: Shape | None) -> str:
+    if shape is None:
+        return "(unknown)"
+    return f"({', '.join('?' if size is None else str(size) for size in shape)})"
+
+
+def describe_dtype(dtype: torch.dtype | None) -> str:
+    return "unknown" if dtype is None else str(dtype).removeprefix("torch.")

@@ -1,0 +1,131 @@
+"""The module that load_model returns. Users' pickles name this file and its classes."""
+
+import hashlib
+import linecache
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .graph import Shape, describe_dtype, describe_shape
+
+
+class Group(nn.Module):
+    """Holds layers and tensors under the names that they had in Paddle, and is never called.
+
+    Its numbered children can be indexed, as in a list.
+    """
+
+    def _numbered_children(self) -> list[nn.Module]:
+        numbers = sorted(int(name) for name, _ in self.named_children() if name.isdigit())
+        return [getattr(self, str(number)) for number in numbers]
+
+    def __getitem__(self, number: int) -> Any:
+        # A child without weights is not in the file, so the numbers may have gaps.
+        if number < 0:
+            return self._numbered_children()[number]
+        if not hasattr(self, str(number)):
+            raise IndexError(f"there is no child {number}; a layer without weights is not kept")
+        return getattr(self, str(number))
+
+    def __iter__(self) -> Iterator[nn.Module]:
+        return iter(self._numbered_children())
+
+    def __len__(self) -> int:
+        return len(self._numbered_children())
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class Input(NamedTuple):
+    name: str
+    dtype: torch.dtype | None
+    shape: Shape | None
+
+
+class Model(Group):
+    """An exported Paddle model. Call it with the graph's inputs, by position or by name.
+
+    Attributes:
+        input_names: The names of the inputs, in order.
+        output_names: The same for the outputs.
+        code: The Python source of ``forward``.
+    """
+
+    code: str
+    input_names: list[str]
+    output_names: list[str]
+    declared_inputs: list[Input]
+
+    @staticmethod
+    def of_source(code: str) -> type["Model"]:
+        """The subclass whose forward is defined by `code`."""
+        file_name = f"<paddle model {hashlib.sha256(code.encode()).hexdigest()[:12]}>"
+        linecache.cache[file_name] = (len(code), None, code.splitlines(keepends=True), file_name)
+        definitions: dict[str, Any] = {"__name__": __name__}
+        exec(compile(code, file_name, "exec"), definitions)
+        return type("Model", (Model,), {"forward": definitions["forward"], "code": code})
+
+    def __init__(self, inputs: Sequence[Input], output_names: Sequence[str]) -> None:
+        super().__init__()
+        self.declared_inputs = list(inputs)
+        self.input_names = [each.name for each in inputs]
+        self.output_names = list(output_names)
+        # An empty tensor for each input, whose dtype follows the module's.
+        for position, each in enumerate(inputs):
+            example = torch.empty(0, dtype=each.dtype, device="cpu")
+            self.register_buffer(f"_input_{position}", example, persistent=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return new_model, (self.code,), self.__getstate__()
+
+    def checked_inputs(self, given: list[Any], named: dict[str, Any]) -> list[Tensor]:
+        """`named` holds those that are passed by a name that is no Python identifier."""
+        for name, value in named.items():
+            if name not in self.input_names:
+                raise TypeError(f"the model has no input {name!r}, only {self.input_names}")
+            position = self.input_names.index(name)
+            if given[position] is not None:
+                raise TypeError(f"the model got its input {name!r} twice")
+            given[position] = value
+        return [
+            _checked_input(self.declared_inputs[i], value, getattr(self, f"_input_{i}").dtype)
+            for i, value in enumerate(given)
+        ]
+
+
+def new_model(code: str) -> Model:
+    """An empty model, for pickle and deepcopy to fill."""
+    return object.__new__(Model.of_source(code))
+
+
+def _checked_input(declared: Input, value: Any, dtype: torch.dtype) -> Tensor:
+    if not isinstance(value, Tensor):
+        got = "nothing" if value is None else f"{type(value).__name__}; use torch.as_tensor"
+        raise TypeError(f"{_requirement(declared, dtype)}, but got {got}")
+    if declared.shape is not None and not _has_shape(value, declared.shape):
+        raise ValueError(f"{_requirement(declared, dtype)}, but has shape {tuple(value.shape)}")
+    if declared.dtype is None or value.dtype == dtype:
+        return value
+    if _kind_of(value.dtype) != _kind_of(dtype):
+        raise TypeError(f"{_requirement(declared, dtype)}, but is {describe_dtype(value.dtype)}")
+    return value.to(dtype)
+
+
+def _requirement(declared: Input, dtype: torch.dtype) -> str:
+    return (
+        f"the input {declared.name!r} should be a {describe_dtype(dtype)} tensor of shape "
+        f"{describe_shape(declared.shape)}"
+    )
+
+
+def _has_shape(tensor: Tensor, shape: Shape) -> bool:
+    if tensor.dim() != len(shape):
+        return False
+    return all(size is None or size == tensor.shape[dim] for dim, size in enumerate(shape))
+
+
+def _kind_of(dtype: torch.dtype) -> tuple[bool, bool, bool]:
+    return dtype.is_floating_point, dtype.is_complex, dtype == torch.bool

@@ -1,0 +1,158 @@
+"""Finds the files of an exported model, and reads its graph."""
+
+import contextlib
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...files._checkpoints import listed
+from ...files._folders import DiskFolder, Folder, TarFolder, is_tar
+from ...files._index import is_json
+from ...files._pickle import read_pickle
+from ...files._stream import BadFileError, Stream, blaming
+from .. import operators  # noqa: F401 (fills the registry)
+from ..graph import Graph
+from .pir import read_pir
+from .program_desc import read_program_desc
+
+_MAX_GRAPH_BYTES = 2**31  # protobuf's own limit
+_SIGNATURE_BYTES = 512
+
+# Of one model in both formats, the first is read.
+_GRAPH_SUFFIXES = (".json", ".pdmodel")
+_WEIGHTS_SUFFIX = ".pdiparams"
+# Paddle 1's names for the two files.
+_OLD_GRAPH_NAMES = ("__model__", "model")
+_OLD_WEIGHTS_NAMES = ("__params__", "params")
+_CHECKPOINT_SUFFIXES = (".pdparams", ".safetensors")
+
+_LITE = "a model compiled for Paddle Lite; pass the exported model that it was made from"
+_CHECKPOINT = (
+    "weights without a graph; read those with torch_paddle_ops.load, and put them into a torch "
+    "module with set_state_dict"
+)
+
+
+@dataclass
+class Export:
+    """One exported model. Its files are named as in `folder`."""
+
+    folder: Folder
+    graph_name: str
+    weights_name: str | None  # None if there is a file for each tensor, or there are no weights
+
+    def read_graph(self) -> Graph:
+        with self.folder.open(self.graph_name) as file:
+            stream = Stream(file)
+            refuse_lfs_pointer(stream)
+            data = stream.read_to_end(_MAX_GRAPH_BYTES)
+            graph = read_pir(data) if is_json(data[:_SIGNATURE_BYTES]) else read_program_desc(data)
+        self._read_marks(graph)
+        return graph
+
+    def _read_marks(self, graph: Graph) -> None:
+        """paddle.jit.save used to write each tensor's place in the Python model to a side file."""
+        name = f"{self.weights_name}.info"
+        if self.weights_name is None or not self.folder.has(name):
+            return
+        with self.folder.open(name) as file:
+            stream = Stream(file)
+            refuse_lfs_pointer(stream)
+            marks = read_pickle(stream)
+            if not isinstance(marks, dict):
+                raise BadFileError("should describe each weight, but holds no dict")
+        for stored in graph.stored:
+            entry = marks.get(stored.name)
+            if not isinstance(entry, dict):
+                continue
+            if isinstance(structured_name := entry.get("structured_name"), str):
+                stored.structured_name = structured_name
+            stored.is_parameter = "trainable" in entry
+            stops_gradient = entry.get("stop_gradient") is True
+            stored.is_trainable = entry.get("trainable") is True and not stops_gradient
+
+
+def refuse_lfs_pointer(stream: Stream) -> None:
+    signature = b"version https://git-lfs"
+    if stream.peek(len(signature)) == signature:
+        raise BadFileError("is a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+@contextlib.contextmanager
+def open_export(path: Path) -> Iterator[Export]:
+    """`path` is a folder, a tar, a graph file, or that file's name without its suffix."""
+    with blaming(str(path)), contextlib.ExitStack() as open_files:
+        beside = DiskFolder(path.parent)
+        prefixed = [path.name + suffix for suffix in _GRAPH_SUFFIXES]
+        prefixed = [name for name in prefixed if beside.has(name) and _is_graph(beside, name)]
+        if prefixed and not path.is_file():
+            yield _export_of(beside, prefixed[0])
+        elif path.is_dir():
+            yield _only_export(DiskFolder(path))
+        else:
+            file = open_files.enter_context(open(path, "rb"))
+            is_archive = is_tar(file.read(_SIGNATURE_BYTES))
+            file.seek(0)
+            if is_archive:
+                yield _only_export(TarFolder(file, str(path)))
+            else:
+                _refuse_other_file(path.name)
+                yield _export_of(beside, path.name)
+
+
+def _refuse_other_file(name: str) -> None:
+    if name.endswith(".nb"):
+        raise BadFileError(f"is {_LITE}")
+    if name.endswith(_CHECKPOINT_SUFFIXES):
+        raise BadFileError(f"holds {_CHECKPOINT}")
+    if name.endswith(_WEIGHTS_SUFFIX) or name in _OLD_WEIGHTS_NAMES:
+        raise BadFileError("holds the weights; pass the graph beside it, or their folder")
+    if name.endswith(".zip"):
+        raise BadFileError("is a zip archive; unpack it first")
+
+
+def _only_export(folder: Folder) -> Export:
+    names = folder.names()
+    by_prefix: dict[str, str] = {}
+    for name in sorted(name for name in names if _is_graph(folder, name)):
+        by_prefix.setdefault(_prefix_of(name), name)
+    graphs = list(by_prefix.values())
+    if len(graphs) > 1:
+        raise BadFileError(f"holds several models; pass the path of one: {listed(graphs)}")
+    if not graphs:
+        if any(name.endswith(".nb") for name in names):
+            raise BadFileError(f"holds {_LITE}")
+        if any(name.endswith(_CHECKPOINT_SUFFIXES) for name in names):
+            raise BadFileError(f"holds {_CHECKPOINT}")
+        raise BadFileError(f"holds no graph of an exported model, only {listed(names)}")
+
+    export = _export_of(folder, graphs[0])
+    all_weights = [name for name in names if name.endswith(_WEIGHTS_SUFFIX)]
+    if export.weights_name is None and len(all_weights) == 1:
+        export.weights_name = all_weights[0]
+    return export
+
+
+def _is_graph(folder: Folder, name: str) -> bool:
+    if not name.endswith(".json"):
+        return name.endswith(".pdmodel") or posixpath.basename(name) in _OLD_GRAPH_NAMES
+    # Toolkits keep their configuration in JSON files too.
+    with folder.open(name) as file:
+        start = Stream(file).peek(_SIGNATURE_BYTES)
+    if b'"base_code"' in start or b'"program"' in start:
+        return True
+    prefix = _prefix_of(name)
+    return folder.has(prefix + _WEIGHTS_SUFFIX) and not folder.has(f"{prefix}.pdmodel")
+
+
+def _prefix_of(graph_name: str) -> str:
+    stem, suffix = posixpath.splitext(graph_name)
+    return stem if suffix in _GRAPH_SUFFIXES else graph_name
+
+
+def _export_of(folder: Folder, graph_name: str) -> Export:
+    parent = posixpath.dirname(graph_name)
+    candidates = [_prefix_of(graph_name) + _WEIGHTS_SUFFIX]
+    candidates += [posixpath.join(parent, name) for name in _OLD_WEIGHTS_NAMES]
+    return Export(folder, graph_name, next(filter(folder.has, candidates), None))

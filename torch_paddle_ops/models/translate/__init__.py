@@ -1,0 +1,43 @@
+"""From a Graph to torch calls, by running the translation of each operator on stand-ins.
+
+These are the names that a translation uses.
+"""
+
+from ..registry import Old, folds, translates
+from .arguments import Number, Scalar, Size
+from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare
+from .tracing import (
+    UnsupportedError,
+    call,
+    constant,
+    create,
+    declared_shape,
+    is_constant,
+    is_stored,
+    is_training,
+    mark_as_statistic,
+)
+from .translator import Several
+
+__all__ = [
+    "MAX_NUMBERS",
+    "Number",
+    "Numbers",
+    "Old",
+    "Scalar",
+    "Several",
+    "Size",
+    "UnsupportedError",
+    "as_tensor",
+    "call",
+    "constant",
+    "create",
+    "declare",
+    "declared_shape",
+    "folds",
+    "is_constant",
+    "is_stored",
+    "is_training",
+    "mark_as_statistic",
+    "translates",
+]

@@ -1,0 +1,154 @@
+"""The stand-ins that a translation computes on. Each torch call on them joins a torch.fx graph.
+
+A translation runs once, when the model is loaded. It may branch on attributes, and on an operand's
+`ndim` and `dtype`, which the file declares. It cannot branch on sizes or values: that belongs in a
+function of runtime/, which it passes to `call`.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, fx
+
+from ..graph import Shape, Stored, Value
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+class UnsupportedError(Exception):
+    """What we lack, as the words that follow the operator's name and "with"."""
+
+
+@dataclass(eq=False)
+class Held:
+    """A tensor that the module will hold."""
+
+    name: str
+    stored: Stored | None = None  # if it comes from the weight files
+    elements: Tensor | None = None  # if it is written in the graph
+    is_statistic: bool = False
+
+
+class Traced(fx.Proxy):
+    """A tensor, or a Python number, that exists only when the model runs."""
+
+    def __init__(self, node: fx.Node, tracer: Any, declared: Value | None = None) -> None:
+        super().__init__(node, tracer)
+        self.declared = declared
+
+    @property
+    def ndim(self) -> Any:
+        if self.declared is None:
+            return self.__getattr__("ndim")
+        if self.declared.shape is None:
+            raise UnsupportedError("an operand of unknown rank")
+        return len(self.declared.shape)
+
+    @property
+    def dtype(self) -> Any:
+        if self.declared is None or self.declared.dtype is None:
+            return self.__getattr__("dtype")
+        return self.declared.dtype
+
+    @property
+    def shape(self) -> Any:
+        """Declared sizes can be wrong in old files, so only those of a weight are taken as fixed."""
+        if self.declared is None or self.declared.shape is None:
+            return self.__getattr__("shape")
+        if held_by(self.node) and None not in self.declared.shape:
+            return self.declared.shape
+        return tuple(self.size(dim) for dim in range(self.ndim))
+
+
+class Trace(fx.proxy.GraphAppendingTracer):
+    """The torch calls of one model."""
+
+    def __init__(self) -> None:
+        super().__init__(fx.Graph())
+        self.held: list[Held] = []
+        self._examples: dict[torch.dtype, fx.Node] = {}
+
+    def proxy(self, node: fx.Node) -> Traced:
+        return Traced(node, self)
+
+    def create_arg(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype) and value.is_floating_point:
+            # So a cast to float32 follows the module through .double() or .bfloat16().
+            return self.graph.call_function(getattr, (self.example_of(value), "dtype"))
+        return super().create_arg(value)
+
+    def hold(self, held: Held) -> fx.Node:
+        self.held.append(held)
+        node = self.graph.create_node("get_attr", "held")
+        node.meta["held"] = held
+        return node
+
+    def example_of(self, dtype: torch.dtype) -> fx.Node:
+        """An empty buffer, which goes to the device and the dtype that the module is sent to."""
+        if dtype not in self._examples:
+            name = f"{str(dtype).removeprefix('torch.')}_example"
+            empty = torch.empty(0, dtype=dtype, device="cpu")
+            self._examples[dtype] = self.hold(Held(name, elements=empty))
+        return self._examples[dtype]
+
+
+active_trace: ContextVar[Trace] = ContextVar("active_trace")
+
+
+def held_by(node: Any) -> Held | None:
+    return node.meta.get("held") if isinstance(node, fx.Node) else None
+
+
+def call(
+    function: Callable[Parameters, Result], *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> Result:
+    """Calls `function` when the model runs. It is one of torch's, of runtime/, or of ops/."""
+    result: Any = active_trace.get().create_proxy("call_function", function, args, kwargs)
+    return result
+
+
+def create(factory: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """The same for a function such as torch.full, which is also given the module's device."""
+    trace = active_trace.get()
+    device = trace.graph.call_function(getattr, (trace.example_of(torch.float32), "device"))
+    return call(factory, *args, **kwargs, device=device)
+
+
+def constant(elements: Tensor) -> Tensor:
+    """A tensor that is no larger than its description in the graph. It becomes a buffer."""
+    trace = active_trace.get()
+    node = trace.hold(Held(f"constant_{len(trace.held)}", elements=elements))
+    traced: Any = Traced(node, trace, Value("constant", elements.dtype, tuple(elements.shape)))
+    return traced
+
+
+def is_training() -> bool:
+    """The module's mode when it runs, to be passed to a call."""
+    trace = active_trace.get()
+    traced: Any = trace.proxy(trace.graph.create_node("get_attr", "training"))
+    return traced
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a Size or a Scalar is known while loading."""
+    return not isinstance(value, fx.Proxy)
+
+
+def is_stored(tensor: Any) -> bool:
+    """Whether an operand is a weight or a constant, and so has a fixed shape."""
+    return isinstance(tensor, fx.Proxy) and held_by(tensor.node) is not None
+
+
+def declared_shape(tensor: Any) -> Shape | None:
+    """An operand's shape as the file declares it. In an old file, a size can be wrong."""
+    return tensor.declared.shape if isinstance(tensor, Traced) and tensor.declared else None
+
+
+def mark_as_statistic(tensor: Any) -> None:
+    """A stored tensor that training updates without a gradient is a buffer, and no Parameter."""
+    if isinstance(tensor, fx.Proxy) and (held := held_by(tensor.node)):
+        held.is_statistic = True

@@ -1,0 +1,165 @@
+"""Runs the translation of each operation of a graph.
+
+All of the graph is translated, whatever outputs are wanted, so that names never depend on those.
+What we lack becomes a placeholder call, and matters only if an output needs it.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import fx
+
+from ..graph import Graph, Operation, Value
+from ..registry import FOLDINGS, OPERATORS
+from .arguments import NotConstantError, NotNumbersError, converter_for, is_optional
+from .numbers import Numbers, as_tensor
+from .tracing import Held, Trace, Traced, UnsupportedError, active_trace
+
+
+@dataclass
+class Several:
+    """A result that is a list of tensors, as one traced call such as chunk gives it."""
+
+    sequence: Any
+
+
+def lacking(*operands: Any) -> None:
+    """Stands in the graph for what we cannot translate. Its node lists the problems."""
+    raise NotImplementedError
+
+
+def problems_of(node: fx.Node) -> list[str]:
+    return node.meta.get("problems", [])
+
+
+class Translator:
+    def __init__(self, graph: Graph) -> None:
+        self.trace = Trace()
+        self.values: dict[Value, Traced | Numbers] = {}
+        self.problems: dict[Operation, list[str]] = {}
+        token = active_trace.set(self.trace)
+        try:
+            self._bind_inputs(graph)
+            for operation in graph.operations:
+                self.translate(operation)
+        finally:
+            active_trace.reset(token)
+
+    def node_of(self, value: Value) -> fx.Node:
+        """The call that gives `value` as a tensor."""
+        token = active_trace.set(self.trace)
+        try:
+            tensor: Any = as_tensor(self.values[value])  # type: ignore[arg-type]
+        finally:
+            active_trace.reset(token)
+        return tensor.node
+
+    def _bind_inputs(self, graph: Graph) -> None:
+        for value in graph.inputs:
+            node = self.trace.graph.placeholder("input")
+            node.meta["input"] = value
+            if value.is_ragged:
+                node.meta["problems"] = [f"the ragged (LoD) input {value.name!r:.80}"]
+            self.values[value] = Traced(node, self.trace, value)
+        for stored in graph.stored:
+            node = self.trace.hold(Held(stored.name, stored))
+            if stored.is_overwritten:
+                node.meta["problems"] = [f"the state {stored.name!r:.80}, which each call changes"]
+            self.values[stored] = Traced(node, self.trace, stored)
+
+    def translate(self, operation: Operation) -> None:
+        problems = list(operation.problems)
+        if operation.operator not in OPERATORS:
+            problems = problems or [f"{operation.type:.80}"]
+        if not problems:
+            try:
+                self._bind_results(operation, self._run(operation))
+                return
+            except NotConstantError as error:
+                # An operand that we lack is reported where it is made.
+                if not any(map(self._is_lacking, operation.operands())):
+                    problems = [f"{operation.type} with {error}"]
+            except UnsupportedError as error:
+                problems = [f"{operation.type} with {error}"]
+            except Exception as error:  # A damaged file can hold any arguments.
+                problems = [f"{operation.type} with arguments that do not fit ({error!r:.120})"]
+        self.problems[operation] = problems
+        self._bind_lacking([v for result in operation.results for v in result], operation, problems)
+
+    def _is_lacking(self, value: Value) -> bool:
+        translated = self.values[value]
+        return isinstance(translated, Traced) and translated.node.target is lacking
+
+    def _bind_lacking(self, values: list[Value], operation: Operation, problems: list[str]) -> None:
+        operands = [self.values[value] for value in operation.operands()]
+        nodes = [operand.node for operand in operands if isinstance(operand, Traced)]
+        node = self.trace.graph.call_function(lacking, tuple(nodes))
+        node.meta["problems"] = problems
+        for value in values:
+            self.values[value] = Traced(node, self.trace, value)
+
+    def _run(self, operation: Operation) -> Any:
+        assert operation.operator is not None
+        arguments = {name: self._look_up(each) for name, each in operation.arguments.items()}
+        if folding := FOLDINGS.get(operation.operator):
+            try:
+                if (folded := folding(**_converted(folding, arguments))) is not None:
+                    return folded
+            except (NotNumbersError, NotConstantError):
+                pass
+        translation = OPERATORS[operation.operator].translation
+        return translation(**_converted(translation, arguments))
+
+    def _look_up(self, argument: Any) -> Any:
+        if isinstance(argument, list):
+            return [self.values[item] if isinstance(item, Value) else item for item in argument]
+        return self.values[argument] if isinstance(argument, Value) else argument
+
+    def _bind_results(self, operation: Operation, returned: Any) -> None:
+        assert operation.operator is not None
+        may_give_scalar = OPERATORS[operation.operator].may_give_scalar
+        results = returned if isinstance(returned, tuple) else (returned,)
+        for position, values in enumerate(operation.results):
+            result = results[position] if position < len(results) else None
+            if not values:
+                continue
+            if result is None:
+                problem = f"result {position + 1} of {operation.type}"
+                self._bind_lacking(values, operation, [problem])
+                continue
+            if isinstance(result, Several):
+                result = [result.sequence[index] for index in range(len(values))]
+            elements = result if isinstance(result, list) else [result]
+            for value, element in zip(values, elements, strict=True):
+                self._bind(value, element, as_vector=may_give_scalar and value.shape == (1,))
+
+    def _bind(self, value: Value, result: Any, as_vector: bool) -> None:
+        if isinstance(result, Numbers):
+            self.values[value] = Numbers(result.items, result.dtype) if as_vector else result
+        else:
+            node = (result.reshape(1) if as_vector else result).node
+            self.values[value] = Traced(node, self.trace, value)
+
+
+@functools.cache
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _converted(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    converted = {}
+    for parameter in _parameters_of(function):
+        name, argument = parameter.name, arguments.get(parameter.name)
+        if argument is not None:
+            try:
+                converted[name] = converter_for(parameter.annotation)(argument)
+            except UnsupportedError as error:
+                raise type(error)(f"{name}{error}") from None
+        elif parameter.default is parameter.empty:
+            if not is_optional(parameter.annotation):
+                raise UnsupportedError(f"no {name}")
+            converted[name] = None
+    return converted
