@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils import parametrizations
+from torch.utils import _pytree  # noqa: PLC2701
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,6 +44,9 @@ def assert_on_device(condition: Tensor, message: str) -> None:
 
 
 assume = torch._check  # tells a compiler a fact about sizes, and checks it at run time
+
+
+tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 
 
 def runs_while_compiling(function: Function) -> Function:

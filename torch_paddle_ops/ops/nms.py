@@ -1,16 +1,21 @@
 """Non-maximum suppression (NMS): the greedy kind, and matrix NMS."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
+from .._core.route import Route
 from ._support import checks as check
 from ._support import options as option
+from ._support.detections import DROPPED, Batch, detect
 from ._support.dtypes import compute_dtype
+from ._support.groups import stable_order
+from ._support.options import Number
 from ._support.sizes import has_shape, provably
+from ._support.suppression import GreedyRule, as_scalar, decay_factors, greedy_rule, keep_greedily
 
 Detections = tuple[Tensor, Tensor | None, Tensor | None]
 
@@ -64,7 +69,7 @@ def multiclass_nms(
         option.unused_name(op, name)
     _check_boxes_and_scores(op, bboxes, scores, rois_num)
     option.flag(op, "normalized", normalized)
-    detections = _multiclass_kernel(
+    detections = _multiclass_route(
         bboxes.detach(),
         scores.detach(),
         rois_num,
@@ -130,7 +135,7 @@ def matrix_nms(
     _check_boxes_and_scores(op, bboxes, scores, rois_num=None)
     option.flag(op, "use_gaussian", use_gaussian)
     option.flag(op, "normalized", normalized)
-    detections = _matrix_kernel(
+    detections = _matrix_route(
         bboxes.detach(),
         scores.detach(),
         option.number(op, "score_threshold", score_threshold),
@@ -194,14 +199,135 @@ def _select_outputs(
     return out, rois_num if return_rois_num else None, index if return_index else None
 
 
+class _Greedy(NamedTuple):
+    rule: GreedyRule
+
+    def scores_may_rise(self) -> Tensor:
+        return torch.zeros_like(self.rule.iou_threshold, dtype=torch.bool)
+
+    def rescore(self, boxes: Tensor, scores: Tensor, ranks: Tensor) -> Tensor:
+        return torch.where(keep_greedily(boxes, ranks, self.rule), scores, DROPPED)
+
+
+def multiclass_nms_reference(
+    bboxes: Tensor,
+    scores: Tensor,
+    rois_num: Tensor | None,
+    score_threshold: Number,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: Number,
+    normalized: bool,
+    eta: Number,
+    background: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    dtype, device = _result_dtype(bboxes, scores), scores.device
+    method = _Greedy(greedy_rule(nms_threshold, eta, normalized, dtype, device))
+    batch = Batch(bboxes, scores, rois_num, dtype)
+    candidates = batch.candidates(as_scalar(score_threshold, dtype, device), background)
+    detections = detect(batch, candidates, method, nms_top_k, keep_top_k)
+    if rois_num is not None:
+        detections = detections.take(stable_order(detections.index))
+    return batch.results(detections.take(stable_order(batch.groups_of(detections))))
+
+
+class _Matrix(NamedTuple):
+    score_threshold: Tensor
+    post_threshold: Tensor
+    sigma: Tensor | None  # None for the linear decay
+    normalized: bool
+
+    def scores_may_rise(self) -> Tensor:
+        return self.score_threshold < 0  # decay moves a negative score up, towards 0
+
+    def lowest_score(self) -> Tensor:
+        """A score that cannot rise must start above post_threshold too."""
+        higher = torch.maximum(self.score_threshold, self.post_threshold)
+        return torch.where(self.scores_may_rise(), self.score_threshold, higher)
+
+    def rescore(self, boxes: Tensor, scores: Tensor, ranks: Tensor) -> Tensor:
+        decayed = scores * decay_factors(boxes, ranks, self.normalized, self.sigma)
+        return torch.where(decayed > self.post_threshold, decayed, DROPPED)
+
+
+def matrix_nms_reference(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: Number,
+    post_threshold: Number,
+    nms_top_k: int,
+    keep_top_k: int,
+    gaussian: bool,
+    sigma: Number,
+    background: int,
+    normalized: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    dtype, device = _result_dtype(bboxes, scores), scores.device
+    method = _Matrix(
+        as_scalar(score_threshold, dtype, device),
+        as_scalar(post_threshold, dtype, device),
+        as_scalar(sigma, dtype, device) if gaussian else None,
+        normalized,
+    )
+    batch = Batch(bboxes, scores, None, dtype)
+    candidates = batch.candidates(method.lowest_score(), background)
+    return batch.results(detect(batch, candidates, method, nms_top_k, keep_top_k))
+
+
+def _result_dtype(bboxes: Tensor, scores: Tensor) -> torch.dtype:
+    return compute_dtype(torch.promote_types(bboxes.dtype, scores.dtype))
+
+
+def _check_multiclass_values(
+    bboxes: Tensor, scores: Tensor, rois_num: Tensor | None, *_: Any
+) -> None:
+    op = "multiclass_nms"
+    _check_devices_and_sizes(op, bboxes, scores, rois_num)
+    if rois_num is None:
+        return
+    boxes, counts = scores.shape[0], rois_num.long().tolist()
+    for count in counts:
+        if not 0 <= count <= boxes:
+            raise ValueError(
+                f"{op}: rois_num should hold counts from 0 to {boxes}, but got {count}"
+            )
+    if sum(counts) != boxes:
+        raise ValueError(
+            f"{op}: rois_num should add up to the {boxes} boxes, but adds up to {sum(counts)}"
+        )
+
+
+def _check_matrix_values(bboxes: Tensor, scores: Tensor, *_: Any) -> None:
+    _check_devices_and_sizes("matrix_nms", bboxes, scores, rois_num=None)
+
+
+def _check_devices_and_sizes(
+    op: str, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None
+) -> None:
+    beside_scores = [bboxes] if rois_num is None or rois_num.is_cpu else [bboxes, rois_num]
+    for tensor in beside_scores:
+        if tensor.device != scores.device:
+            raise RuntimeError(
+                f"{op}: Expected all tensors to be on the same device, but found at least two "
+                f"devices, {scores.device} and {tensor.device}"
+            )
+    classes, boxes = scores.shape[1], scores.shape[2 if rois_num is None else 0]
+    if bboxes.numel() // 4 >= 2**31 or classes * boxes >= 2**31:
+        raise ValueError(
+            f"{op}: the boxes, and the scores of an image, should each number under 2^31 to have "
+            f"an int32 index, but scores has shape {list(scores.shape)}"
+        )
+    if classes > 2**24:
+        raise ValueError(f"{op}: float32 holds at most 2^24 classes, but got {classes}")
+
+
 def _fake_multiclass(
     bboxes: Tensor, scores: Tensor, rois_num: Tensor | None, *_: Any
 ) -> Detections:
     rows = torch.library.get_ctx().new_dynamic_size()
     images = scores.shape[0] if rois_num is None else rois_num.shape[0]
-    dtype = compute_dtype(torch.promote_types(bboxes.dtype, scores.dtype))
     return (
-        scores.new_empty((rows, 6), dtype=dtype),
+        scores.new_empty((rows, 6), dtype=_result_dtype(bboxes, scores)),
         scores.new_empty((images,), dtype=torch.int32),
         scores.new_empty((rows, 1), dtype=torch.int32),
     )
@@ -213,3 +339,17 @@ def _fake_matrix(bboxes: Tensor, scores: Tensor, *_: Any) -> Detections:
 
 _multiclass_kernel = Kernel("multiclass_nms", _fake_multiclass)
 _matrix_kernel = Kernel("matrix_nms", _fake_matrix)
+_multiclass_route = Route(
+    _multiclass_kernel,
+    function=None,
+    reference=multiclass_nms_reference,
+    check_values=_check_multiclass_values,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
+)
+_matrix_route = Route(
+    _matrix_kernel,
+    function=None,
+    reference=matrix_nms_reference,
+    check_values=_check_matrix_values,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
+)
