@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..._core.torch_private import is_exporting
 from .groups import as_size, length_of, longest_group, positions, true_positions
@@ -36,15 +37,31 @@ class _BoxList(NamedTuple):
     as_later: Tensor  # rows of x1, y1, x2, y2 and area, for the later box of a pair
     as_earlier: Tensor
     normalized: bool
+    # The ranks of the longest group, under Dynamo only. There every step compares that many boxes,
+    # since a strict export cannot be saved if the sizes in an inner loop depend on the data.
+    window: Tensor | None
 
     def block_at(self, start: Tensor) -> Tensor:
         return start + torch.arange(BLOCK, device=start.device)
 
-    def leading_up_to(self, block: Tensor) -> Tensor:
-        """The boxes before a block that are in the group of its first box."""
-        group_start = self.group_starts.index_select(0, block[:1])
-        count = as_size(block[:1] - group_start, least=0)
-        return group_start + torch.arange(count, device=block.device)
+    def rivals_of(self, block: Tensor, is_kept: Tensor | None = None) -> Tensor:
+        """The block, and then the earlier boxes of its first group, or only the kept ones.
+
+        The block's last box stands for no box, since it is earlier than none of the block. It comes
+        at least once after the block, which saves a maximum over nothing.
+        """
+        start, no_box = block[:1], block[-1:]
+        group_start = self.group_starts.index_select(0, start)
+        if self.window is None:
+            count = as_size(start - group_start, least=0)
+            before = group_start + torch.arange(count, device=block.device)
+            if is_kept is not None:
+                before = before.index_select(0, true_positions(is_kept.index_select(0, before)))
+        else:
+            before = torch.where(group_start + self.window < start, group_start + self.window, no_box)
+            if is_kept is not None:
+                before = torch.where(is_kept.index_select(0, before), before, no_box)
+        return torch.cat([block, no_box, before])
 
     def is_earlier(self, block: Tensor, others: Tensor) -> Tensor:
         """For each box of the block, which of the others come before it in its group."""
@@ -59,7 +76,7 @@ class _BoxList(NamedTuple):
         height = torch.minimum(y2, bottom) - torch.maximum(y1, top)
         intersection = _area(width, height, self.normalized)
         is_disjoint = (left > x2) | (right < x1) | (top > y2) | (bottom < y1)
-        return (intersection / (area + other_area - intersection)).masked_fill(is_disjoint, 0)
+        return torch.where(is_disjoint, 0, intersection / (area + other_area - intersection))
 
 
 def _list_boxes(boxes: Tensor, ranks: Tensor, normalized: bool) -> _BoxList:
@@ -76,7 +93,12 @@ def _list_boxes(boxes: Tensor, ranks: Tensor, normalized: bool) -> _BoxList:
         as_later=torch.stack([x1, y1, x2, y2, area]),
         as_earlier=torch.stack([*low, *high, area]),
         normalized=normalized,
+        window=_all_ranks(ranks) if is_dynamo_compiling() else None,
     )
+
+
+def _all_ranks(ranks: Tensor) -> Tensor:
+    return torch.arange(longest_group(ranks), device=ranks.device)
 
 
 def _area(width: Tensor, height: Tensor, normalized: bool) -> Tensor:
@@ -136,13 +158,10 @@ def _has_block(given: tuple[_BoxList, Any], start: Tensor, *_: Tensor) -> Tensor
 def _keep_block(given: tuple[_BoxList, Tensor], start: Tensor, is_kept: Tensor) -> State:
     box_list, thresholds = given
     block = box_list.block_at(start)
-    before = box_list.leading_up_to(block)
-    kept_before = before.index_select(0, true_positions(is_kept.index_select(0, before)))
-    # The block's last box is earlier than none. Repeating it saves a maximum over no boxes.
-    others = torch.cat([block, block[-1:], kept_before])
+    others = box_list.rivals_of(block, is_kept)
     is_earlier = box_list.is_earlier(block, others)
     iou = box_list.iou(block, others)
-    iou = iou.clamp(max=torch.finfo(iou.dtype).max).masked_fill(iou.isnan(), math.inf)
+    iou = iou.nan_to_num(nan=math.inf, posinf=torch.finfo(iou.dtype).max, neginf=-math.inf)
     iou = torch.where(is_earlier, iou, -math.inf)
     overlaps = _Overlaps(
         iou=iou[:, :BLOCK].clone(),
@@ -173,7 +192,9 @@ def _guess_has_changed(_: _Overlaps, guess: Tensor, last_guess: Tensor) -> Tenso
 
 
 def _revise_guess(overlaps: _Overlaps, guess: Tensor, _: Tensor) -> State:
-    max_iou = torch.where(guess, overlaps.iou, -math.inf).amax(1).maximum(overlaps.max_iou_before)
+    # A minimum hides the dropped boxes several times as fast as a where() of the whole block.
+    ceiling = torch.where(guess, math.inf, torch.full_like(overlaps.max_iou_before, -math.inf))
+    max_iou = overlaps.iou.minimum(ceiling).amax(1).maximum(overlaps.max_iou_before)
     threshold = overlaps.thresholds
     if threshold.dim() > 0:
         kept_count = overlaps.kept_count_before + (overlaps.is_earlier & guess).sum(1)
@@ -196,7 +217,7 @@ def _thresholds(rule: GreedyRule, ranks: Tensor) -> Tensor:
         threshold = threshold * eta
         return kept + 1, threshold, torch.where(kept_counts > kept, threshold, thresholds)
 
-    kept_counts = torch.arange(longest_group(ranks), device=ranks.device)
+    kept_counts = _all_ranks(ranks)
     unchanged = rule.iou_threshold * torch.ones_like(kept_counts)
     state = (ranks.new_zeros(()), rule.iou_threshold.clone(), unchanged)
     _, _, thresholds = repeat_while(shrinks, shrink, state, given=(rule.eta, kept_counts))
@@ -217,7 +238,7 @@ def _decay_block(
 ) -> State:
     box_list, sigma = given
     block = box_list.block_at(start)
-    others = torch.cat([block, box_list.leading_up_to(block)])
+    others = box_list.rivals_of(block)
     is_earlier = box_list.is_earlier(block, others)
     iou = box_list.iou(block, others)
     # Each comparison here is false for a NaN, which leaves it out.
