@@ -4,8 +4,8 @@ from torch import ones
 
 import torch_paddle_ops as ops
 from support import plain_nms
-from support.harness import assert_values, bad_arguments, kernels_run
-from support.nms_calls import random_call
+from support.harness import DTYPES, assert_values, bad_arguments, kernels_run, reference_route
+from support.nms_calls import random_call, with_special_values
 
 KINDS = {"multiclass": (ops.multiclass_nms, ()), "matrix": (ops.matrix_nms, (0.0,))}
 both_kinds = pytest.mark.parametrize("kind", KINDS)
@@ -14,8 +14,7 @@ both_kinds = pytest.mark.parametrize("kind", KINDS)
 def detect(kind, bboxes, scores, threshold=0.0, nms_top_k=-1, keep_top_k=-1, **options):
     function, extra = KINDS[kind]
     options = {"background_label": -1, "return_index": True, **options}
-    with kernels_run(function.__name__):
-        results = function(bboxes, scores, threshold, *extra, nms_top_k, keep_top_k, **options)
+    results = function(bboxes, scores, threshold, *extra, nms_top_k, keep_top_k, **options)
     return [result.cpu() for result in results]
 
 
@@ -28,22 +27,49 @@ def kept(kind, boxes, scores, device, *limits, **options):
 
 @both_kinds
 @pytest.mark.parametrize("batch", range(4))
-def test_random_scenes(kind, batch, device, request):
+def test_random_scenes(kind, batch, device, route, request):
     function = KINDS[kind][0]
     for seed in range(batch, request.config.getoption("cases") // 15, 4):
         tensors, options = random_call(seed, kind == "matrix")
         expected = getattr(plain_nms, kind)(**tensors, **options)
         if seed % 3 == 0:
             tensors["scores"] = tensors["scores"].mT.contiguous().mT
-        with kernels_run(function.__name__):
-            on_device = {name: tensor.to(device) for name, tensor in tensors.items()}
-            actual = function(**on_device, **options, return_index=True)
+        on_device = {name: tensor.to(device) for name, tensor in tensors.items()}
+        actual = function(**on_device, **options, return_index=True)
         torch.testing.assert_close(
             actual, expected, rtol=0, atol=0, check_device=False, msg=lambda m, s=seed: f"{s}: {m}"
         )
 
 
-def test_iou_on_the_threshold_stays_and_a_nan_suppresses(device):
+@both_kinds
+def test_reference_matches_the_kernel_on_any_values_dtypes_and_strides(kind, device):
+    function = KINDS[kind][0]
+    for seed in range(120):
+        tensors, options = random_call(seed, kind == "matrix")
+        for name, dtype in [("bboxes", DTYPES[seed % 4]), ("scores", DTYPES[seed // 4 % 4])]:
+            tensor = with_special_values(tensors[name]).to(device, dtype)
+            tensors[name] = torch.stack([tensor, tensor], -1)[..., 0] if seed % 3 else tensor
+        if kind == "multiclass" and seed % 5 == 0:
+            options["nms_threshold"] = [torch.inf, -1.0, 3.0, -torch.inf][seed // 5 % 4]
+            options["nms_eta"] = [0.99, 0.0, -1.0][seed // 5 % 3]
+        with kernels_run(function.__name__):
+            expected = function(**tensors, **options, return_index=True)
+        with reference_route():
+            actual = function(**tensors, **options, return_index=True)
+        torch.testing.assert_close(
+            actual, expected, rtol=0, atol=0, equal_nan=True, msg=lambda m, s=seed: f"{s}: {m}"
+        )
+
+
+@pytest.mark.parametrize("nms_eta", [1.0, 0.999])
+def test_chain_in_which_each_box_decides_the_next(nms_eta, device, route):
+    """Neighbours have an IoU of 2/3, and the next but one an IoU of 3/7."""
+    boxes = [[left, 0, left + 5, 1] for left in range(301)]
+    options = {"nms_threshold": 0.6, "nms_eta": nms_eta}
+    assert kept("multiclass", boxes, [[1] * 301], device, **options) == list(range(0, 301, 2))
+
+
+def test_iou_on_the_threshold_stays_and_a_nan_suppresses(device, route):
     half = [[0, 0, 2, 2], [0, 0, 2, 1]]
     assert kept("multiclass", half, [[2, 1]], device, nms_threshold=0.5) == [0, 1]
     assert kept("multiclass", half, [[2, 1]], device, nms_threshold=0.5, normalized=False) == [0]
@@ -52,14 +78,14 @@ def test_iou_on_the_threshold_stays_and_a_nan_suppresses(device):
     assert kept("matrix", points, [[3, 2, 1]], device) == [0, 1, 2]
 
 
-def test_eta_lowers_the_threshold_for_boxes_kept_before(device):
+def test_eta_lowers_the_threshold_for_boxes_kept_before(device, route):
     boxes = [[0, 0, 10, 10], [50, 50, 60, 60], [0, 0, 10, 6]]
     options = {"nms_threshold": 0.8, "nms_eta": 0.8}
     assert kept("multiclass", boxes, [[3, 2, 1]], device, **options) == [0, 1]
     assert kept("multiclass", boxes, [[3, 1, 2]], device, **options) == [0, 2, 1]
 
 
-def test_order_of_rows_and_of_ties(device):
+def test_order_of_rows_and_of_ties(device, route):
     boxes, scores = [[0, 0, 1, 1], [2, 2, 3, 3]], [[1, 2], [3, 2]]
     assert kept("multiclass", boxes, scores, device) == [1, 0, 0, 1]
     assert kept("matrix", boxes, scores, device) == [0, 1, 1, 0]
@@ -67,14 +93,14 @@ def test_order_of_rows_and_of_ties(device):
     assert kept("multiclass", boxes, [[-0.0, 0.0]], device, -1, 1) == [0]
 
 
-def test_gaussian_decay(device):
+def test_gaussian_decay(device, route):
     boxes = torch.tensor([[[0.0, 0, 4, 4], [0, 0, 4, 2], [0, 0, 4, 1]]], device=device)
     out = detect("matrix", boxes, ones(1, 1, 3, device=device), use_gaussian=True)[0]
     assert_values(out[:, 1].log(), [0, -2 / 16, -2 / 4])
 
 
 @both_kinds
-def test_best_boxes_hidden_behind_many_duplicates(kind, device):
+def test_best_boxes_hidden_behind_many_duplicates(kind, device, route):
     """The search must go on past its first rounds, on several threads."""
     boxes = torch.tensor([0.0, 0, 1, 1]).repeat(1, 2000, 1)
     boxes[0, -2:] += torch.tensor([[2.0], [4.0]])
@@ -85,20 +111,19 @@ def test_best_boxes_hidden_behind_many_duplicates(kind, device):
 
 
 @pytest.mark.parametrize(("post_threshold", "keep_top_k"), [(0.0, 30), (0.0, 300), (0.5, -1)])
-def test_decay_that_stops_early_loses_nothing(post_threshold, keep_top_k, device):
+def test_decay_that_stops_early_loses_nothing(post_threshold, keep_top_k, device, route):
     corners = 100 * torch.rand(1, 900, 2)
     boxes, scores = torch.cat([corners, corners + 5], -1), torch.randint(9, (1, 1, 900)) / 8
     options = {"score_threshold": 0.0, "post_threshold": post_threshold, "nms_top_k": -1}
     options |= {"keep_top_k": keep_top_k, "background_label": -1}
-    with kernels_run("matrix_nms"):
-        actual = ops.matrix_nms(boxes.to(device), scores.to(device), **options, return_index=True)
+    actual = ops.matrix_nms(boxes.to(device), scores.to(device), **options, return_index=True)
     expected = plain_nms.matrix(boxes, scores, **options)
     torch.testing.assert_close(actual, expected, check_device=False)
 
 
 @both_kinds
 @pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0), (2, 3, 4)], ids=str)
-def test_nothing_found(kind, shape, device):
+def test_nothing_found(kind, shape, device, route):
     boxes, scores = ones(shape[0], shape[2], 4, device=device), ones(shape, device=device)
     for limits in [(1.0, -1, -1), (0.0, 0, -1), (0.0, -1, 0)]:
         out, counts, index = detect(kind, boxes.half(), scores.half(), *limits)
@@ -107,7 +132,7 @@ def test_nothing_found(kind, shape, device):
 
 
 @both_kinds
-def test_nan_and_infinite_values(kind, device):
+def test_nan_and_infinite_values(kind, device, route):
     specials = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, 1, 2, 3e38])
     boxes, scores = specials[torch.randint(7, (2, 300, 4))], specials[torch.randint(7, (2, 3, 300))]
     out, counts, index = detect(kind, boxes.to(device), scores.to(device), -torch.inf, 200, 50)
@@ -116,7 +141,7 @@ def test_nan_and_infinite_values(kind, device):
 
 
 @both_kinds
-def test_class_257_in_bfloat16_and_mixed_dtypes(kind, device):
+def test_class_257_in_bfloat16_and_mixed_dtypes(kind, device, route):
     boxes = torch.tensor([[[0, 0, 1, 1.001]]], dtype=torch.float64, device=device)
     scores = (torch.arange(300, device=device) == 257).bfloat16().view(1, 300, 1).requires_grad_()
     assert detect(kind, boxes.bfloat16(), scores)[0].tolist() == [[257, 1, 0, 0, 1, 1]]
@@ -125,7 +150,7 @@ def test_class_257_in_bfloat16_and_mixed_dtypes(kind, device):
 
 
 @both_kinds
-def test_only_what_is_asked_for_is_returned(kind, device):
+def test_only_what_is_asked_for_is_returned(kind, device, route):
     function, extra = KINDS[kind]
     arguments = (ones(1, 1, 4, device=device), ones(1, 2, 1, device=device), 0.0, *extra, -1, -1)
     assert [result is None for result in function(*arguments)] == [False, False, True]
@@ -133,7 +158,7 @@ def test_only_what_is_asked_for_is_returned(kind, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.uint64], ids=str)
-def test_two_stage_with_an_empty_image(dtype, device):
+def test_two_stage_with_an_empty_image(dtype, device, route):
     boxes = torch.arange(3.0, device=device).view(3, 1, 1).expand(3, 2, 4)
     scores = torch.tensor([[1.0, 0], [2, 3], [4, 0]], device=device)
     shares = torch.tensor([1, 0, 2], dtype=dtype, device=device)
@@ -162,6 +187,9 @@ test_bad_arguments = bad_arguments(
 )
 
 
-def test_index_past_int32_is_refused():
-    with pytest.raises(ValueError, match="int32 index"):
-        nms(*VAST, 0.1, -1, -1)
+@both_kinds
+def test_sizes_that_the_results_cannot_hold_are_refused(kind, route):
+    with pytest.raises(ValueError, match=r"int32 index, but scores has shape \[65536, 1, 32768\]"):
+        detect(kind, *VAST)
+    with pytest.raises(ValueError, match=r"at most 2\^24 classes, but got 16777217"):
+        detect(kind, ones(1, 1, 4), ones(()).expand(1, 2**24 + 1, 1))

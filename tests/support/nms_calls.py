@@ -36,3 +36,10 @@ def random_call(seed, matrix):
         return tensors, options | {"post_threshold": rng.choice([-0.25, 0.0, 0.0625, 0.5])}
     options["nms_threshold"] = rng.choice([0.0, 0.25, 0.5, 0.875, 1.0])
     return tensors, options | {"nms_eta": rng.choice([1.0, 1.0, 0.9375, 0.5])}
+
+
+def with_special_values(tensor):
+    """A copy in which a tenth of the values are NaN, infinite, huge or 0."""
+    specials = tensor.new_tensor([torch.nan, torch.nan, torch.inf, -torch.inf, 3e38, 0.0, -0.0])
+    picks = specials[torch.randint(len(specials), tensor.shape)]
+    return torch.where(torch.rand(tensor.shape) < 0.1, picks, tensor)

@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from ..._core.torch_private import assert_on_device, is_exporting
-from .groups import group_sizes, groups_of_sizes, positions, ranks_in_groups, stable_order, true_positions
+from .groups import (
+    group_sizes,
+    groups_of_sizes,
+    positions,
+    ranks_in_groups,
+    stable_order,
+    true_positions,
+)
 from .repeat import State, repeat_while
 
 DROPPED = -math.inf  # the score of a candidate that does not survive, which no threshold is below

@@ -58,7 +58,9 @@ class _BoxList(NamedTuple):
             if is_kept is not None:
                 before = before.index_select(0, true_positions(is_kept.index_select(0, before)))
         else:
-            before = torch.where(group_start + self.window < start, group_start + self.window, no_box)
+            before = torch.where(
+                group_start + self.window < start, group_start + self.window, no_box
+            )
             if is_kept is not None:
                 before = torch.where(is_kept.index_select(0, before), before, no_box)
         return torch.cat([block, no_box, before])
@@ -120,7 +122,9 @@ def greedy_rule(
     """Call it outside any repeat_while, within which an export to ONNX cannot be told."""
     are_known = not isinstance(iou_threshold, Tensor) and not isinstance(eta, Tensor)
     is_constant = are_known and (eta >= 1 or iou_threshold <= 0.5)
-    onnx_has_rule = is_constant and normalized and dtype == torch.float32 and 0 <= iou_threshold <= 1
+    onnx_has_rule = (
+        is_constant and normalized and dtype == torch.float32 and 0 <= iou_threshold <= 1
+    )
     return GreedyRule(
         as_scalar(iou_threshold, dtype, device),
         None if is_constant else as_scalar(eta, dtype, device),
