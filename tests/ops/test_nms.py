@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import ones
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_paddle_ops as ops
 from support import plain_nms
@@ -67,6 +68,25 @@ def test_chain_in_which_each_box_decides_the_next(nms_eta, device, route):
     boxes = [[left, 0, left + 5, 1] for left in range(301)]
     options = {"nms_threshold": 0.6, "nms_eta": nms_eta}
     assert kept("multiclass", boxes, [[1] * 301], device, **options) == list(range(0, 301, 2))
+
+
+class LargestTensor(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if torch.is_tensor(result):
+            self.elements = max(self.elements, result.numel())
+        return result
+
+
+@both_kinds
+def test_reference_never_holds_every_pair_of_boxes(kind, device):
+    corners = 2.0 * torch.arange(3000, device=device).view(1, -1, 1).expand(1, -1, 2)
+    boxes, scores = torch.cat([corners, corners + 1], -1), ones(1, 1, 3000, device=device)
+    with reference_route(), LargestTensor() as largest:
+        assert detect(kind, boxes, scores)[1].tolist() == [3000]
+    assert 3000 < largest.elements < 150 * 3000
 
 
 def test_iou_on_the_threshold_stays_and_a_nan_suppresses(device, route):

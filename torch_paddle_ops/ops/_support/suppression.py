@@ -26,7 +26,7 @@ BLOCK = 128  # A larger one compares more boxes of different groups, and a small
 
 def as_scalar(option: Number, dtype: torch.dtype, device: torch.device) -> Tensor:
     """An option as a 0-d tensor, rounded as the kernels round it."""
-    return torch.as_tensor(option, dtype=dtype).to(device, copy=True)  # a loop takes no aliases
+    return torch.as_tensor(option, dtype=dtype, device=device).clone()  # a loop takes no aliases
 
 
 class _BoxList(NamedTuple):
@@ -58,9 +58,8 @@ class _BoxList(NamedTuple):
             if is_kept is not None:
                 before = before.index_select(0, true_positions(is_kept.index_select(0, before)))
         else:
-            before = torch.where(
-                group_start + self.window < start, group_start + self.window, no_box
-            )
+            before = group_start + self.window
+            before = torch.where(before < start, before, no_box)
             if is_kept is not None:
                 before = torch.where(is_kept.index_select(0, before), before, no_box)
         return torch.cat([block, no_box, before])
@@ -119,7 +118,7 @@ class GreedyRule(NamedTuple):
 def greedy_rule(
     iou_threshold: Number, eta: Number, normalized: bool, dtype: torch.dtype, device: torch.device
 ) -> GreedyRule:
-    """Call it outside any repeat_while, within which an export to ONNX cannot be told."""
+    """The rule for boxes of this dtype and device."""
     are_known = not isinstance(iou_threshold, Tensor) and not isinstance(eta, Tensor)
     is_constant = are_known and (eta >= 1 or iou_threshold <= 0.5)
     onnx_has_rule = (
@@ -138,6 +137,7 @@ def keep_greedily(boxes: Tensor, ranks: Tensor, rule: GreedyRule) -> Tensor:
     if not rule.uses_onnx_operator:
         return _keep_in_blocks(boxes, ranks, rule)
     fits = fits_onnx_operator(boxes, ranks)
+    # Whole groups go one way or the other, so their ranks stay right.
     usual, unusual = true_positions(fits), true_positions(~fits)
     is_kept = torch.zeros_like(fits)
     usual_kept = keep_by_onnx_operator(boxes[usual], ranks[usual], rule.iou_threshold)
