@@ -227,7 +227,7 @@ def multiclass_nms_reference(
     candidates = batch.candidates(as_scalar(score_threshold, dtype, device), background)
     detections = detect(batch, candidates, method, nms_top_k, keep_top_k)
     if rois_num is not None:
-        detections = detections.take(stable_order(detections.index))
+        detections = detections.take(stable_order(detections.box_row))
     return batch.results(detections.take(stable_order(batch.groups_of(detections))))
 
 

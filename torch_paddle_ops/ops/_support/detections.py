@@ -36,7 +36,7 @@ class Candidates(NamedTuple):
 
     image: Tensor
     label: Tensor
-    index: Tensor  # the box's row in the flattened boxes
+    box_row: Tensor  # in the flattened boxes
     score: Tensor
 
     def take(self, chosen: Tensor) -> "Candidates":
@@ -66,8 +66,8 @@ class Batch:
         is_above = self.scores > threshold
         if self.rois_num is None:
             image, label, box = is_above.nonzero().unbind(1)
-            index = image * self.scores.shape[2] + box
-            found = Candidates(image, label, index, self.scores[image, label, box])
+            box_row = image * self.scores.shape[2] + box
+            found = Candidates(image, label, box_row, self.scores[image, label, box])
         else:
             label, box = is_above.T.nonzero().unbind(1)
             image = self._image_of_each_box(self.rois_num).index_select(0, box)
@@ -85,7 +85,7 @@ class Batch:
         return groups_of_sizes(rois_num, boxes)
 
     def boxes_of(self, candidates: Candidates) -> Tensor:
-        return self.boxes.index_select(0, candidates.index).to(self.scores.dtype)
+        return self.boxes.index_select(0, candidates.box_row).to(self.scores.dtype)
 
     def groups_of(self, candidates: Candidates) -> Tensor:
         """A number for each class of each image."""
@@ -95,7 +95,7 @@ class Batch:
         label = detections.label.to(self.scores.dtype)
         out = torch.cat([label[:, None], detections.score[:, None], self.boxes_of(detections)], 1)
         counts = group_sizes(detections.image, self.images)
-        return out, counts.int(), detections.index[:, None].int()
+        return out, counts.int(), detections.box_row[:, None].int()
 
 
 def detect(
@@ -120,7 +120,7 @@ def detect(
     state = (first_size, torch.ones_like(image, dtype=torch.bool), torch.full_like(score, DROPPED))
     _, _, new_score = repeat_while(_has_open_image, _search_round, state, given=search)
 
-    rescored = Candidates(image, candidates.label, candidates.index, new_score)
+    rescored = Candidates(image, candidates.label, candidates.box_row, new_score)
     survivors = rescored.take(true_positions(new_score > DROPPED))
     survivors = survivors.take(stable_order(survivors.label)).best_first()
     is_best = ranks_in_groups(survivors.image) < search.keep_top_k
