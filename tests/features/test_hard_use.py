@@ -65,6 +65,7 @@ def test_gradient_of_1e8_terms(kept, block):
 
 
 @pytest.mark.parametrize("nms", [ops.multiclass_nms, partial(ops.matrix_nms, post_threshold=0.0)])
+@needs_kernels
 def test_100000_candidates_in_one_class_need_little_memory(nms, device):
     corners = 2.0 * torch.cartesian_prod(torch.arange(500), torch.arange(200)).to(device)
     boxes, scores = torch.cat([corners, corners + 1], 1)[None], torch.rand(1, 1, 100_000) + 1
