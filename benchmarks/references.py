@@ -14,13 +14,24 @@ from torch_paddle_ops._core.extension import native
 
 from . import measure, report
 from .cases import Case, cpu_cases
-from .runners import Runner, check_equal, torch_runner, upstream_for
+from .runners import Runner, check_equal, each, torch_runner, upstream_for
 
 # The references of the larger cases would need many gigabytes.
 LARGEST = 2**23
+# An export replaces these by loops. It takes seconds, so only the first case of each is exported.
+EXPORTED = ("multiclass_nms", "matrix_nms", "viterbi_decode")
 
 
-def time_both(case: Case, seconds: float) -> report.Row:
+class Calling(torch.nn.Module):
+    def __init__(self, case: Case) -> None:
+        super().__init__()
+        self.function = case.ours
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.function(*tensors)
+
+
+def time_case(case: Case, exports: bool, seconds: float) -> report.Row:
     tensors = case.tensors(torch.float32)
     kernel = torch_runner("ours", case.ours, tensors, case.grads, upstream_for(case, tensors))
 
@@ -30,6 +41,9 @@ def time_both(case: Case, seconds: float) -> report.Row:
             return kernel.call()
 
     runners = [kernel, Runner("reference", without_kernels)]
+    if exports:
+        program = torch.export.export(Calling(case), tuple(tensors)).module()
+        runners.append(Runner("exported", lambda: each(program(*tensors))))
     check_equal(case, runners)
     times = measure.best_times(runners, measure.cpu_clock, seconds)
     return {
@@ -41,12 +55,15 @@ def time_both(case: Case, seconds: float) -> report.Row:
 
 
 def table(rows: list[report.Row]) -> str:
-    lines = [["Operator", "Cases", "Geometric mean", "Range"]]
+    lines = [["Operator", "Cases", "Geometric mean", "Range", "First case: eager, and exported"]]
     for operator, group in report.by_operator(rows).items():
-        costs = [report.lead(row) for row in group]
+        costs = [report.ratio(row, "reference") for row in group]
         mean = f"{statistics.geometric_mean(costs):.1f}x"
         span = f"{min(costs):.1f}\N{EN DASH}{max(costs):.1f}x"
-        lines.append([f"`{operator}`", str(len(costs)), mean, span])
+        first = ""
+        if "exported" in group[0]["seconds"]:
+            first = f"{costs[0]:.1f}x, {report.ratio(group[0], 'exported'):.1f}x"
+        lines.append([f"`{operator}`", str(len(costs)), mean, span if costs[1:] else "", first])
     return report.markdown(lines)
 
 
@@ -56,7 +73,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/references.json"))
     args = parser.parse_args()
     cases = [c for c in cpu_cases(torch.float32) if 256 < c.numel <= LARGEST and not c.compile_ours]
-    rows = [time_both(case, args.seconds) for case in tqdm(cases, unit="row", disable=None)]
+    rows: list[report.Row] = []
+    for case in tqdm(cases, unit="row", disable=None):
+        exports = case.operator in EXPORTED and case.operator not in report.by_operator(rows)
+        rows.append(time_case(case, exports, args.seconds))
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.write_text(report.as_json(measure.setting(), rows))
     print(table(rows))
