@@ -7,9 +7,11 @@ import torch
 from torch.export import Dim
 
 import torch_paddle_ops as ops
-from support.harness import kernels_run
+from support.harness import kernels_run, needs_kernels
 from support.sequence_calls import tied
 from support.suites import run_python
+
+pytestmark = needs_kernels  # to compare with; an export is the same without them
 
 TAGS = 37  # more than one block of the reference
 SIZES = [(7, 9), (2, 40), (1, 1), (3, 0), (0, 3)]  # of the batch and the steps

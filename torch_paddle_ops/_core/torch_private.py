@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils import parametrizations
+from torch.utils import _pytree  # noqa: PLC2701
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -69,6 +70,9 @@ assume = torch._check  # tells a compiler a fact about sizes, and checks it at r
 def scan(step: Callable[..., Any], state: Any, inputs: Any) -> Any:
     """A loop over dimension 0 of `inputs` that stays a loop in a graph, and is Scan in ONNX."""
     return torch._higher_order_ops.scan(step, state, inputs)
+
+
+tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 
 
 def runs_while_compiling(function: Function) -> Function:
