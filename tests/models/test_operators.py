@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from models.cases import select
-from models.cases.case import JSON, PADDLE_2, PDMODEL
+from models.cases.case import JSON, PDMODEL
 from models.compare import assert_all_match
 from support.suites import ROOT
 
@@ -18,28 +18,28 @@ RECORDING = ROOT / "tests/models/recordings/paddle-2.6.2.tar.xz"
 PADDLE_2_PYTHON = ROOT / ".venv-paddle2/bin/python"
 
 
-def run_in_paddle(source, script, *arguments):
-    if source == PADDLE_2 and not PADDLE_2_PYTHON.exists():
+def run_in_paddle(format, script, *arguments):
+    if format == PDMODEL and not PADDLE_2_PYTHON.exists():
         pytest.skip("needs Paddle 2.6.2, which `make test-models` installs")
-    if source != PADDLE_2 and not importlib.util.find_spec("paddle"):
+    if format == JSON and not importlib.util.find_spec("paddle"):
         pytest.skip("needs Paddle")
-    python = PADDLE_2_PYTHON if source == PADDLE_2 else sys.executable
-    command = [python, ROOT / "tests/models/live" / script, source, *arguments]
+    python = PADDLE_2_PYTHON if format == PDMODEL else sys.executable
+    command = [python, ROOT / "tests/models/live" / script, format, *arguments]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-200:] + result.stderr[-3000:]
 
 
-@pytest.mark.parametrize("source", [JSON, PDMODEL, PADDLE_2])
-def test_live(source, tmp_path, pytestconfig):
+@pytest.mark.parametrize("format", [JSON, PDMODEL])
+def test_live(format, tmp_path, pytestconfig):
     all_cases, only = pytestconfig.getoption("all_cases"), pytestconfig.getoption("only")
-    cases = select(source, all_cases, only)
-    if (source == PADDLE_2 and not all_cases) or (only and not cases):
+    cases = select(format, all_cases, only)
+    if (format == PDMODEL and not all_cases) or (only and not cases):
         pytest.skip("nothing to export; the recording stands for Paddle 2.6.2")
-    run_in_paddle(source, "export_cases.py", tmp_path, "--only", only, *["--all-cases"] * all_cases)
+    run_in_paddle(format, "export_cases.py", tmp_path, "--only", only, *["--all-cases"] * all_cases)
     assert_all_match(cases, tmp_path)
 
 
 def test_recorded_from_paddle_2(tmp_path):
     with tarfile.open(RECORDING) as recording:
         recording.extractall(tmp_path, filter="data")
-    assert_all_match(select(PADDLE_2), tmp_path)
+    assert_all_match(select(PDMODEL), tmp_path)

@@ -10,11 +10,11 @@ for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
 
-def select(source, all_cases=False, only=""):
-    """The cases that a source of exports can write. By default, only the first of each name."""
+def select(format, all_cases=False, only=""):
+    """The cases of a format. By default, only the first of each name."""
     chosen, seen = [], set()
     for case in TABLE:
-        if source in case.sources and re.search(only, case.id):
+        if case.only in (None, format) and re.search(only, case.id):
             if all_cases or case.name not in seen:
                 chosen.append(case)
             seen.add(case.name)

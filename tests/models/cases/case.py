@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# The sources of exports: Paddle 3.3.1 in each format, and Paddle 2.6.2.
-JSON, PDMODEL, PADDLE_2 = "json", "pdmodel", "paddle2"
-EVERY_SOURCE = (JSON, PDMODEL, PADDLE_2)
-OLD_FORMAT = (PDMODEL, PADDLE_2)
+# Paddle 3.3.1 writes the first, and Paddle 2.6.2 the second. Much of Paddle 3 cannot write both.
+JSON, PDMODEL = "json", "pdmodel"
 
 
 class _WhenUsed:
@@ -54,7 +52,7 @@ class Case:
     id: str
     build: Callable
     inputs: tuple[Input, ...]
-    sources: tuple[str, ...] = EVERY_SOURCE
+    only: str | None = None  # one of the formats
     gradients: bool = True  # False where Paddle has none, or has a wrong one
     tolerance: float = 1e-5  # relative to the largest magnitude of each output
     refused: str | None = None  # a pattern in the error that load_model must give
@@ -68,7 +66,7 @@ _counts: Counter[str] = Counter()
 def case(name, build, *inputs, **options):
     """`build` takes the inputs as static Paddle tensors, and returns one or a list of them.
 
-    `make test` runs the first case of each name for each source.
+    `make test` runs the first case of each name in each format.
     """
     TABLE.append(Case(name, f"{name}-{_counts[name]}", build, inputs, **options))
     _counts[name] += 1

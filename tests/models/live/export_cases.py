@@ -1,10 +1,9 @@
 """Runs in Paddle: exports cases of the table, each with Paddle's outputs and gradients.
 
-Usage: export_cases.py SOURCE FOLDER [--all-cases] [--only PATTERN]
+Usage: export_cases.py FORMAT FOLDER [--all-cases] [--only PATTERN]
 """
 
 import argparse
-import os
 import sys
 import traceback
 import zlib
@@ -15,12 +14,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from models.cases import select
-from models.cases.case import JSON, paddle
-
-
-def start_paddle(source):
-    os.environ["FLAGS_enable_pir_api"] = "1" if source == JSON else "0"
-    paddle.enable_static()
+from models.cases.case import paddle
 
 
 def is_float(array):
@@ -71,7 +65,7 @@ def export(case, folder):
 
 
 def make_weights_look_trained(program, random):
-    """A layer starts with vectors of 0 or 1, which would hide mistakes. Returns those that train."""
+    """Vectors start as 0 or 1, which would hide mistakes. Returns the weights that train."""
     weights = {}
     for parameter in program.global_block().all_parameters():
         tensor = paddle.static.global_scope().find_var(parameter.name).get_tensor()
@@ -128,10 +122,10 @@ def export_all(cases, root):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("source")
+    parser.add_argument("format")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--all-cases", action="store_true")
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
-    start_paddle(arguments.source)
-    export_all(select(arguments.source, arguments.all_cases, arguments.only), arguments.folder)
+    paddle.enable_static()
+    export_all(select(arguments.format, arguments.all_cases, arguments.only), arguments.folder)

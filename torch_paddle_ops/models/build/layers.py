@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import fx, nn
 
+from ..translate.layer_calls import RULES, LayerCall, stored_shape
 from ..translate.tracing import Held, held_by
-from .layer_rules import RULES, LayerCall, stored_shape
 
 
 @dataclass(eq=False)
@@ -76,7 +76,9 @@ class _TransposableWeights(dict[fx.Node, bool]):
 def _new_layer(call: LayerCall, options: dict[str, Any], nodes: dict[str, Any]) -> Layer | None:
     traced_options: list[fx.Node] = []
     fx.map_arg(options, traced_options.append)
-    tensors = {name: held for name, node in nodes.items() if (held := held_by(node)) and held.stored}
+    tensors = {
+        name: held for name, node in nodes.items() if (held := held_by(node)) and held.stored
+    }
     if traced_options or len(tensors) < len(nodes):
         return None
     shapes = {name: stored_shape(node) for name, node in nodes.items()}
@@ -115,12 +117,18 @@ def _following_bias(node: fx.Node, call: LayerCall) -> tuple[fx.Node | None, fx.
         addend, shape = addend.args[0], _filled_in(addend.args[1], channels)
     weight = held_by(call.tensors["weight"])
     bias = held_by(addend)
-    if stored_shape(addend) != (channels,) or not (weight and weight.stored and bias and bias.stored):
+    if stored_shape(addend) != (channels,) or not (
+        weight and weight.stored and bias and bias.stored
+    ):
         return None, None
     # A convolution's result has one more axis before its channels. A linear layer's may have none.
     most_dimensions = 1 if call.kind is nn.Linear else 1 - call.bias_axis  # type: ignore[operator]
     lies_along_axis = -axis <= len(shape) <= most_dimensions and shape[axis] == channels
-    if not lies_along_axis or math.prod(shape) != channels or bias.stored.dtype != weight.stored.dtype:
+    if (
+        not lies_along_axis
+        or math.prod(shape) != channels
+        or bias.stored.dtype != weight.stored.dtype
+    ):
         return None, None
     assert isinstance(addend, fx.Node)
     return user, addend
@@ -160,7 +168,9 @@ def _call_layer(graph: fx.Graph, layer: Layer, use: Use) -> None:
     if use.addition is not None:
         # A result that is an output both before and after its bias keeps the functional call.
         result = _only_user(use.node)
-        if result is not use.addition and (result is None or _only_user(result) is not use.addition):
+        if result is not use.addition and (
+            result is None or _only_user(result) is not use.addition
+        ):
             return
         use.addition.replace_all_uses_with(use.node if result is use.addition else result)
         graph.erase_node(use.addition)

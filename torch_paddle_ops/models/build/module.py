@@ -71,7 +71,9 @@ def _drop_unused_calls(calls: fx.Graph, keeps_inputs: bool) -> None:
 def _refuse_what_we_lack(nodes: Iterable[fx.Node]) -> None:
     counts = Counter(problem for node in nodes for problem in problems_of(node))
     if counts:
-        lines = "".join(f"\n  {count} x {_printable(each)}" for each, count in sorted(counts.items()))
+        lines = "".join(
+            f"\n  {count} x {_printable(each)}" for each, count in sorted(counts.items())
+        )
         raise BadFileError(
             f"needs what this package lacks:{lines}\n`python -m torch_paddle_ops show PATH` marks "
             "where, and outputs= can cut the graph before that."

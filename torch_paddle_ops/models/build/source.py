@@ -152,7 +152,9 @@ class _Writer:
             return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, float) and not math.isfinite(value):
             return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
-        if value is None or isinstance(value, int | float | str | torch.dtype | torch.memory_format):
+        if value is None or isinstance(
+            value, int | float | str | torch.dtype | torch.memory_format
+        ):
             return repr(value)
         raise TypeError(f"a translation passed {value!r}, which has no spelling in source")
 

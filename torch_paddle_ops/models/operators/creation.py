@@ -3,7 +3,14 @@
 import torch
 from torch import Tensor
 
-from ..translate import MAX_NUMBERS, Number, Numbers, Old, Scalar, Size, create, is_constant, translates
+from ..translate import (
+    Number,
+    Numbers,
+    Old,
+    Size,
+    create,
+    translates,
+)
 
 
 @translates("full_int_array")

@@ -4,16 +4,15 @@ import re
 from typing import Any
 
 # Bookkeeping, and hints for one device's kernels.
-_NO_EFFECT = frozenset(
-    """
+_BOOKKEEPING = """
     op_role op_role_var op_namescope op_callstack op_device op_dist_attr struct_name origin_id
     chunk_id stop_gradient persistable is_persistable trainable name place place_type force_cpu
     use_cudnn use_mkldnn use_onednn use_gpudnn use_quantizer use_addto exhaustive_search
     workspace_size_MB search_times mkldnn_data_type onednn_data_type force_fp32_output is_test
     with_quant_attr quantization_type skip_quant out_threshold activation_bits weight_bits
     bit_length
-    """.split()
-)
+"""
+_NO_EFFECT = frozenset(_BOOKKEEPING.split())
 # What quantisation notes about the ranges of an operator's inputs and outputs.
 _RANGE_NOTE = re.compile(r"\w+\d+_threshold|Input_scale|out_\d+_threshold")
 

@@ -203,7 +203,9 @@ class _Reader:
         for region in (if_true, if_false):
             branch = Scope(scope)
             is_empty = not region["blocks"]
-            branches.append((branch, [] if is_empty else self.read_block(_only_block(region), branch)))
+            branches.append(
+                (branch, [] if is_empty else self.read_block(_only_block(region), branch))
+            )
         blocks, written = Scope.as_branches(*branches)
         results = self.define_results(node, "if", scope) + self.define_written(written, scope)
         scope.operations.append(Operation("if", "if", {"condition": condition}, results, blocks))

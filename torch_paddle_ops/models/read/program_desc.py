@@ -136,7 +136,9 @@ class _Reader:
         for slot, names in node.outputs.items():
             if slot not in old.outputs:
                 results.append(self.write_all([n for n in names if n not in read_names], scope))
-        scope.operations.append(Operation(node.type, operator.name, arguments, results, [], problems))
+        scope.operations.append(
+            Operation(node.type, operator.name, arguments, results, [], problems)
+        )
 
     def read_source(self, node: "_Node", source: str, scope: Scope) -> Any:
         """An input slot or an attribute, or None if the node has neither."""
@@ -293,7 +295,9 @@ def _attribute_value(attribute: Message) -> Any:
 
 def _scalar_value(scalar: Message) -> Any:
     """A complex number comes back as text, which no translation accepts."""
-    return getattr(scalar, SCALAR_FIELDS[scalar.type]) if scalar.type in SCALAR_FIELDS else "complex"
+    return (
+        getattr(scalar, SCALAR_FIELDS[scalar.type]) if scalar.type in SCALAR_FIELDS else "complex"
+    )
 
 
 def _number_earlier_values(operations: list[Operation]) -> None:

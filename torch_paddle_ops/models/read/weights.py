@@ -69,7 +69,9 @@ def _read_file(
             else:
                 _skip(stream, size)
         if stream.peek(1):
-            raise BadFileError(f"{_OTHER_GRAPH}: it has more than the graph's {len(stored)} tensors")
+            raise BadFileError(
+                f"{_OTHER_GRAPH}: it has more than the graph's {len(stored)} tensors"
+            )
     return tensors
 
 
@@ -80,7 +82,8 @@ def _checked_shape(stored: Stored, dtype: torch.dtype, shape: tuple[int, ...]) -
     if (dtype, shape) != (stored.dtype, stored.shape):
         raise BadFileError(
             f"{_OTHER_GRAPH}: {stored.name!r:.200} should be {describe_dtype(stored.dtype)} "
-            f"{describe_shape(stored.shape)}, but is {describe_dtype(dtype)} {describe_shape(shape)}"
+            f"{describe_shape(stored.shape)}, but is {describe_dtype(dtype)} "
+            f"{describe_shape(shape)}"
         )
     return shape
 

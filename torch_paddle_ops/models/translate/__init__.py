@@ -5,6 +5,7 @@ These are the names that a translation uses.
 
 from ..registry import Old, folds, translates
 from .arguments import Number, Scalar, Size
+from .layer_calls import LayerCall, rule_for, stored_shape
 from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare
 from .tracing import (
     UnsupportedError,
@@ -21,6 +22,7 @@ from .translator import Several
 
 __all__ = [
     "MAX_NUMBERS",
+    "LayerCall",
     "Number",
     "Numbers",
     "Old",
@@ -39,5 +41,7 @@ __all__ = [
     "is_stored",
     "is_training",
     "mark_as_statistic",
+    "rule_for",
+    "stored_shape",
     "translates",
 ]

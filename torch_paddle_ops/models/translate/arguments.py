@@ -1,15 +1,15 @@
 """Converts each argument of an operation to what the translation's annotation asks for.
 
-    Tensor, list[Tensor]        Operands. Numbers become tensors.
-    Numbers, list[Numbers]      Only in a folding.
-    Tensor | Numbers            An operand as it is, and likewise in a list.
-    Size, list[Size]            Integers, from an attribute or an operand. They may be traced.
-    Scalar                      A number from either. If it depends on the data, a 0-d tensor.
-    bool, int, float, Number    Constants, from an attribute or from a constant operand. A Number
-    list[...] of those          stays an int if it is one.
-    str, Literal[...]           A value outside the Literal is refused.
-    torch.dtype                 From its name or its number.
-    ... | None                  None if the argument is absent, or is a dtype that is not set.
+Tensor, list[Tensor]        Operands. Numbers become tensors.
+Numbers, list[Numbers]      Only in a folding.
+Tensor | Numbers            An operand as it is, and likewise in a list.
+Size, list[Size]            Integers, from an attribute or an operand. They may be traced.
+Scalar                      A number from either. If it depends on the data, a 0-d tensor.
+bool, int, float, Number    Constants, from an attribute or from a constant operand. A Number
+list[...] of those          stays an int if it is one.
+str, Literal[...]           A value outside the Literal is refused.
+torch.dtype                 From its name or its number.
+... | None                  None if the argument is absent, or is a dtype that is not set.
 """
 
 import functools

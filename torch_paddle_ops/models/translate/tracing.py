@@ -56,7 +56,7 @@ class Traced(fx.Proxy):
 
     @property
     def shape(self) -> Any:
-        """Declared sizes can be wrong in old files, so only those of a weight are taken as fixed."""
+        """Declared sizes can be wrong in old files, so only a weight's are taken as fixed."""
         if self.declared is None or self.declared.shape is None:
             return self.__getattr__("shape")
         if held_by(self.node) and None not in self.declared.shape:

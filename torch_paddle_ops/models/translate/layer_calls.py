@@ -1,0 +1,43 @@
+"""How a functional call becomes one of torch's layers.
+
+A translation makes only functional calls, and a rule beside it names the layer. A rule takes
+the arguments of a call, in which a tensor or a traced number is an fx.Node. It
+describes the layer that does the same, or returns None. The layer is used only if its options are
+constants, and its tensors are stored ones of the shapes that it expects.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from .tracing import held_by
+
+
+@dataclass
+class LayerCall:
+    kind: type[nn.Module]
+    options: dict[str, Any]  # of its constructor, apart from `bias` where bias_axis is set
+    inputs: tuple[Any, ...]
+    tensors: dict[str, Any]  # by the layer's names for them; the first names the layer
+    bias_axis: int | None = None  # if set, it can take over a bias that is added along this axis
+    transposes_weight: bool = False
+
+
+Rule = Callable[..., LayerCall | None]
+RULES: dict[Any, Rule] = {}
+
+
+def rule_for(function: Callable[..., Any]) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES[function] = rule
+        return rule
+
+    return register
+
+
+def stored_shape(node: Any) -> Any:
+    """The shape of a stored tensor, and otherwise ()."""
+    held = held_by(node)
+    return held.stored.shape or () if held and held.stored else ()
