@@ -1,14 +1,143 @@
-"""Operators that change a tensor's shape, and none of its elements."""
+"""Operators that read or change a tensor's shape, and none of its elements."""
 
+import math
+import operator
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from ..translate import Old, Size, is_constant, translates
+from ..runtime import numbers, shapes
+from ..translate import (
+    Numbers,
+    Old,
+    Size,
+    call,
+    create,
+    declared_shape,
+    folds,
+    is_constant,
+    translates,
+)
 
 
-@translates("reshape", Old("reshape2", shape=["ShapeTensor", "Shape", "shape"]))
+def _shape_of(x: Tensor | Numbers, dtype: torch.dtype) -> Tensor | Numbers:
+    if not isinstance(x, Numbers) and declared_shape(x) is None:
+        return create(numbers.vector, x.size(), dtype=dtype)
+    return Numbers(tuple(x.shape), dtype)
+
+
+@translates("shape64")
+def shape64(input: Tensor | Numbers) -> Tensor | Numbers:
+    return _shape_of(input, torch.int64)
+
+
+@translates("shape", Old("shape"))
+def shape(input: Tensor | Numbers) -> Tensor | Numbers:
+    return _shape_of(input, torch.int32)
+
+
+def _count(x: Tensor | Numbers) -> int:
+    return len(x.items) if isinstance(x, Numbers) else x.numel()
+
+
+@translates("numel", Old("size", x="Input"), may_give_scalar=True)
+def numel(x: Tensor | Numbers) -> Numbers:
+    return Numbers((_count(x),), torch.int64, ndim=0)
+
+
+@translates("is_empty", Old("is_empty"), may_give_scalar=True)
+def is_empty(x: Tensor | Numbers) -> Numbers:
+    return Numbers((_count(x) == 0,), torch.bool, ndim=0)
+
+
+_SHAPE_SOURCES = ["ShapeTensor", "Shape", "shape"]
+
+
+@translates(
+    "reshape",
+    Old("reshape2", shape=_SHAPE_SOURCES),
+    Old("reshape", shape=_SHAPE_SOURCES, ignores=["inplace"]),
+)
 def reshape(x: Tensor, shape: list[Size]) -> Tensor:
-    # A 0 copies the input's size.
-    sizes = [
-        x.shape[d] if is_constant(size) and size == 0 else size for d, size in enumerate(shape)
-    ]
-    return x.reshape(sizes)
+    """A 0 copies the input's size. One that is computed from sizes means that `x` is empty."""
+    if any(map(_is_read_from_data, shape)):
+        return call(shapes.reshape, x, shape)
+    for axis, size in enumerate(shape):
+        if is_constant(size) and size == 0 and axis < x.ndim:
+            shape[axis] = x.size(axis)
+    return x.reshape(shape)
+
+
+def _is_read_from_data(size: Any) -> bool:
+    return not is_constant(size) and size.node.target in ("item", operator.getitem)
+
+
+@folds("reshape")
+def _reshape_numbers(x: Numbers, shape: list[int]) -> Numbers | None:
+    if shape in ([-1], [len(x.items)]) or (shape == [] and len(x.items) == 1):
+        return Numbers(x.items, x.dtype, ndim=len(shape))
+    return None
+
+
+@translates("flatten", Old("flatten_contiguous_range"))
+def flatten(x: Tensor, *, start_axis: int = 1, stop_axis: int = 1) -> Tensor:
+    return x.flatten(start_axis, stop_axis)
+
+
+@folds("flatten")
+def _flatten_numbers(x: Numbers) -> Numbers:
+    return Numbers(x.items, x.dtype)
+
+
+@translates(Old("flatten2"), Old("flatten"))
+def flatten_to_matrix(x: Tensor, *, axis: int = 1) -> Tensor:
+    if axis == 1 and x.ndim > 1:
+        return x.flatten(1)
+    sizes = x.shape
+    return x.reshape(math.prod(sizes[:axis]), math.prod(sizes[axis:]))
+
+
+@translates(
+    "squeeze", Old("squeeze2", axis="axes"), Old("squeeze", axis="axes"), may_give_scalar=True
+)
+def squeeze(x: Tensor, axis: list[Size] | None) -> Tensor:
+    """Like torch, Paddle keeps a listed axis whose size is not 1."""
+    if not axis:
+        return x.squeeze()
+    if len(axis) == 1:
+        return x.squeeze(axis[0])
+    if all(map(is_constant, axis)):  # torch refuses an axis that is listed twice
+        axis = sorted({each + x.ndim if each < 0 else each for each in axis})
+    return x.squeeze(axis)
+
+
+@folds("squeeze")
+def _squeeze_numbers(x: Numbers) -> Numbers:
+    return Numbers(x.items, x.dtype, ndim=0 if len(x.items) == 1 else 1)
+
+
+_AXES_SOURCES = ["AxesTensorList", "AxesTensor", "axes"]
+
+
+@translates(
+    "unsqueeze", Old("unsqueeze2", axis=_AXES_SOURCES), Old("unsqueeze", axis=_AXES_SOURCES)
+)
+def unsqueeze(x: Tensor, axis: list[Size]) -> Tensor:
+    for each in axis:
+        x = x.unsqueeze(each)
+    return x
+
+
+@folds("unsqueeze")
+def _unsqueeze_numbers(x: Numbers, axis: list[int]) -> Numbers | None:
+    return Numbers(x.items, x.dtype) if x.ndim == 0 and axis in ([0], [-1]) else None
+
+
+@translates(
+    "transpose",
+    Old("transpose2", perm="axis", ignores=["data_format"]),
+    Old("transpose", perm="axis", ignores=["data_format"]),
+)
+def transpose(x: Tensor, *, perm: list[int]) -> Tensor:
+    return x.permute(perm)
