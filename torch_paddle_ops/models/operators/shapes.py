@@ -54,18 +54,22 @@ def is_empty(x: Tensor | Numbers) -> Numbers:
 _SHAPE_SOURCES = ["ShapeTensor", "Shape", "shape"]
 
 
+def _note_old_zeros(arguments: dict[str, Any], version: int) -> None:
+    arguments["zero_always_copies"] = version < 3_000_000
+
+
 @translates(
     "reshape",
-    Old("reshape2", shape=_SHAPE_SOURCES),
-    Old("reshape", shape=_SHAPE_SOURCES, ignores=["inplace"]),
+    Old("reshape2", shape=_SHAPE_SOURCES, adjust=_note_old_zeros, ignores=["inplace"]),
+    Old("reshape", shape=_SHAPE_SOURCES, adjust=_note_old_zeros, ignores=["inplace"]),
 )
-def reshape(x: Tensor, shape: list[Size]) -> Tensor:
-    """A 0 copies the input's size. One that is computed from sizes means that `x` is empty."""
-    if any(map(_is_read_from_data, shape)):
-        return call(shapes.reshape, x, shape)
+def reshape(x: Tensor, shape: list[Size], *, zero_always_copies: bool = False) -> Tensor:
+    """A 0 copies the input's size, unless the input is empty and the file is from Paddle 3."""
+    if any(map(_is_read_from_data, shape)) or 0 in (declared_shape(x) or ()):
+        return call(shapes.reshape, x, shape, zero_always_copies)
     for axis, size in enumerate(shape):
-        if is_constant(size) and size == 0 and axis < x.ndim:
-            shape[axis] = x.size(axis)
+        if is_constant(size) and size == 0:
+            shape[axis] = x.size(axis) if axis < x.ndim else 0
     return x.reshape(shape)
 
 

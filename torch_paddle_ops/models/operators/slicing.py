@@ -24,6 +24,10 @@ _OPEN = 2**31 - 1  # what Paddle writes, with either sign, for a bound that is l
 _WHOLE: Cut = (None, None, 1)
 
 
+def _is_forward(step: Size) -> bool:
+    return is_constant(step) and step > 0
+
+
 def _cut(start: Size, end: Size, step: Size) -> Cut:
     if not is_constant(step):
         return start, end, step
@@ -79,7 +83,7 @@ def _sliced(x: Tensor | Numbers, cuts: list[Cut]) -> Tensor | Numbers:
         if isinstance(cut, tuple) and all(map(is_constant, cut)):
             return Numbers(x.items[slice(*cut)], x.dtype)
     steps = [cut[2] for cut in cuts if isinstance(cut, tuple)]
-    if not all(is_constant(step) and step > 0 for step in steps):
+    if not all(map(_is_forward, steps)):
         return call(slicing.sliced, as_tensor(x), cuts)
     index = tuple(map(_python_index, cuts))
     return as_tensor(x)[index[0] if len(index) == 1 else index]
@@ -89,13 +93,16 @@ def _note_old_ends(arguments: dict[str, Any], version: int) -> None:
     arguments["minus_one_is_open"] = version < 3_000_000
 
 
-def _opened(ends: list[Size], steps: list[Size]) -> list[Size]:
+def _opened(end: Size, step: Size) -> Size:
     """Before Paddle 3, a backward slice that ended at -1 ran through the first element."""
-    opened = []
-    for end, step in zip(ends, steps, strict=True):
-        is_forward = is_constant(step) and step > 0
-        opened.append(end if is_forward else end - ((end == -1) & (step < 0)) * _OPEN)
-    return opened
+    return end if _is_forward(step) else end - ((end == -1) & (step < 0)) * _OPEN
+
+
+def _old_strided_end(end: Size, step: Size, size: Size) -> Size:
+    """In strided_slice, no other end reached that element, however low it was."""
+    if not (_is_forward(step) or (is_constant(end) and end >= -1)):
+        end = call(torch.sym_max, end, -size)
+    return _opened(end, step)
 
 
 _STARTS = ["StartsTensor", "StartsTensorList", "starts"]
@@ -138,7 +145,9 @@ def strided_slice(
     decrease_axis: list[int] | None,
     minus_one_is_open: bool = False,
 ) -> Tensor | Numbers:
-    ends = _opened(ends, strides) if minus_one_is_open else ends
+    if minus_one_is_open:
+        sizes = [input.shape[axis] for axis in axes]
+        ends = list(map(_old_strided_end, ends, strides, sizes))
     return _sliced(input, _cuts(input, axes, starts, ends, strides, decrease_axis))
 
 
@@ -217,7 +226,7 @@ def set_value(
         floats = fp16_values or fp32_values or fp64_values
         value_tensor = listed(shape or [], values or integers or floats or [], x.dtype)
     steps = steps or [1] * len(axes)
-    ends = _opened(ends, steps) if minus_one_is_open else ends
+    ends = list(map(_opened, ends, steps)) if minus_one_is_open else ends
     return set_value_with_tensor(
         x,
         value_tensor,
