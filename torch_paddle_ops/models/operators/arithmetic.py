@@ -1,21 +1,143 @@
-"""Arithmetic on two operands."""
+"""Arithmetic on two or more operands."""
 
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from ..translate import Old, translates
+from ..runtime import arithmetic
+from ..translate import Numbers, Old, Scalar, as_tensor, call, folds, is_constant, translates
+from ._elementwise import aligned, fold_pairs, is_integral, old_elementwise, operands
+
+_FIRST_VERSION_THAT_FLOORS = 2_005_000
 
 
-def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """`axis` is where the first dimension of the lower-rank operand goes. -1 aligns their ends."""
-    if axis == -1 or x.ndim == y.ndim:
-        return x, y
-    if x.ndim < y.ndim:
-        return aligned(y, x, axis)[::-1]
-    trailing = x.ndim - axis - y.ndim
-    return x, y.reshape([*y.shape, *[1] * trailing]) if trailing > 0 else y
+def _register_infix(name: str, old_suffix: str, function: Callable[[Any, Any], Any]) -> None:
+    @translates(name, old_elementwise(old_suffix))
+    def translation(x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1) -> Tensor:
+        return function(*operands(x, y, axis))
+
+    @folds(name)
+    def folding(x: Numbers, y: Numbers) -> Numbers | None:
+        return None if x.dtype == torch.bool else fold_pairs(x, y, function)
 
 
-@translates("add", Old("elementwise_add", ignores=["x_data_format", "y_data_format"]))
-def add(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
-    x, y = aligned(x, y, axis)
-    return x + y
+_register_infix("add", "add", operator.add)
+_register_infix("subtract", "sub", operator.sub)
+_register_infix("multiply", "mul", operator.mul)
+_register_infix("remainder", "mod", operator.mod)
+
+
+@translates("add_n", Old("sum", inputs="X"))
+def add_n(inputs: list[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, inputs)
+
+
+@translates("divide", old_elementwise("div"))
+def divide(x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1) -> Tensor:
+    # torch computes `number / tensor` from the reciprocal, which rounds twice.
+    dividend, divisor = operands(as_tensor(x), y, axis)
+    if is_integral(x.dtype):
+        return torch.div(dividend, divisor, rounding_mode="trunc")
+    return dividend / divisor
+
+
+@folds("divide")
+def fold_divide(x: Numbers, y: Numbers) -> Numbers | None:
+    return fold_trunc_divide(x, y) if is_integral(x.dtype) else fold_pairs(x, y, torch.div)
+
+
+def _truncate_if_old(arguments: dict[str, Any], version: int) -> None:
+    arguments["truncates"] = version < _FIRST_VERSION_THAT_FLOORS
+
+
+@translates("floor_divide", old_elementwise("floordiv", adjust=_truncate_if_old))
+def floor_divide(
+    x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1, truncates: bool = False
+) -> Tensor:
+    # Not `//`, whose backward raises an error.
+    dividend, divisor = operands(as_tensor(x), y, axis)
+    return torch.div(dividend, divisor, rounding_mode="trunc" if truncates else "floor")
+
+
+@folds("floor_divide")
+def fold_floor_divide(x: Numbers, y: Numbers, *, truncates: bool = False) -> Numbers | None:
+    return fold_trunc_divide(x, y) if truncates else fold_pairs(x, y, operator.floordiv)
+
+
+@translates("trunc_divide")
+def trunc_divide(x: Tensor | Numbers, y: Tensor | Numbers) -> Tensor:
+    return floor_divide(x, y, truncates=True)
+
+
+@folds("trunc_divide")
+def fold_trunc_divide(x: Numbers, y: Numbers) -> Numbers | None:
+    on_tensors = functools.partial(torch.div, rounding_mode="trunc")
+    return fold_pairs(x, y, on_tensors, functools.partial(call, arithmetic.truncated_quotient))
+
+
+@translates("elementwise_pow", old_elementwise("pow"))
+def elementwise_pow(x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1) -> Tensor:
+    # torch takes a negative power of an integer only from a tensor.
+    base, exponent = operands(x, as_tensor(y) if is_integral(y.dtype) else y, axis)
+    return base**exponent
+
+
+@translates("pow", Old("pow", y=["FactorTensor", "factor"]))
+def pow(x: Tensor, *, y: Scalar = 1.0) -> Tensor:
+    if not is_integral(x.dtype):
+        return x**y
+    if is_constant(y) and y >= 0 and y == int(y):
+        return x ** int(y)
+    return (x.to(torch.float64) ** y).to(x.dtype)
+
+
+def _register_extreme(
+    name: str, old_suffix: str, on_tensors: Callable[..., Tensor], on_traced: Callable[..., Any]
+) -> None:
+    @translates(name, old_elementwise(old_suffix))
+    def translation(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+        # Not clamp for a constant, since a tie shares the gradient.
+        return on_tensors(*aligned(x, y, axis))
+
+    @folds(name)
+    def folding(x: Numbers, y: Numbers) -> Numbers | None:
+        if x.dtype == torch.bool:
+            return None
+        return fold_pairs(x, y, on_tensors, functools.partial(call, on_traced))
+
+
+_register_extreme("maximum", "max", torch.maximum, torch.sym_max)
+_register_extreme("minimum", "min", torch.minimum, torch.sym_min)
+_register_extreme("fmax", "fmax", torch.fmax, torch.sym_max)
+_register_extreme("fmin", "fmin", torch.fmin, torch.sym_min)
+
+
+@translates("heaviside", old_elementwise("heaviside"))
+def heaviside(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+    # torch.heaviside has no gradient.
+    left, right = aligned(x, y, axis)
+    return torch.where(left == 0, right, left > 0)
+
+
+@translates("atan2", Old("atan2", x="X1", y="X2"))
+def atan2(x: Tensor, y: Tensor) -> Tensor:
+    if is_integral(x.dtype):
+        return torch.atan2(x.to(torch.float64), y.to(torch.float64))
+    return torch.atan2(x, y)
+
+
+@translates("copysign")
+def copysign(x: Tensor, y: Tensor) -> Tensor:
+    result = torch.copysign(x, y)
+    return result.to(x.dtype) if is_integral(x.dtype) else result
+
+
+@translates("lerp", Old("lerp"))
+def lerp(x: Tensor, y: Tensor, weight: Tensor | Numbers) -> Tensor:
+    # torch.lerp refuses the mixed dtypes that autocast gives.
+    _, share = operands(x, weight)
+    return x + share * (y - x)

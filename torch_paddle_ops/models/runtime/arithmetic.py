@@ -1,0 +1,17 @@
+"""Rounding that neither torch nor Python has."""
+
+import torch
+from torch import Tensor
+
+
+def truncated_quotient(dividend: int, divisor: int) -> int:
+    """Integer division that rounds towards zero."""
+    if (dividend < 0) == (divisor < 0):
+        return dividend // divisor
+    return -(-dividend // divisor)
+
+
+def round_ties_away(x: Tensor) -> Tensor:
+    """Rounds a half away from zero. Adding 0.5 would also round up the float just below it."""
+    whole = x.trunc()
+    return torch.where((x - whole).abs() >= 0.5, whole + x.sign(), whole)
