@@ -1,0 +1,85 @@
+"""Operators that order, search or count."""
+
+from .case import JSON, PDMODEL, case, floats, given, ints, old_operator, paddle
+
+
+def positions(name):
+    def build(x):
+        find = getattr(paddle, name)
+        return [find(x, 1), find(x, -1, True, "int32"), find(x), find(x, keepdim=True)]
+
+    return build
+
+
+for name in ["argmax", "argmin"]:
+    case(name, positions(name), floats(-2, 3, 4))
+    case(name, positions(name), ints(-2, 3, 6, low=0, high=2))
+case("argmax", lambda x: paddle.argmax(x), floats())
+
+for name in ["max", "min"]:
+    case(
+        f"{name}_with_index",
+        lambda x, name=name: getattr(paddle._C_ops, f"{name}_with_index")(x, 1, False, False),
+        floats(-2, 3, 4),
+        only=JSON,
+        reference=lambda x, name=name: [getattr(x, name)(1), getattr(x, f"arg{name}")(1)],
+    )
+
+case("argsort", lambda x: [paddle.sort(x, 1), paddle.argsort(x, -1, True)], floats(-2, 3, 4))
+case(
+    "argsort",
+    lambda x: paddle.argsort(x, descending=True, stable=True),
+    ints(-2, 40, low=0, high=3),
+    only=JSON,
+)
+
+case("topk", lambda x: [*x.topk(2), *x.topk(3, axis=1, largest=False)], floats(-2, 4, 5))
+case("topk", lambda x, k: paddle.topk(x, k), floats(-2, 5), given([3], "int32"))
+case("topk", lambda x, y: paddle.topk(x, paddle.shape(y).astype("int32")), floats(6), floats(-2))
+case(
+    "old_top_k",
+    lambda x: old_operator("top_k", {"X": x}, ["Out", "Indices"], k=2)[0],
+    floats(-2, 5),
+    only=PDMODEL,
+)
+case("kthvalue", lambda x: [*x.kthvalue(2), *x.kthvalue(3, 1, True)], floats(-2, 3, 4))
+case("mode", lambda x: [*x.mode(), *x.mode(0, True)], ints(-5, 7, low=0, high=3))
+
+case("unique", lambda x: paddle.unique(x, True, True, True), ints(-12))
+case("unique", lambda x: paddle.unique(x, True, True, True, dtype="int32"), ints(-3, 4))
+case("unique", lambda x: paddle.unique(x, True, True, True, axis=0), ints(-9, 2, low=0, high=2))
+case("unique", lambda x: paddle.unique(x), floats(-3, 4), gradients=False)
+
+
+def in_order_of_appearance(type, slots):
+    def build(x):
+        helper = paddle.base.layer_helper.LayerHelper(type)
+        outputs = {slot: helper.create_variable_for_type_inference("int64") for slot in slots}
+        helper.append_op(type=type, inputs={"X": x}, outputs=outputs, attrs={"dtype": 3})
+        return list(outputs.values())
+
+    return build
+
+
+case("unique", in_order_of_appearance("unique", ["Out", "Index"]), ints(-12), only=PDMODEL)
+case(
+    "unique_with_counts",
+    in_order_of_appearance("unique_with_counts", ["Out", "Index", "Count"]),
+    ints(-12),
+    only=PDMODEL,
+)
+for options in [{}, {"axis": 0, "dtype": "int32"}]:
+    case(
+        "unique_consecutive",
+        lambda x, options=options: paddle.unique_consecutive(x, True, True, **options),
+        ints(-9, 2, low=0, high=2),
+    )
+
+case(
+    "searchsorted",
+    lambda edges, x: [paddle.searchsorted(edges, x), paddle.searchsorted(edges, x, True, True)],
+    given([-3, 0, 0, 2], "int64"),
+    ints(-3, 4),
+)
+case("bincount", lambda x: paddle.bincount(x, minlength=7), ints(-9, low=0))
+case("bincount", lambda x, w: paddle.bincount(x, w), ints(-9, low=0), floats(-9), gradients=False)

@@ -1,0 +1,72 @@
+"""Recurrent networks. Paddle's gates and layouts are torch's, with the steps first."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, fx
+
+from ..runtime import recurrent
+from ..translate import LayerCall, Old, UnsupportedError, call, is_training, rule_for, translates
+
+
+@translates("rnn", Old("rnn", x="Input", outputs=["Out", "DropoutState", "State"]), ignores=["seed"])
+def rnn(
+    x: Tensor,
+    pre_state: list[Tensor],
+    weight_list: list[Tensor],
+    sequence_length: Tensor | None,
+    dropout_state_in: Tensor | None,  # which has no value
+    *,
+    mode: Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"] = "RNN_TANH",
+    input_size: int = 10,
+    hidden_size: int = 100,
+    num_layers: int = 1,
+    is_bidirec: bool = False,
+    dropout_prob: float = 0.0,
+) -> tuple[Tensor, None, list[Tensor]]:
+    is_lstm = mode == "LSTM"
+    if len(weight_list) != num_layers * (8 if is_bidirec else 4):
+        raise UnsupportedError(f"{len(weight_list)} weights for {num_layers} layers")
+    if len(pre_state) != (2 if is_lstm else 1):
+        raise UnsupportedError(f"{len(pre_state)} states for mode={mode}")
+
+    result: Any = call(
+        recurrent.run,
+        x if sequence_length is None else call(recurrent.pack, x, sequence_length),
+        tuple(pre_state) if is_lstm else pre_state[0],
+        _in_torch_order(weight_list),
+        mode,
+        is_training(),
+        input_size=input_size,
+        hidden_size=hidden_size,
+        num_layers=num_layers,
+        bidirectional=is_bidirec,
+        dropout=dropout_prob if num_layers > 1 else 0.0,  # it acts between layers
+    )
+    output, state = result[0], result[1]
+    states = [state[0], state[1]] if is_lstm else [state]
+    if sequence_length is None:
+        return output, None, states
+
+    # A sequence of no steps keeps its first state.
+    has_steps = (sequence_length > 0).unsqueeze(-1)
+    pairs = zip(states, pre_state, strict=True)
+    states = [torch.where(has_steps, last, first) for last, first in pairs]
+    return call(recurrent.unpack, output, sequence_length, x.size(0)), None, states
+
+
+def _in_torch_order(tensors: list[Tensor]) -> list[Tensor]:
+    """Paddle lists the two weights of every cell, and then the two biases of every cell."""
+    half = len(tensors) // 2
+    weights, biases = tensors[:half], tensors[half:]
+    return [each for i in range(0, half, 2) for each in weights[i : i + 2] + biases[i : i + 2]]
+
+
+@rule_for(recurrent.run)
+def _as_layer(
+    x: fx.Node, state: Any, weights: list[fx.Node], mode: str, training: fx.Node, **options: Any
+) -> LayerCall:
+    kind, options_of_mode = recurrent.LAYERS[mode]
+    names = recurrent.weight_names(options["num_layers"], options["bidirectional"])
+    tensors = dict(zip(names, weights, strict=True))
+    return LayerCall(kind, options | options_of_mode, (x, state), tensors)

@@ -1,0 +1,56 @@
+"""Recurrent networks over padded sequences, whose first dimension is the steps."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+# For each of Paddle's modes, torch's layer and the options that select it.
+LAYERS: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
+    "LSTM": (nn.LSTM, {}),
+    "GRU": (nn.GRU, {}),
+    "RNN_TANH": (nn.RNN, {"nonlinearity": "tanh"}),
+    "RNN_RELU": (nn.RNN, {"nonlinearity": "relu"}),
+}
+
+
+def pack(x: Tensor, lengths: Tensor) -> PackedSequence:
+    """torch cannot pack a sequence of no steps, so it gets one, which `unpack` clears."""
+    return pack_padded_sequence(x, lengths.clamp(1, x.shape[0]).cpu(), enforce_sorted=False)
+
+
+def unpack(packed: PackedSequence, lengths: Tensor, steps: int) -> Tensor:
+    padded, _ = pad_packed_sequence(packed, total_length=steps)
+    return padded.masked_fill((lengths <= 0).unsqueeze(-1), 0)
+
+
+def weight_names(num_layers: int, bidirectional: bool) -> list[str]:
+    return [
+        f"{tensor}_l{layer}{direction}"
+        for layer in range(num_layers)
+        for direction in (["", "_reverse"] if bidirectional else [""])
+        for tensor in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    ]
+
+
+def run(
+    x: Tensor | PackedSequence,
+    state: Tensor | tuple[Tensor, ...],
+    weights: list[Tensor],
+    mode: str,
+    training: bool,
+    **options: Any,
+) -> Any:
+    """Calls the layer that has these options, with weights that it does not hold."""
+    kind, options_of_mode = LAYERS[mode]
+    layer = kind(**options, **options_of_mode, device="meta").train(training)
+    names = weight_names(options["num_layers"], options["bidirectional"])
+    tensors = dict(zip(names, weights, strict=True))
+    for name, tensor in tensors.items():
+        # torch's kernels trust these shapes.
+        if tensor.shape != (expected := getattr(layer, name).shape):
+            raise ValueError(
+                f"rnn: {name} should have shape {tuple(expected)}, but has {tuple(tensor.shape)}"
+            )
+    return torch.func.functional_call(layer, tensors, (x, state))
