@@ -146,29 +146,38 @@ def make_input(generator, all_pickles, all_folders, scratch):
     return io.BytesIO(archive)
 
 
-def main(count, first_seed=0):
+def run_under_caps(attempt, count, first_seed, prefixes):
+    """Each attempt must return, or raise a ValueError that starts with one of the prefixes."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    all_pickles, all_folders = pickles(), folders()
-    ops.load(io.BytesIO(all_pickles[0]))  # which imports the readers
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
     resource.setrlimit(resource.RLIMIT_AS, (in_use + EXTRA_MEMORY,) * 2)
     faulthandler.enable()
     outcomes = collections.Counter()
     progress = os.open(os.environ.get("FUZZ_PROGRESS", os.devnull), os.O_WRONLY | os.O_CREAT)
-    with tempfile.TemporaryDirectory() as scratch:
-        for seed in range(first_seed, first_seed + count):
-            os.pwrite(progress, b"%12d" % seed, 0)
-            faulthandler.dump_traceback_later(SECONDS_EACH, exit=True)
-            given = make_input(random.Random(seed), all_pickles, all_folders, Path(scratch))
-            try:
-                ops.load(given)
-                outcomes["loaded"] += 1
-            except ValueError as error:
-                assert str(error).startswith("load: "), seed
-                outcomes["refused"] += 1
+    for seed in range(first_seed, first_seed + count):
+        os.pwrite(progress, b"%12d" % seed, 0)
+        faulthandler.dump_traceback_later(SECONDS_EACH, exit=True)
+        try:
+            attempt(seed)
+            outcomes["loaded"] += 1
+        except ValueError as error:
+            assert str(error).startswith(prefixes), seed
+            assert "MemoryError" not in str(error), seed
+            outcomes["refused"] += 1
     faulthandler.cancel_dump_traceback_later()
     print(outcomes["loaded"], outcomes["refused"])
+
+
+def main(count, first_seed=0):
+    all_pickles, all_folders = pickles(), folders()
+    ops.load(io.BytesIO(all_pickles[0]))  # which imports the readers
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def load_mutation(seed):
+            ops.load(make_input(random.Random(seed), all_pickles, all_folders, Path(scratch)))
+
+        run_under_caps(load_mutation, count, first_seed, "load: ")
 
 
 if __name__ == "__main__":

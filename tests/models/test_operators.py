@@ -14,7 +14,7 @@ from support.suites import ROOT
 
 pytestmark = pytest.mark.host
 
-RECORDING = ROOT / "tests/models/recordings/paddle-2.6.2.tar.xz"
+RECORDING = ROOT / "tests/models/recordings/operators-2.6.2.tar.xz"
 PADDLE_2_PYTHON = ROOT / ".venv-paddle2/bin/python"
 
 

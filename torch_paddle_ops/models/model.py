@@ -116,7 +116,7 @@ def _checked_input(declared: Input, value: Any, dtype: torch.dtype) -> Tensor:
 
 def _requirement(declared: Input, dtype: torch.dtype) -> str:
     return (
-        f"the input {declared.name!r} should be a {describe_dtype(dtype)} tensor of shape "
+        f"the input {declared.name!r} should be a tensor of {describe_dtype(dtype)} with shape "
         f"{describe_shape(declared.shape)}"
     )
 

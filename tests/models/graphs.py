@@ -1,0 +1,73 @@
+"""The recorded models, and a writer of graphs that Paddle itself would never export."""
+
+import json
+import struct
+
+import numpy as np
+import pytest
+import torch
+
+from models.compare import arrays_of
+from support.suites import ROOT
+
+RECORDINGS = ROOT / "tests/models/recordings"
+OLD, NEW = RECORDINGS / "2.6.2", RECORDINGS / "3.3.1"
+each_version = pytest.mark.parametrize("version", [OLD, NEW], ids=lambda path: path.name)
+
+
+def recorded(folder):
+    """The inputs by name, and the outputs."""
+    saved = np.load(folder / "expected.npz")
+    inputs = {name: torch.tensor(array) for name, array in arrays_of(saved, "input").items()}
+    return inputs, [torch.tensor(array) for array in arrays_of(saved, "output").values()]
+
+
+def record_of(tensor):
+    """A float32 tensor as in a .pdiparams file. Its sizes are under 128."""
+    description = b"\x08\x05" + b"".join(bytes([0x10, size]) for size in tensor.shape)
+    return struct.pack("<IQIi", 0, 0, 0, len(description)) + description + tensor.numpy().tobytes()
+
+
+def attribute(value):
+    if isinstance(value, list):
+        return {"#": "0.a_array", "D": [attribute(each) for each in value]}
+    kinds = {bool: "bool", int: "i64", float: "f64", str: "str"}
+    return {"#": f"0.a_{kinds[type(value)]}", "D": value}
+
+
+class JsonGraph:
+    """Each method adds an operator, and returns the id of its float32 result."""
+
+    def __init__(self, version=4):
+        self.version, self.nodes, self.weights = version, [], {}
+
+    def result(self, shape, lod=()):
+        declared = {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, list(shape), "NCHW", list(lod), 0]}
+        return {"%": len(self.nodes) + 1, "TT": declared}
+
+    def add(self, type, *operands, shape=(-1, 2), lod=(), **attributes):
+        node = {"#": f"1.{type}", "I": [{"%": each} for each in operands]}
+        node["A"] = [{"N": name, "AT": attribute(value)} for name, value in attributes.items()]
+        self.nodes.append(node | {"O": [self.result(shape, lod)]})
+        return len(self.nodes)
+
+    def input(self, name="x", **options):
+        return self.add("data", name=name, **options)
+
+    def weight(self, name, tensor):
+        self.weights[name] = tensor
+        result = self.result(tensor.shape)
+        self.nodes.append({"#": "p", "A": [0, 1, 1, name], "O": result, "OA": [1, 0, 1]})
+        return len(self.nodes)
+
+    def save(self, folder, *outputs, combined=True):
+        for column, output in enumerate(outputs):
+            self.add("fetch", output, name=f"out{column}", col=column)
+        program = {"regions": [{"blocks": [{"args": [], "ops": self.nodes}]}]}
+        document = {"base_code": {"magic": "pir", "version": self.version}, "program": program}
+        folder.mkdir(exist_ok=True)
+        (folder / "inference.json").write_text(json.dumps(document))
+        if combined and self.weights:
+            records = [record_of(self.weights[name]) for name in sorted(self.weights)]
+            (folder / "inference.pdiparams").write_bytes(b"".join(records))
+        return folder

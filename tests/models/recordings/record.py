@@ -1,0 +1,121 @@
+"""Runs in Paddle 2.6.2 and in 3.3.1: saves small whole models as users do, with jit.save.
+
+Paddle 2.6.2 also records the first case of each operator, so that CI need not install it.
+"""
+
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from paddle import nn
+from paddle.static import InputSpec
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parents[1]))
+
+from models.cases import select  # noqa: E402
+from models.cases.case import PDMODEL  # noqa: E402
+from models.live.export_cases import export_all, remove_call_stacks  # noqa: E402
+
+
+class Block(nn.Layer):
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2D(channels, 4, 3, padding=1)
+        self.norm = nn.BatchNorm2D(4, momentum=0.75)
+
+    def forward(self, x):
+        return F.relu(self.norm(self.conv(x)))
+
+
+class Classifier(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.LayerList([Block(3), Block(4)])
+        self.blocks[0].conv.weight.trainable = False
+        self.gain = self.create_parameter([4])
+        self.register_buffer("offset", paddle.rand([4]))
+        self.drop = nn.Dropout(0.5)
+        self.head = nn.Linear(4, 4)
+
+    def forward(self, image):
+        for block in self.blocks:
+            image = block(image)
+        features = F.adaptive_avg_pool2d(image, 1).reshape([paddle.shape(image)[0], 4])
+        return F.softmax(self.head(self.drop(features * self.gain + self.offset)))
+
+
+class Tagger(nn.Layer):
+    """It has a tied head, a layer that is called twice, and a weight in two layouts."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(7, 6, padding_idx=0)
+        self.lstm = nn.LSTM(6, 3, direction="bidirect")
+        self.norm = nn.LayerNorm(6)
+        self.twice = nn.Linear(6, 6)
+        self.both_ways = self.create_parameter([6, 6])
+
+    def forward(self, tokens, lengths):
+        states, _ = self.lstm(self.words(tokens), sequence_length=lengths)
+        states = self.twice(paddle.tanh(self.twice(self.norm(states))))
+        states = paddle.matmul(states @ self.both_ways, self.both_ways, transpose_y=True)
+        logits = paddle.matmul(states, self.words.weight, transpose_y=True)
+        return logits, logits.argmax(-1)
+
+
+MODELS = {
+    "classifier": (
+        Classifier,
+        [InputSpec([None, 3, None, None], "float32", "image")],
+        {"image": np.random.default_rng(0).normal(size=(2, 3, 5, 6)).astype("float32")},
+    ),
+    "tagger": (
+        Tagger,
+        [InputSpec([None, None], "int64", "token/ids"), InputSpec([None], "int64", "lengths")],
+        {"token/ids": np.array([[1, 5, 2, 6], [3, 4, 0, 0]]), "lengths": np.array([4, 2])},
+    ),
+}
+
+
+def record_model(kind, specs, inputs, folder):
+    paddle.seed(0)
+    with paddle.utils.unique_name.guard():
+        model = kind()
+        for vector in (each for each in model.parameters() if each.ndim == 1):
+            vector.set_value(paddle.rand(vector.shape) + 0.5)
+        model.eval()
+        outputs = model(*map(paddle.to_tensor, inputs.values()))
+        paddle.jit.save(model, str(folder / "inference"), specs)
+    remove_call_stacks(folder / "inference.pdmodel")
+    outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+    arrays = {f"input {name}": array for name, array in inputs.items()}
+    arrays |= {f"output {position}": each.numpy() for position, each in enumerate(outputs)}
+    np.savez(folder / "expected.npz", **arrays)
+
+
+def without_owner_or_time(member):
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return member
+
+
+def record_operators():
+    paddle.enable_static()
+    with tempfile.TemporaryDirectory() as scratch:
+        export_all(select(PDMODEL), Path(scratch))
+        with tarfile.open(HERE / "operators-2.6.2.tar.xz", "w:xz") as archive:
+            archive.add(scratch, ".", filter=without_owner_or_time)
+
+
+if __name__ == "__main__":
+    shutil.rmtree(HERE / paddle.__version__, ignore_errors=True)
+    for name, description in MODELS.items():
+        record_model(*description, HERE / paddle.__version__ / name)
+    if paddle.__version__ == "2.6.2":
+        record_operators()
