@@ -57,6 +57,7 @@ class Case:
     tolerance: float = 1e-5  # relative to the largest magnitude of each output
     refused: str | None = None  # a pattern in the error that load_model must give
     layers: tuple[str, ...] = ()  # kinds of torch layer that the module must have
+    reference: Callable | None = None  # what Paddle runs instead, if `build` needs a GPU
 
 
 TABLE: list[Case] = []

@@ -4,6 +4,7 @@ Usage: export_cases.py FORMAT FOLDER [--all-cases] [--only PATTERN]
 """
 
 import argparse
+import dataclasses
 import sys
 import traceback
 import zlib
@@ -22,6 +23,8 @@ def is_float(array):
 
 
 def export(case, folder):
+    if case.reference:  # it leaves its results, and its graph is replaced below
+        export(dataclasses.replace(case, build=case.reference, reference=None), folder)
     seed = zlib.crc32(case.id.encode())
     random = np.random.default_rng(seed)
     np.random.seed(seed)
@@ -49,6 +52,8 @@ def export(case, folder):
         prefix = str(folder / "inference")
         paddle.static.save_inference_model(prefix, inputs, outputs, executor, program=program)
         remove_call_stacks(folder / "inference.pdmodel")
+        if case.reference:
+            return
         with paddle.static.scope_guard(paddle.static.Scope()):
             saved, names, fetches = paddle.static.load_inference_model(prefix, executor)
             used_feed = {name: feed[name] for name in names}
