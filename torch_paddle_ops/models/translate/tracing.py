@@ -115,7 +115,7 @@ def create(factory: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     """The same for a function such as torch.full, which is also given the module's device."""
     trace = active_trace.get()
     device = trace.graph.call_function(getattr, (trace.example_of(torch.float32), "device"))
-    return call(factory, *args, **kwargs, device=device)
+    return call(factory, *args, **kwargs, device=trace.proxy(device))
 
 
 def constant(elements: Tensor) -> Tensor:
