@@ -1,6 +1,7 @@
 """Reads Paddle 3's format, in which its intermediate representation (PIR) is written as JSON."""
 
 import json
+import keyword
 import math
 from collections import Counter
 from collections.abc import Hashable
@@ -44,6 +45,12 @@ _OVERWRITTEN_OPERAND = {
     "batch_norm_": None,
     "sync_batch_norm_": None,
     "rnn_": None,
+    "quantize_linear_": None,
+    "dequantize_linear_": None,
+    "fake_quantize_moving_average_abs_max_": None,
+    "fake_quantize_dequantize_moving_average_abs_max_": None,
+    "fake_quantize_range_abs_max_": None,
+    "share_data_": None,  # which changes nothing, and is how detach() is written
 }
 
 Json = Any
@@ -168,8 +175,9 @@ class _Reader:
             if any(extra is not None for extra in operands[len(operator.operands) :]):
                 operation.problems.append(f"{type_name} with {len(operands)} operands")
             for name, value in _attributes(node).items():
-                if name in operator.parameters and arguments.get(name) is None:
-                    arguments[name] = value
+                parameter = f"{name}_" if keyword.iskeyword(name) else name
+                if parameter in operator.parameters and arguments.get(parameter) is None:
+                    arguments[parameter] = value
                 elif name not in operator.ignores and not has_no_effect(name, value):
                     operation.problems.append(f"{type_name} with {name:.40}={value!r:.40}")
         scope.operations.append(operation)
