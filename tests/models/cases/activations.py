@@ -35,8 +35,15 @@ case("hardshrink", lambda x: F.hardshrink(x), given([-0.5, 0.5, 0.2]))
 case("thresholded_relu", lambda x: F.thresholded_relu(x, 1.0, 2.5), WIDE, only=JSON)
 case("mish", lambda x: paddle._C_ops.mish(x, 1.0), WIDE, only=JSON, gradients=False)
 case("stanh", lambda x: [paddle.stanh(x), paddle.stanh(x, 0.3, 2.0)], WIDE)
-case("rrelu", lambda x: F.rrelu(x, 0.1, 0.4, training=False), WIDE, gradients=False)
-case("soft_relu", lambda x: old_operator("soft_relu", {"X": x}, threshold=3.0), WIDE, only=PDMODEL)
+case("rrelu", lambda x: F.rrelu(x, 0.1, 0.4, training=False), WIDE, only=JSON, gradients=False)
+case("soft_relu", lambda x: old_operator("soft_relu", {"X": x}), WIDE, only=PDMODEL)
+case(
+    "soft_relu",
+    lambda x: old_operator("soft_relu", {"X": x}, threshold=3.0),
+    WIDE,
+    only=PDMODEL,
+    gradients=False,  # Paddle's is not zero below -threshold, where the result is constant
+)
 case("swiglu", lambda x, y: [F.swiglu(x, y), F.swiglu(x)], WIDE, WIDE, only=JSON)
 
 case("prelu", lambda x: paddle.nn.PReLU(3)(x), floats(-2, 3, 4, 5), layers=("PReLU",))

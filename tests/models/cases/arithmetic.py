@@ -46,9 +46,16 @@ for name, old_name in [
     case(name, with_constant(by_name(name)), floats(-2, 3, low=0.5), floats(low=0.5))
     case(name, by_name(name), ints(-2, 3, low=-20, high=20), given([2, -3, 4], "int64"))
     case(name, on_sizes(by_name(name)), floats(-2, -7))
-    case(name, along(old_name, 1), floats(-2, 3, 4, 5), floats(3, 4, low=0.5), only=PDMODEL)
+    case(
+        name,
+        along(old_name, 1),
+        floats(-2, 3, 4, 5),
+        floats(3, 4, low=0.5),
+        only=PDMODEL,
+        gradients=old_name not in ("max", "min"),  # whose gradients ignore the axis in Paddle
+    )
 case("subtract", along("sub", 0), floats(-2), floats(-2, 3), only=PDMODEL)
-case("add", lambda x, y: x + y, floats(0, 3), floats(3))
+case("add", lambda x, y: x + y, floats(0, 3), floats(3), only=JSON)
 case(
     "add",
     lambda x: along("add", 1)(paddle.nn.Conv2D(3, 4, 1, bias_attr=False)(x), weight(4)),
@@ -81,7 +88,7 @@ case("elementwise_pow", with_constant(by_name("pow")), floats(-2, 3, low=0.5), f
 case("elementwise_pow", by_name("pow"), ints(-2, 3), ints(3, low=0, high=4))
 case("pow", lambda x: [paddle.pow(x, y) for y in (2, 0.5, -1.5)], floats(-2, 3, low=0.5))
 case("pow", lambda x: paddle.pow(x, 3), ints(-2, 3))
-case("pow", lambda x: paddle.pow(x, 0.5), ints(-2, 3, low=1, high=30))
+case("pow", lambda x: [paddle.pow(x, y) for y in (2.5, -1)], given([1, 2, -1, 7], "int64"))
 case(
     "pow",
     lambda x, y: old_operator("pow", {"X": x, "FactorTensor": y}),

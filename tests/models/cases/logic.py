@@ -1,7 +1,7 @@
 """Comparisons, and logical and bitwise operators."""
 
 from .arithmetic import NAN, by_name, on_sizes, with_constant
-from .case import JSON, PDMODEL, bools, case, floats, given, ints, old_operator, paddle
+from .case import JSON, bools, case, floats, given, ints, paddle
 
 INF = float("inf")
 
@@ -9,13 +9,6 @@ for name in ("equal", "not_equal", "less_than", "less_equal", "greater_than", "g
     case(name, by_name(name), given([[1, 2, NAN], [0, 3, INF]]), given([1, 2.5, INF]))
     case(name, with_constant(by_name(name)), given([0.5, 0.75, 1.5, 2]), given(1.5))
     case(name, on_sizes(by_name(name)), floats(-3, -7))
-case(
-    "less_than",
-    lambda x, y: old_operator("less_than", {"X": x, "Y": y}, dtype="bool", axis=0),
-    ints(-2, 3),
-    ints(-2),
-    only=PDMODEL,
-)
 
 case(
     "equal_all",

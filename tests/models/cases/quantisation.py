@@ -40,7 +40,7 @@ def with_stored_scale(name, x, scale, bit_length, round_type):
     is_range = "range" in name
 
     def new(name, x):
-        state = [fixed([0], "int64"), 10] if is_range else [fixed([1]), fixed([1]), 0.9]
+        state = [paddle.full([1], 0, "int64"), 10] if is_range else [fixed([1]), fixed([1]), 0.9]
         return new_operator(name, x, fixed([scale]), *state, bit_length, True, round_type)[0]
 
     def old(name, x):
@@ -68,7 +68,7 @@ for name in (
 
 both(
     "moving_average_abs_max_scale",
-    lambda name, x: new_operator(name, x, None, None, 0.9, True)[0],
+    lambda name, x: new_operator(name, x, fixed([1]), fixed([1]), 0.9, True)[0],
     lambda name, x: old_operator(name, {"X": x}, ("Out", "OutScale"), is_test=True),
     X,
 )

@@ -44,7 +44,7 @@ def leaky_relu(x: Tensor, *, negative_slope: float = 0.02) -> Tensor:
     return F.leaky_relu(x, negative_slope)
 
 
-@translates("rrelu", Old("rrelu"))
+@translates("rrelu")
 def rrelu(x: Tensor, *, lower: float = 1 / 8, upper: float = 1 / 3) -> Tensor:
     return call(F.rrelu, x, lower, upper, training=is_training())
 
@@ -155,10 +155,12 @@ def hardswish(
     return x * F.hardtanh(x + offset, 0.0, threshold) / scale
 
 
-@translates("hardshrink", Old("hard_shrink"))
-def hardshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    # F.hardshrink would also zero the threshold itself.
-    return torch.where(x.abs() < threshold, 0.0, x)
+@translates("hardshrink", Old("hard_shrink", defaults={"keeps_threshold": False}))
+def hardshrink(x: Tensor, *, threshold: float = 0.5, keeps_threshold: bool = True) -> Tensor:
+    """Paddle 2 and torch zero an element that equals the threshold, and Paddle 3 keeps it."""
+    if keeps_threshold:
+        return torch.where(x.abs() < threshold, 0.0, x)
+    return F.hardshrink(x, threshold)
 
 
 @translates("softshrink", Old("softshrink", threshold="lambda"))

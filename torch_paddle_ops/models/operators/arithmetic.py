@@ -90,9 +90,10 @@ def elementwise_pow(x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1)
 def pow(x: Tensor, *, y: Scalar = 1.0) -> Tensor:
     if not is_integral(x.dtype):
         return x**y
-    if is_constant(y) and y >= 0 and y == int(y):
+    # Paddle first converts the exponent to the tensor's dtype.
+    if is_constant(y) and y >= 0:
         return x ** int(y)
-    return (x.to(torch.float64) ** y).to(x.dtype)
+    return x ** call(torch.as_tensor, y, dtype=x.dtype)
 
 
 def _register_extreme(
