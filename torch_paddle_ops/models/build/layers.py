@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import fx, nn
 
-from ..translate.layer_calls import RULES, LayerCall, stored_shape
+from ..translate.layer_calls import RULES, LayerCall, apply_rule, stored_shape
 from ..translate.tracing import Held, held_by
 
 
@@ -38,7 +38,7 @@ def find_layers(graph: fx.Graph) -> Layers:
     calls = {}
     for node in graph.nodes:
         is_candidate = node.op == "call_function" and node.target in RULES
-        if is_candidate and (call := RULES[node.target](*node.args, **node.kwargs)):
+        if is_candidate and (call := apply_rule(node)):
             calls[node] = call
 
     layers: dict[Any, Layer] = {}
@@ -175,7 +175,7 @@ def _call_layer(graph: fx.Graph, layer: Layer, use: Use) -> None:
         use.addition.replace_all_uses_with(use.node if result is use.addition else result)
         graph.erase_node(use.addition)
     # Asked again, since an earlier layer's bias may have replaced an input.
-    call = RULES[use.node.target](*use.node.args, **use.node.kwargs)
+    call = apply_rule(use.node)
     assert call is not None
     use.node.op, use.node.target = "call_module", "layer"
     use.node.args, use.node.kwargs = call.inputs, {}

@@ -5,7 +5,7 @@ These are the names that a translation uses.
 
 from ..registry import Old, folds, translates
 from .arguments import Number, Scalar, Size
-from .layer_calls import LayerCall, rule_for, stored_shape
+from .layer_calls import LayerCall, rule_for, stored_shape, tell_rule
 from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare
 from .tracing import (
     UnsupportedError,
@@ -43,5 +43,6 @@ __all__ = [
     "mark_as_statistic",
     "rule_for",
     "stored_shape",
+    "tell_rule",
     "translates",
 ]

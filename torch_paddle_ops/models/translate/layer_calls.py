@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, fx, nn
 
 from .tracing import held_by
 
@@ -35,6 +35,17 @@ def rule_for(function: Callable[..., Any]) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+def tell_rule(result: Tensor, **facts: Any) -> Tensor:
+    """Gives the rule of the call that made `result` more arguments, such as its input's rank."""
+    traced: Any = result
+    traced.node.meta["facts"] = facts
+    return result
+
+
+def apply_rule(node: fx.Node) -> LayerCall | None:
+    return RULES[node.target](*node.args, **node.kwargs, **node.meta.get("facts", {}))
 
 
 def stored_shape(node: Any) -> Any:
