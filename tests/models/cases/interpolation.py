@@ -1,0 +1,93 @@
+"""Resizing, and sampling at given positions."""
+
+from .case import JSON, PDMODEL, F, case, floats, given, old_operator, paddle
+
+INPUTS = {1: floats(-2, 2, -7), 2: floats(-2, 2, -5, -7), 3: floats(-1, 2, -4, -5, -7)}
+RANKS = {"nearest": 2, "linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
+
+
+def resize(mode, x, only=None, gradients=True, **options):
+    options.setdefault("data_format", {3: "NCW", 4: "NCHW", 5: "NCDHW"}[len(x.shape)])
+
+    def build(x):
+        return F.interpolate(x, mode=mode, **options)
+
+    case(f"{mode}_interp", build, x, only=only, gradients=gradients)
+
+
+def old_resize(name, mode, x, **attributes):
+    def build(x):
+        return old_operator(name, {"X": x}, interp_method=mode, **attributes)
+
+    case(f"old {name}", build, x, only=PDMODEL)
+
+
+for mode, rank in RANKS.items():
+    x, sizes = INPUTS[rank], [3, 8, 12][-rank:]
+    alignments = [{}]
+    alignments += [{"align_corners": True}] if mode != "nearest" else []
+    alignments += [{"align_mode": 1}] if "linear" in mode else []
+    for alignment in alignments:
+        resize(mode, x, size=sizes, **alignment)
+        resize(mode, x, size=[*sizes[:-1], 1], **alignment)
+        resize(mode, x, scale_factor=2, **alignment)
+        resize(mode, x, scale_factor=[1.5, 0.5, 1.7][-rank:], **alignment)
+    # torch ignores a scale that leaves a size equal or doubled.
+    resize(mode, x, scale_factor=[1.0, 1.1, 2.1][-rank:])
+    for corners in (False, True):
+        old_resize(f"{mode}_interp", mode, x, scale=1.7, align_corners=corners, align_mode=0)
+    old_resize(f"{mode}_interp", mode, x, out_d=3, out_h=4, out_w=9, align_corners=False)
+
+resize("nearest", INPUTS[3], size=[3, 8, 12])
+resize("nearest", INPUTS[2], scale_factor=3, data_format="NHWC")
+resize("bilinear", INPUTS[2], size=[4, 9], data_format="NHWC")
+resize("bilinear", INPUTS[2], size=[4, 9], align_mode=1, data_format="NHWC")
+resize("bilinear", INPUTS[2], scale_factor=1.1)
+# 90 * 0.7 is 63 in float32, and a little less in float64.
+resize("bilinear", floats(1, 1, -5, -90), scale_factor=0.7)
+old_resize("nearest_interp", "nearest", INPUTS[2], scale=2.0, align_corners=True)
+old_resize("nearest_interp", "nearest", INPUTS[2], scale=2.0, align_corners=False)
+
+for mode in ("nearest", "bilinear"):
+    for build, operand in [
+        (lambda x, y, m=mode: F.interpolate(x, paddle.shape(y), mode=m), floats(-9, -4)),
+        (lambda x, y, m=mode: F.interpolate(x, [1, paddle.shape(y)[0]], mode=m), floats(-9)),
+        (lambda x, size, m=mode: F.interpolate(x, size, mode=m), given([6, 3], "int32")),
+        (lambda x, s, m=mode: F.interpolate(x, scale_factor=s, mode=m), given([1.5, 2.5])),
+    ]:
+        case(f"{mode}_interp", build, INPUTS[2], operand, gradients=False)
+
+case(
+    "interp_antialias",
+    lambda x: F.interpolate(x, [2, 3], mode="bilinear", antialias=True),
+    INPUTS[2],
+    only=JSON,
+)
+
+for mode in ("bilinear", "nearest"):
+    for padding in ("zeros", "border", "reflection"):
+        for corners in (True, False):
+            case(
+                "grid_sample",
+                lambda x, grid, options=(mode, padding, corners): F.grid_sample(x, grid, *options),
+                INPUTS[2],
+                floats(-2, -3, -4, 2),
+            )
+case("grid_sample", lambda x, grid: F.grid_sample(x, grid), INPUTS[3], floats(-1, 2, 3, 4, 3))
+# Halfway between two elements.
+case(
+    "grid_sample",
+    lambda x, grid: F.grid_sample(x, grid, "nearest"),
+    floats(1, 1, 5, 5),
+    given([[[[-0.75, -0.25], [0.25, 0.75], [-1.25, 0], [1.25, 0]]]]),
+)
+
+case("affine_grid", lambda theta: F.affine_grid(theta, [2, 3, 4, 5]), floats(-2, 2, 3))
+case("affine_grid", lambda theta: F.affine_grid(theta, [2, 1, 3, 4, 5], False), floats(-2, 3, 4))
+case(
+    "affine_grid",
+    lambda theta, x: F.affine_grid(theta, paddle.shape(x), False),
+    floats(-2, 2, 3),
+    INPUTS[2],
+    gradients=False,
+)

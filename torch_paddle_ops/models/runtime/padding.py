@@ -1,0 +1,30 @@
+"""Padding that depends on the size of the input."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def same_padding(size: int, kernel_size: int, stride: int) -> tuple[int, int]:
+    """The padding at each end that gives ceil(size / stride) windows. The far end gets more."""
+    total = torch.sym_max(kernel_size - 1 - (size - 1) % stride, 0)
+    return total // 2, total - total // 2
+
+
+def pad_circular(x: Tensor, pad: Sequence[int]) -> Tensor:
+    """As F.pad's circular mode, which cannot wrap around more than once."""
+    if all(amount <= x.size(-1 - position // 2) for position, amount in enumerate(pad)):
+        return F.pad(x, pad, mode="circular")
+    for position in range(0, len(pad), 2):
+        dim = -1 - position // 2
+        size = x.size(dim)
+        sources = torch.arange(-pad[position], size + pad[position + 1], device=x.device)
+        x = x.index_select(dim, sources % size)
+    return x
+
+
+def in_pad_order(before: Sequence[int], after: Sequence[int]) -> list[int]:
+    """Amounts in the order that F.pad takes them."""
+    return [amount for dim in reversed(range(len(before))) for amount in (before[dim], after[dim])]
