@@ -67,6 +67,7 @@ figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.references --out $(FIGURES)/references.json
+	$(VENV)/bin/python -m benchmarks.models --out $(FIGURES)/models.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
 	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \

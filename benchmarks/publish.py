@@ -6,11 +6,11 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import references, report, sharded, sweep, thresholds
+from . import models, references, report, sharded, sweep, thresholds
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "docs/performance.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "docs/models.md"]
 PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
 FULL_NAMES = {"eager": "eager torch", "compile": "`torch.compile`", "paddle": "Paddle"}
 
@@ -137,6 +137,10 @@ def without_kernels() -> str:
     return references.table(load("references")["rows"])
 
 
+def loaded_models() -> str:
+    return models.table(load("models")["rows"])
+
+
 def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
     """The benchmark's cases have few tags, so its range alone would hide the sweep's worst call."""
     tags = [row["shape"][-1] for row in benchmarked]
@@ -211,6 +215,7 @@ BLOCKS: list[Callable[[], str]] = [
     compile_thresholds,
     cliffs,
     without_kernels,
+    loaded_models,
 ]
 
 

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 
 import pytest
 import torch
@@ -25,7 +26,8 @@ def run_doctest(text, name, names):
 
 
 @pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"nn"}))
-def test_docstring(name):
+def test_docstring(name, monkeypatch):
+    monkeypatch.chdir(ROOT / "tests/models/recordings/3.3.1")
     result, _ = run_doctest(getattr(ops, name).__doc__, name, {"torch": torch, **vars(ops)})
     assert result.attempted
     assert not result.failed
@@ -101,7 +103,13 @@ def test_tables_are_those_of_the_committed_runs():
     pytest.importorskip("matplotlib")
     program = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.publish import *; "
     program += "print([filled(page.read_text()) == page.read_text() for page in PAGES])"
-    assert run_python("-c", program).stdout == "[True, True]\n"
+    assert run_python("-c", program).stdout == "[True, True, True]\n"
+
+
+@pytest.mark.host
+def test_list_of_a_models_operators_is_the_registrys():
+    tool = runpy.run_path(str(ROOT / "tools/list_operators.py"))
+    assert tool["PAGE"].read_text() == tool["page"]()
 
 
 @pytest.mark.host

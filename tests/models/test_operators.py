@@ -11,11 +11,15 @@ from models.cases import select
 from models.cases.case import JSON, PDMODEL
 from models.compare import assert_all_match
 from support.suites import ROOT
+from torch_paddle_ops.models.read.export import open_export
+from torch_paddle_ops.models.registry import BY_NEW_NAME, BY_OLD_NAME
 
 pytestmark = pytest.mark.host
 
 RECORDING = ROOT / "tests/models/recordings/operators-2.6.2.tar.xz"
 PADDLE_2_PYTHON = ROOT / ".venv-paddle2/bin/python"
+# Other names of tested operators, which only other versions of Paddle write.
+NO_LONGER_WRITTEN = {JSON: set(), PDMODEL: set()}
 
 
 def run_in_paddle(format, script, *arguments):
@@ -29,6 +33,22 @@ def run_in_paddle(format, script, *arguments):
     assert result.returncode == 0, result.stdout[-200:] + result.stderr[-3000:]
 
 
+def types_in(operations):
+    for operation in operations:
+        yield from (operation.type, operation.type.removesuffix("_"))
+        for block in operation.blocks:
+            yield from types_in(block.operations)
+
+
+def assert_reach_every_operator(format, cases, root):
+    reached = set()
+    for case in cases:
+        with open_export(root / case.id) as export:
+            reached.update(types_in(export.read_graph().operations))
+    registered = BY_NEW_NAME if format == JSON else BY_OLD_NAME
+    assert registered.keys() - reached == NO_LONGER_WRITTEN[format]
+
+
 @pytest.mark.parametrize("format", [JSON, PDMODEL])
 def test_live(format, tmp_path, pytestconfig):
     all_cases, only = pytestconfig.getoption("all_cases"), pytestconfig.getoption("only")
@@ -37,9 +57,12 @@ def test_live(format, tmp_path, pytestconfig):
         pytest.skip("nothing to export; the recording stands for Paddle 2.6.2")
     run_in_paddle(format, "export_cases.py", tmp_path, "--only", only, *["--all-cases"] * all_cases)
     assert_all_match(cases, tmp_path)
+    if not only:
+        assert_reach_every_operator(format, cases, tmp_path)
 
 
 def test_recorded_from_paddle_2(tmp_path):
     with tarfile.open(RECORDING) as recording:
         recording.extractall(tmp_path, filter="data")
     assert_all_match(select(PDMODEL), tmp_path)
+    assert_reach_every_operator(PDMODEL, select(PDMODEL), tmp_path)

@@ -28,9 +28,9 @@ def load_model(path: str | os.PathLike[str], *, outputs: Sequence[str] | None = 
         ValueError: If a file is damaged or of another kind, or the graph needs what we lack.
 
     Example:
-        >>> model = load_model("PP-OCRv4_mobile_rec")  # doctest: +SKIP
-        >>> model(torch.rand(1, 3, 48, 320)).shape  # doctest: +SKIP
-        torch.Size([1, 40, 6625])
+        >>> model = load_model("classifier")
+        >>> model.input_names, model(torch.rand(2, 3, 32, 32)).shape
+        (['image'], torch.Size([2, 4]))
     """
     # Imported here, so that the translations do not slow down the package's own import.
     from .build.module import build_model
