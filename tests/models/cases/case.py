@@ -58,6 +58,7 @@ class Case:
     refused: str | None = None  # a pattern in the error that load_model must give
     layers: tuple[str, ...] = ()  # kinds of torch layer that the module must have
     reference: Callable | None = None  # what Paddle runs instead, if `build` needs a GPU
+    edit: Callable | None = None  # changes the exported folder into what only a GPU build writes
 
 
 TABLE: list[Case] = []

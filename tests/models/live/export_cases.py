@@ -121,6 +121,8 @@ def export_all(cases, root):
         (folder := root / case.id).mkdir(parents=True)
         try:
             export(case, folder)
+            if case.edit:
+                case.edit(folder)
         except Exception:
             (folder / "error.txt").write_text(traceback.format_exc(limit=-3))
 
