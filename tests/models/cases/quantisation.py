@@ -111,7 +111,11 @@ def linear(name, x, scale, axis, bits=8, round_type=0, only_observer=False):
         options = {"round_type": round_type, "only_observer": only_observer}
         return old_operator(name, inputs, ("Y",), quant_axis=axis, bit_length=bits, **options)
 
-    both(name, new, old, x)
+    if name == "dequantize_linear" and not only_observer:
+        # Paddle 3.3.1 runs the kernel of quantize_linear for this operator of a JSON graph.
+        case(name, lambda x: old(name, x), x, only=PDMODEL, gradients=False)
+    else:
+        both(name, new, old, x)
 
 
 for name in ("quantize_linear", "dequantize_linear"):
