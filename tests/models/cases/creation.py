@@ -43,7 +43,9 @@ case(
 )
 case(
     "full_batch_size_like",
-    lambda x: paddle.tensor.creation.fill_constant_batch_size_like(x, [2, 1], "int64", 5, 0, 1),
+    lambda x: old_operator(
+        "fill_constant_batch_size_like", {"Input": x}, shape=[2, 1], value=0.5, output_dim_idx=1
+    ),
     floats(-3, 4),
     only=PDMODEL,
 )

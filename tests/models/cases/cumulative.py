@@ -10,7 +10,9 @@ def with_flags(name):
 
 
 def old_with_flags(name):
-    return lambda x: [old_operator(name, {"X": x}, axis=1, exclusive=e, reverse=r) for e, r in FLAGS]
+    return lambda x: [
+        old_operator(name, {"X": x}, axis=1, exclusive=e, reverse=r) for e, r in FLAGS
+    ]
 
 
 case("cumsum", lambda x: [x.cumsum(1), x.cumsum(-1), x.cumsum()], floats(-2, 3, 4))

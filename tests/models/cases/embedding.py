@@ -14,7 +14,12 @@ def tied(ids):
 
 
 case("embedding", lambda ids: F.embedding(ids, weight(5, 3), padding_idx=2), IDS, layers=EMBEDDING)
-case("embedding", lambda ids: paddle.nn.Embedding(5, 3)(ids), ints(-4, low=0, dtype="int32"), layers=EMBEDDING)
+case(
+    "embedding",
+    lambda ids: paddle.nn.Embedding(5, 3)(ids),
+    ints(-4, low=0, dtype="int32"),
+    layers=EMBEDDING,
+)
 case("embedding", lambda ids: F.embedding(ids, weight(5, 3) * 2, padding_idx=-1), IDS)
 case("embedding", tied, IDS, layers=("Embedding", "Linear"))
 case(
@@ -35,4 +40,9 @@ case(
 )
 
 case("sequence_mask", lambda x: [F.sequence_mask(x), F.sequence_mask(x, 5, "float32")], LENGTHS)
-case("sequence_mask", lambda x, steps: F.sequence_mask(x, steps, "bool"), LENGTHS, given([3], "int32"))
+case(
+    "sequence_mask",
+    lambda x, steps: F.sequence_mask(x, steps, "bool"),
+    LENGTHS,
+    given([3], "int32"),
+)

@@ -25,14 +25,18 @@ case("label_smooth", lambda x: F.label_smooth(x, paddle.full([1, 4], 0.3)), floa
 for has_ends in (True, False):
     case(
         "viterbi_decode",
-        lambda x, lengths, ends=has_ends: paddle.text.viterbi_decode(x, weight(5, 5), lengths, ends),
+        lambda x, lengths, ends=has_ends: paddle.text.viterbi_decode(
+            x, weight(5, 5), lengths, ends
+        ),
         floats(-3, 6, 5),
         given([2, 5, 1], "int64"),
         gradients=False,
     )
 
 case("softmax_with_cross_entropy", loss(False, True), floats(2, 3, 2), CLASSES)
-case("softmax_with_cross_entropy", loss(True, True), floats(2, 3, 2), PROBABILITIES, gradients=False)
+case(
+    "softmax_with_cross_entropy", loss(True, True), floats(2, 3, 2), PROBABILITIES, gradients=False
+)
 case("softmax_with_cross_entropy", loss(False, False), PROBABILITIES, CLASSES)
 case("softmax_with_cross_entropy", loss(True, False), PROBABILITIES, PROBABILITIES)
 case(

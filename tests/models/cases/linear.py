@@ -83,6 +83,11 @@ case("multi_dot", lambda *xs: paddle.linalg.multi_dot(xs), floats(3), floats(3, 
 case("einsum", lambda *xs: paddle.einsum("bij,bkj->bik", *xs), floats(-2, 3, 4), floats(-2, 5, 4))
 case("einsum", lambda *xs: paddle.einsum("...j,jk", *xs), floats(2, 3, 4), floats(4, 5))
 case("einsum", lambda x: paddle.einsum("ii", x), floats(3, 3))
-case("bilinear", lambda *xs: F.bilinear(*xs, weight(5, 3, 4), weight(1, 5)), floats(-2, 3), floats(-2, 4))
+case(
+    "bilinear",
+    lambda *xs: F.bilinear(*xs, weight(5, 3, 4), weight(1, 5)),
+    floats(-2, 3),
+    floats(-2, 4),
+)
 case("kron", lambda x, y: paddle.kron(x, y), floats(2, 3), floats(2, 2, 2))
 case("cross", lambda x, y: [x.cross(y), x.cross(y, -1)], floats(2, 3, 3), floats(2, 3, 3))

@@ -19,7 +19,12 @@ def in_either_format(name, outputs=("Out",), **attributes):
 
 case("p_norm", lambda x: [paddle.norm(x, p, 1) for p in (1, 2, 3.5, math.inf)], floats(-2, 3, 4))
 case("p_norm", lambda x: F.normalize(x), floats(-2, 3, 4))
-case("p_norm", lambda x: [paddle.norm(x, p, -1) for p in (0, -math.inf)], floats(2, 3), gradients=False)
+case(
+    "p_norm",
+    lambda x: [paddle.norm(x, p, -1) for p in (0, -math.inf)],
+    floats(2, 3),
+    gradients=False,
+)
 case(
     "p_norm",
     in_either_format("p_norm", porder=3.0, axis=0, epsilon=1e-12, keepdim=True, asvector=True),
@@ -35,7 +40,12 @@ case(
 case("l1_norm", in_either_format("l1_norm"), floats(-2, 3))
 case("squared_l2_norm", in_either_format("squared_l2_norm"), floats(-2, 3))
 for max_norm in (1.0, 100.0):
-    case("clip_by_norm", in_either_format("clip_by_norm", max_norm=max_norm), floats(-2, 3), gradients=False)
+    case(
+        "clip_by_norm",
+        in_either_format("clip_by_norm", max_norm=max_norm),
+        floats(-2, 3),
+        gradients=False,
+    )
 case("dist", lambda x, y: [paddle.dist(x, y, p) for p in (1, 2, math.inf)], floats(2, 3), floats(3))
 
 case("trace", lambda x: [paddle.trace(x), paddle.trace(x, 1, -1, 1)], floats(2, 3, 4))

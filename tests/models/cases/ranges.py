@@ -45,7 +45,7 @@ case(
 )
 case(
     "eye",
-    lambda x: [x * paddle.eye(3), paddle.eye(2, 4, "int64"), paddle.eye(paddle.shape(x)[0])],
+    lambda x: [x * paddle.eye(3), paddle.eye(2, 4, "int64"), paddle.eye(paddle.shape(x)[:1])],
     floats(-3, 3),
 )
 case("tril_indices", lambda x: [x + 1, paddle.tril_indices(3, 4, 1)], floats(1))

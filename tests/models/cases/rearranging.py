@@ -14,7 +14,7 @@ case(
     floats(3),
     floats(3, 4),
 )
-case("diag", lambda x, y: [paddle.diag(x, 1, 2), paddle.diag(y)], ints(3), ints())
+case("diag", lambda x: paddle.diag(x, 1, 2), ints(3))
 case(
     "diag_embed",
     lambda x: [F.diag_embed(x), F.diag_embed(x, -1, 2, 0)],

@@ -23,8 +23,9 @@ case("reshape", lambda x, y: paddle.reshape(x, paddle.shape(y)), floats(-2, 3, 4
 case("reshape", lambda x: x.reshape([-1, paddle.shape(x)[0], 2]), floats(-2, 3, 4))
 case("reshape", lambda x, shape: x.reshape(shape), floats(2, 3, 4), given([0, -1], "int32"))
 case("reshape", lambda x: [x.reshape([]), paddle.shape(x)[0].reshape([1])], floats(-1, 1))
-case("reshape", lambda x: x.reshape([0, 0, 2, 2]), floats(2, 0, 4), gradients=False)
+case("reshape", lambda x: x.reshape([0, 0, 2, 2]), floats(2, 0, 4), gradients=False, only=JSON)
 case("reshape", lambda x: x.reshape([0, -1]), floats(3, 0, 2), gradients=False, only=JSON)
+case("reshape", lambda x: paddle.shape(x.reshape([0, 0, 2, 2])), floats(2, 0, 4), only=PDMODEL)
 case("reshape1", _old("reshape", shape=[0, -1]), floats(-2, 3, 4), only=PDMODEL)
 
 case(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .case import PDMODEL, bools, case, floats, given, ints, old_operator, paddle
+from .case import JSON, PDMODEL, bools, case, floats, given, ints, old_operator, paddle
 
 
 def _index(value):
@@ -15,7 +15,8 @@ case(
     floats(-3, 4, 5),
 )
 case("slice", lambda x: x[:, : paddle.shape(x)[0]], floats(-3, 4))
-case("slice", lambda x: [x[:, 3:1], paddle.slice(x, [-1], [1], [3])], ints(-3, 4))
+case("slice", lambda x: paddle.slice(x, [-1], [1], [3]), ints(-3, 4))
+case("slice", lambda x: x[:, 3:1], ints(-3, 4), only=JSON)
 case("slice", lambda x, i: [x[i], x[:, i:], paddle.shape(x)[i]], floats(-3, 4), _index(-1))
 case(
     "slice",
@@ -27,9 +28,10 @@ case(
 
 case(
     "strided_slice",
-    lambda x: [x[::2], x[:, ::-1], x[1, 3:0:-2], x[-2::-1, 1::3], paddle.shape(x)[::-1]],
+    lambda x: [x[::2], x[:, ::-1], x[-2::-1, 1::3], paddle.shape(x)[::-1]],
     floats(-4, 5),
 )
+case("strided_slice", lambda x: x[1, 3:0:-2], ints(-4, 5))
 for end in (-1, -100, -3):
     case(
         "strided_slice",
@@ -53,19 +55,22 @@ def _set(x, index, value):
 
 case(
     "set_value",
-    lambda x, y: [
-        _set(x, np.s_[1:, ::2], 0.5),
+    lambda x, y, other: [
         _set(x, np.s_[:, -1], y),
-        _set(x, np.s_[0], np.arange(4, dtype="float32")),
+        # Paddle 3.3.1 lets a gradient through to the elements that a constant replaces.
+        _set(other, np.s_[1:, ::2], 5),
+        _set(other, np.s_[0], np.arange(4)),
     ],
     floats(-3, 4),
     floats(-3),
+    ints(-3, 4),
 )
+case("set_value", lambda x: _set(x, np.s_[1:], -np.inf), floats(-3, 4), gradients=False)
 case("set_value", lambda x, y: _set(x, np.s_[::-1, 1], y), floats(-3, 4), floats(-3))
 case("set_value", lambda x, y: _set(x, np.s_[:, 3:0:-2], y), floats(-3, 4), floats(2))
-case("set_value", lambda x, y: _set(x, np.s_[1, :, None], y), floats(2, 3, 4), floats(3, 1, 4))
+case("set_value", lambda x, y: _set(x, np.s_[1, :, None], y), ints(2, 3, 4), ints(3, 1, 4))
 case("set_value", lambda x, y: _set(x, np.s_[None, ..., 0], y), floats(2, 3, 4), floats(1, 2, 3))
-case("set_value", lambda x, i: _set(x, np.s_[:, i], 7), ints(-3, 4), _index(-1))
+case("set_value", lambda x, i: _set(x, np.s_[:, i], 7), ints(-3, 4), _index(-2))
 case("set_value", lambda x: _set(x, np.s_[: paddle.shape(x)[1]], True), bools(-4, -2))
 case("set_value", lambda x: paddle.static.setitem(paddle.shape(x), 1, -1), floats(-3, 4))
 

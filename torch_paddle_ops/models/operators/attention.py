@@ -6,7 +6,9 @@ from ..runtime import attention
 from ..translate import Old, UnsupportedError, call, is_training, translates
 
 
-@translates("flash_attn", Old("flash_attn", outputs=["out"]), ignores=["return_softmax", "rng_name"])
+@translates(
+    "flash_attn", Old("flash_attn", outputs=["out"]), ignores=["return_softmax", "rng_name"]
+)
 def flash_attn(
     q: Tensor,
     k: Tensor,

@@ -11,7 +11,10 @@ from ..translate import LayerCall, Old, Scalar, call, is_constant, is_training, 
 @translates(
     "dropout",
     Old(
-        "dropout", p="dropout_prob", mode="dropout_implementation", defaults={"p": 0.5},
+        "dropout",
+        p="dropout_prob",
+        mode="dropout_implementation",
+        defaults={"p": 0.5},
         ignores=["Seed"],
     ),
     ignores=["seed", "fix_seed"],  # torch's generator draws the mask

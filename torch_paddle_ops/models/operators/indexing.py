@@ -118,10 +118,10 @@ def put_along_axis(
 @translates("scatter", Old("scatter", index="Ids"))
 def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True) -> Tensor:
     """Without `overwrite`, a row becomes the sum of its updates, and loses its old value."""
-    if index.ndim == 2:
-        index = index.squeeze(1)
     if index.ndim:  # rows of `updates` beyond the last index are left unused
         updates = updates[: index.size(0)]
+    if index.ndim == 2:
+        index = index.squeeze(1)
     if overwrite:
         return x.index_put((index,), updates)
     cleared = x.index_put((index,), x.new_zeros(()))

@@ -9,7 +9,9 @@ from ..runtime import recurrent
 from ..translate import LayerCall, Old, UnsupportedError, call, is_training, rule_for, translates
 
 
-@translates("rnn", Old("rnn", x="Input", outputs=["Out", "DropoutState", "State"]), ignores=["seed"])
+@translates(
+    "rnn", Old("rnn", x="Input", outputs=["Out", "DropoutState", "State"]), ignores=["seed"]
+)
 def rnn(
     x: Tensor,
     pre_state: list[Tensor],
