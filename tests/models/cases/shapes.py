@@ -8,6 +8,19 @@ def _old(type, **attributes):
     return lambda x: old_operator(type, {"X": x}, outputs, **attributes)
 
 
+def _case_of_first_version(type, *inputs, **attributes):
+    """Paddle 2.6.2 has only the second version, which adds an output for its gradient."""
+    second = _old(f"{type}2", **attributes)
+
+    def first(x):
+        result = second(x)
+        result.op.desc.remove_output("XShape")
+        result.op.desc.set_type(type)
+        return result
+
+    case(f"{type}1", first, *inputs, only=PDMODEL, reference=second)
+
+
 case(
     "shape",
     lambda x, y: [paddle.shape(x), paddle.shape(paddle.shape(x)), paddle.shape(y)],
@@ -58,3 +71,7 @@ case(
 case("transpose", lambda x: [x.transpose([2, 0, 1]), x.transpose([-1, 1, 0])], floats(-2, 3, 4))
 case("transpose", lambda x: x.transpose([]), floats())
 case("transpose1", _old("transpose", axis=[1, 0]), floats(-2, 3), only=PDMODEL)
+
+_case_of_first_version("flatten", floats(-2, 3, 4), axis=2)
+_case_of_first_version("squeeze", floats(-2, 1, 1), axes=[1])
+_case_of_first_version("unsqueeze", floats(-2, 3), axes=[1])

@@ -17,6 +17,7 @@ from ..translate import (
     as_tensor,
     call,
     create,
+    declared_shape,
     folds,
     is_constant,
     translates,
@@ -142,11 +143,14 @@ def index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: int = 0) -> 
 def index_put(
     x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False
 ) -> Tensor:
-    return x.index_put(indices, value, accumulate)
+    return x.index_put(tuple(indices), value, accumulate)
 
 
 @translates("masked_select", Old("masked_select", outputs=["Y"]))
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    if declared_shape(x) != declared_shape(mask):  # torch.compile miscounts a broadcast
+        broadcast = call(torch.broadcast_tensors, x, mask)
+        x, mask = broadcast[0], broadcast[1]
     return x.masked_select(mask)
 
 

@@ -54,6 +54,16 @@ def _constant_range(start: float, end: float, step: float, dtype: torch.dtype) -
     return create(torch.arange, start, end, step, dtype=dtype)
 
 
+def _reachable_end(start: Any, end: Any, step: Any) -> Size:
+    """Where the end lies before the start, Paddle's range is empty and torch raises."""
+    if not is_constant(step):
+        return start + step * call(torch.sym_max, 0, -((start - end) // step))
+    is_size = not is_constant(end) and end.node.target == "size"
+    if is_size and is_constant(start) and start <= 0 < step:
+        return end
+    return call(torch.sym_max if step > 0 else torch.sym_min, start, end)
+
+
 @translates("arange", Old("range"))
 def arange(
     start: Tensor | Numbers,
@@ -68,15 +78,12 @@ def arange(
         first, last, stride = bounds
         return _constant_range(first, last, stride, dtype)
     if any(bound is None or (is_constant(bound) and bound % 1) for bound in bounds):
-        return call(ranges.float_range, *(as_tensor(each).to(dtype) for each in operands))
+        tensors = [as_tensor(operand) for operand in operands]
+        converted = [each if each.dtype == dtype else each.to(dtype) for each in tensors]
+        return call(ranges.float_range, *converted)
 
     first, last, stride = (int(bound) if is_constant(bound) else bound for bound in bounds)
-    # Where the end lies before the start, Paddle's range is empty and torch raises.
-    if is_constant(stride):
-        last = call(torch.sym_max if stride > 0 else torch.sym_min, first, last)
-    else:
-        last = first + stride * call(torch.sym_max, 0, -((first - last) // stride))
-    return create(torch.arange, first, last, stride, dtype=dtype)
+    return create(torch.arange, first, _reachable_end(first, last, stride), stride, dtype=dtype)
 
 
 def _converted(bound: Any, dtype: torch.dtype) -> Any:
@@ -85,7 +92,8 @@ def _converted(bound: Any, dtype: torch.dtype) -> Any:
         return bound
     if is_constant(bound):
         return int(bound)
-    return bound.long() if bound.node.target == "reshape" else bound
+    is_tensor = bound.node.target == "reshape"  # and otherwise a size
+    return bound.long() if is_tensor else bound
 
 
 @translates("linspace", Old("linspace", number="Num"))

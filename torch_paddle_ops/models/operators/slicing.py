@@ -1,4 +1,4 @@
-"""Operators that read or write a slice."""
+"""Operators that read a slice."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from torch import Tensor
 from ..runtime import slicing
 from ..runtime.slicing import Cut
 from ..translate import (
-    Number,
     Numbers,
     Old,
     Size,
@@ -18,7 +17,7 @@ from ..translate import (
     is_constant,
     translates,
 )
-from .creation import MAX_RANK, listed
+from .creation import MAX_RANK
 
 _OPEN = 2**31 - 1  # what Paddle writes, with either sign, for a bound that is left out
 _WHOLE: Cut = (None, None, 1)
@@ -42,7 +41,7 @@ def _cut(start: Size, end: Size, step: Size) -> Cut:
     return None if from_first else start, None if to_last else end, step
 
 
-def _cuts(
+def cuts_of(
     x: Tensor | Numbers,
     axes: list[int],
     starts: list[Size],
@@ -73,6 +72,10 @@ def _python_index(cut: Cut) -> Any:
     return slice(start, end, None if step == 1 else step)
 
 
+def _is_whole(entry: slice) -> bool:
+    return entry.start is None and entry.stop is None and entry.step is None
+
+
 def _sliced(x: Tensor | Numbers, cuts: list[Cut]) -> Tensor | Numbers:
     if not cuts:
         return x
@@ -85,15 +88,21 @@ def _sliced(x: Tensor | Numbers, cuts: list[Cut]) -> Tensor | Numbers:
     steps = [cut[2] for cut in cuts if isinstance(cut, tuple)]
     if not all(map(_is_forward, steps)):
         return call(slicing.sliced, as_tensor(x), cuts)
-    index = tuple(map(_python_index, cuts))
-    return as_tensor(x)[index[0] if len(index) == 1 else index]
+    x, index = as_tensor(x), list(map(_python_index, cuts))
+    # Between brackets, torch.compile refuses a position that depends on the data.
+    for axis in reversed(range(len(index))):
+        if not is_constant(index[axis]):
+            x = x.select(axis, index.pop(axis))
+    while index and isinstance(index[-1], slice) and _is_whole(index[-1]):
+        index.pop()
+    return x[index[0] if len(index) == 1 else tuple(index)] if index else x
 
 
-def _note_old_ends(arguments: dict[str, Any], version: int) -> None:
+def note_old_ends(arguments: dict[str, Any], version: int) -> None:
     arguments["minus_one_is_open"] = version < 3_000_000
 
 
-def _opened(end: Size, step: Size) -> Size:
+def opened_end(end: Size, step: Size) -> Size:
     """Before Paddle 3, a backward slice that ended at -1 ran through the first element."""
     return end if _is_forward(step) else end - ((end == -1) & (step < 0)) * _OPEN
 
@@ -102,7 +111,7 @@ def _old_strided_end(end: Size, step: Size, size: Size) -> Size:
     """In strided_slice, no other end reached that element, however low it was."""
     if not (_is_forward(step) or (is_constant(end) and end >= -1)):
         end = call(torch.sym_max, end, -size)
-    return _opened(end, step)
+    return opened_end(end, step)
 
 
 _STARTS = ["StartsTensor", "StartsTensorList", "starts"]
@@ -120,7 +129,7 @@ def slice_(
     axes: list[int],
     decrease_axis: list[int] | None,
 ) -> Tensor | Numbers:
-    return _sliced(input, _cuts(input, axes, starts, ends, [1] * len(axes), decrease_axis))
+    return _sliced(input, cuts_of(input, axes, starts, ends, [1] * len(axes), decrease_axis))
 
 
 @translates(
@@ -130,7 +139,7 @@ def slice_(
         starts=_STARTS,
         ends=_ENDS,
         strides=["StridesTensor", "StridesTensorList", "strides"],
-        adjust=_note_old_ends,
+        adjust=note_old_ends,
     ),
     ignores=["infer_flags"],
     may_give_scalar=True,
@@ -148,95 +157,7 @@ def strided_slice(
     if minus_one_is_open:
         sizes = [input.shape[axis] for axis in axes]
         ends = list(map(_old_strided_end, ends, strides, sizes))
-    return _sliced(input, _cuts(input, axes, starts, ends, strides, decrease_axis))
-
-
-@translates("set_value_with_tensor")
-def set_value_with_tensor(
-    x: Tensor | Numbers,
-    value: Tensor | Numbers,
-    starts: list[Size],
-    ends: list[Size],
-    steps: list[Size],
-    *,
-    axes: list[int],
-    decrease_axes: list[int] | None,
-    none_axes: list[int] | None,
-) -> Tensor | Numbers:
-    cuts = _cuts(x, axes, starts, ends, steps, decrease_axes)
-    if isinstance(x, Numbers) and isinstance(value, Numbers):
-        if changed := _with_numbers_set(x, cuts, value):
-            return changed
-    is_number = isinstance(value, Numbers) and len(value.items) == 1
-    source: Any = value.items[0] if is_number else as_tensor(value)  # type: ignore[union-attr]
-    if none_axes:
-        return call(slicing.with_slice_set, as_tensor(x), cuts, source, none_axes)
-    return call(slicing.with_slice_set, as_tensor(x), cuts, source)
-
-
-def _with_numbers_set(x: Numbers, cuts: list[Cut], value: Numbers) -> Numbers | None:
-    """For the likes of `shape[1] = -1`."""
-    if x.ndim != 1 or len(cuts) != 1 or x.dtype != value.dtype:
-        return None
-    (cut,) = cuts
-    if not all(map(is_constant, cut if isinstance(cut, tuple) else [cut])):
-        return None
-    everywhere = range(len(x.items))
-    positions = everywhere[slice(*cut)] if isinstance(cut, tuple) else [everywhere[cut]]
-    new_items = value.items * len(positions) if len(value.items) == 1 else value.items
-    changes = dict(zip(positions, new_items, strict=True))
-    return Numbers(tuple(changes.get(p, item) for p, item in enumerate(x.items)), x.dtype)
-
-
-@translates(
-    "set_value",
-    Old(
-        "set_value",
-        x="Input",
-        starts=["StartsTensorList", "starts"],
-        ends=["EndsTensorList", "ends"],
-        steps=["StepsTensorList", "steps"],
-        ignores=["dtype"],
-        adjust=_note_old_ends,
-    ),
-)
-def set_value(
-    x: Tensor | Numbers,
-    starts: list[Size],
-    ends: list[Size],
-    steps: list[Size] | None,
-    value_tensor: Tensor | Numbers | None,
-    *,
-    axes: list[int],
-    decrease_axes: list[int] | None,
-    none_axes: list[int] | None,
-    shape: list[int] | None,
-    values: list[Number] | None,
-    bool_values: list[Number] | None,
-    int32_values: list[Number] | None,
-    int64_values: list[Number] | None,
-    fp16_values: list[Number] | None,
-    fp32_values: list[Number] | None,
-    fp64_values: list[Number] | None,
-    minus_one_is_open: bool = False,
-) -> Tensor | Numbers:
-    """Before Paddle 2.5 there was a list for each dtype, and all but one are empty."""
-    if value_tensor is None:
-        integers = bool_values or int32_values or int64_values
-        floats = fp16_values or fp32_values or fp64_values
-        value_tensor = listed(shape or [], values or integers or floats or [], x.dtype)
-    steps = steps or [1] * len(axes)
-    ends = list(map(_opened, ends, steps)) if minus_one_is_open else ends
-    return set_value_with_tensor(
-        x,
-        value_tensor,
-        starts,
-        ends,
-        steps,
-        axes=axes,
-        decrease_axes=decrease_axes,
-        none_axes=none_axes,
-    )
+    return _sliced(input, cuts_of(input, axes, starts, ends, strides, decrease_axis))
 
 
 @translates(

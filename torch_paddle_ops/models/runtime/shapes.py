@@ -17,6 +17,6 @@ def reshape(x: Tensor, shape: Sequence[int], zero_always_copies: bool) -> Tensor
                 sizes[axis] = x.size(axis)
     elif 0 in sizes and -1 in sizes:
         # Any size would fit the -1. Paddle works it out as if no axis were empty.
-        count = math.prod(size for size in x.shape if size > 0)
-        sizes[sizes.index(-1)] = count // math.prod(size for size in sizes if size > 0)
+        count = math.prod([size for size in x.shape if size > 0])
+        sizes[sizes.index(-1)] = count // math.prod([size for size in sizes if size > 0])
     return x.reshape(sizes)

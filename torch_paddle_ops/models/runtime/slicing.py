@@ -25,10 +25,22 @@ def _forward_index(cuts: Sequence[Cut]) -> tuple[list[int], list[slice | int | N
     return flipped, index
 
 
+def _view(x: Tensor, index: Sequence[slice | int | None]) -> Tensor:
+    """As x[index], in which torch.compile refuses a position that depends on the data."""
+    axis = 0
+    for entry in index:
+        if entry is None or isinstance(entry, slice):
+            x = x[(*[slice(None)] * axis, entry)]
+            axis += 1
+        else:
+            x = x.select(axis, entry)
+    return x
+
+
 def sliced(x: Tensor, cuts: Sequence[Cut]) -> Tensor:
     """`cuts` has an entry for each of the first axes."""
     flipped, index = _forward_index(cuts)
-    return (x.flip(flipped) if flipped else x)[tuple(index)]
+    return _view(x.flip(flipped) if flipped else x, index)
 
 
 def with_slice_set(
@@ -40,5 +52,5 @@ def with_slice_set(
     for axis in sorted(new_axes, reverse=True):
         index.insert(axis, None)
     result = x.flip(flipped) if flipped else x.clone()
-    result[tuple(index)] = value
+    _view(result, index)[...] = value
     return result.flip(flipped) if flipped else result
