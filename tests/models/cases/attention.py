@@ -1,15 +1,13 @@
-"""Fused attention, which Paddle can export but not run without a GPU."""
+"""Fused attention, which Paddle cannot run without a GPU."""
 
-from .case import case, floats, old_operator, paddle
+from .case import PDMODEL, case, floats, paddle, unchecked_operator
 
 
 def fused(causal):
     def build(q, k, v, mask=None):
-        if paddle.framework.in_pir_mode():
-            return paddle._C_ops.flash_attn(q, k, v, None, mask, 0.1, causal, False, True, "")[0]
         inputs = {"q": q, "k": k, "v": v} | ({} if mask is None else {"attn_mask": mask})
-        slots = ("out", "softmax", "softmax_lse", "seed_offset")
-        return old_operator("flash_attn", inputs, slots, dropout=0.1, causal=causal, is_test=True)
+        options = {"dropout": 0.1, "causal": causal, "is_test": True}
+        return unchecked_operator("flash_attn", inputs, "out", q.shape, **options)
 
     return build
 
@@ -26,12 +24,12 @@ def spelled_out(causal):
     return build
 
 
-case("flash_attn", fused(True), *[floats(2, 5, 2, 8)] * 3, reference=spelled_out(True))
+case("flash_attn", fused(True), *[floats(2, 5, 2, 8)] * 3, only=PDMODEL, reference=spelled_out(True))
 case(
     "flash_attn",
     fused(False),
     floats(2, 3, 4, 8),
     *[floats(2, 5, 2, 8)] * 2,
     floats(2, 1, 3, 5),
-    reference=spelled_out(False),
+    only=PDMODEL, reference=spelled_out(False),
 )

@@ -57,7 +57,7 @@ class Case:
     tolerance: float = 1e-5  # relative to the largest magnitude of each output
     refused: str | None = None  # a pattern in the error that load_model must give
     layers: tuple[str, ...] = ()  # kinds of torch layer that the module must have
-    reference: Callable | None = None  # what Paddle runs instead, if `build` needs a GPU
+    reference: Callable | None = None  # what Paddle runs instead, if it cannot run `build`
 
 
 TABLE: list[Case] = []
@@ -96,3 +96,18 @@ def old_operator(type, inputs, outputs=("Out",), dtype="float32", **attributes):
     helper.append_op(type=type, inputs=inputs, outputs=variables, attrs=attributes)
     results = list(variables.values())
     return results if isinstance(outputs, list) else results[0]
+
+
+def unchecked_operator(type, inputs, slot, shape, **attributes):
+    """Writes an operator that this Paddle cannot run into a ProgramDesc. It needs a `reference`."""
+    block = paddle.static.default_main_program().current_block()
+    result = block.create_var(dtype="float32", shape=shape)
+    operator = block.desc.append_op()
+    operator.set_type(type)
+    for name, variable in inputs.items():
+        operator.set_input(name, [variable.name])
+    operator.set_output(slot, [result.name])
+    for name, value in attributes.items():
+        operator._set_attr(name, value)
+    block._sync_with_cpp()
+    return result

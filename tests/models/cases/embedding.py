@@ -1,6 +1,6 @@
 """Operators that turn indices or lengths into vectors."""
 
-from .case import PDMODEL, F, case, given, ints, old_operator, paddle, weight
+from .case import PDMODEL, F, case, given, ints, old_operator, paddle, unchecked_operator, weight
 
 EMBEDDING = ("Embedding",)
 IDS = given([[0, 2, 4], [2, 1, 1]], "int64")
@@ -28,10 +28,11 @@ case(
 case("one_hot", lambda x: F.one_hot(x, 6), ints(-2, 3, low=0, dtype="int32"))
 case("one_hot", lambda x, classes: F.one_hot(x, classes), IDS, given([6], "int32"))
 case(
-    "one_hot",
-    lambda x: old_operator("one_hot_v2", {"X": x}, depth=3, allow_out_of_range=True),
-    IDS,
+    "old_one_hot",
+    lambda x: unchecked_operator("one_hot", {"X": x}, "Out", [4, 3], depth=3, allow_out_of_range=True),
+    given([[0], [2], [4], [1]], "int64"),
     only=PDMODEL,
+    reference=lambda x: F.one_hot(x.squeeze(-1), 5)[:, :3],
 )
 
 case("sequence_mask", lambda x: [F.sequence_mask(x), F.sequence_mask(x, 5, "float32")], LENGTHS)

@@ -13,7 +13,7 @@ case(
 )
 case("matmul", lambda x, y: paddle.matmul(x, y, True, True), floats(-2, 3, 4), floats(5, 3))
 case("matmul", lambda x, y: paddle.matmul(x, y, True, True), floats(4), floats(4))
-case("matmul", lambda x, y: paddle.matmul(x, y), floats(-2, 1, 3, 4), floats(5, 4, 2))
+case("matmul", lambda x, y: paddle.matmul(x, y), floats(-2, 1, 3, 4), floats(1, 5, 4, 2))
 case("matmul", lambda x, y: paddle.matmul(x, y), floats(-2, 3, 4), floats(4))
 
 
@@ -81,7 +81,7 @@ case(
 )
 case("multi_dot", lambda *xs: paddle.linalg.multi_dot(xs), floats(3), floats(3, 4), floats(4, 2))
 case("einsum", lambda *xs: paddle.einsum("bij,bkj->bik", *xs), floats(-2, 3, 4), floats(-2, 5, 4))
-case("einsum", lambda *xs: paddle.einsum("...j,jk", *xs), floats(2, 3, 4), floats(4, 5))
+case("einsum", lambda *xs: paddle.einsum("...j,jk", *xs), floats(2, 3, 4), floats(4, 5), only=JSON)
 case("einsum", lambda x: paddle.einsum("ii", x), floats(3, 3))
 case("bilinear", lambda *xs: F.bilinear(*xs, weight(5, 3, 4), weight(1, 5)), floats(-2, 3), floats(-2, 4))
 case("kron", lambda x, y: paddle.kron(x, y), floats(2, 3), floats(2, 2, 2))

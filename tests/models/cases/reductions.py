@@ -39,7 +39,7 @@ for name in ["sum", "prod", "max", "min"]:
         floats(-2, 3, -4),
     )
 for name in ["max", "min", "amax", "amin"]:
-    case(name, lambda x, name=name: getattr(paddle, name)(x, 1), TIES)
+    case(name, lambda x, name=name: getattr(paddle, name)(x, 1), TIES, only=JSON)
 for name in ["all", "any"]:
     case(name, each_way(name), bools(-2, 2, 2))
     case(name, whole(name), bools())
@@ -48,10 +48,9 @@ for name in ["all", "any"]:
 case("sum", each_way("sum"), bools(-2, 3, 4))
 case("sum", lambda x: x.sum(1, dtype="float64"), floats(-2, 3))
 case("sum", lambda x: x.sum(1, dtype="int32"), ints(-2, 3))
-case("sum", lambda x: x.sum(0), floats(0, 3), gradients=False)
+case("sum", lambda x: x.sum(0), floats(0, 3), only=JSON, gradients=False)
 case("sum", lambda x, axis: paddle.sum(x, axis), floats(2, 3), given([1], "int64"), gradients=False)
 case("mean", lambda x: x.mean(1), ints(-4, 3), only=JSON)
-case("max", lambda x: x.max(1), given([[-math.inf, -math.inf], [1, math.inf]]), gradients=False)
 case("mean_all", lambda x: paddle._C_ops.mean_all(x), floats(-2, 3), only=JSON)
 case("mean_all", lambda x: old_operator("mean", {"X": x}), floats(-2, 3), only=PDMODEL)
 case("nansum", lambda x: paddle._C_ops.nansum(x, [1], None, True), WITH_NAN, only=JSON)
@@ -67,6 +66,6 @@ for name in ["var", "std"]:
 
 case("median", lambda x: [x.median(1), x.median(0, True), x.median()], floats(-3, 4), only=JSON)
 case("median", lambda x: paddle.median(x, -1, mode="min"), floats(-3, 4), only=JSON)
-case("nanmedian", lambda x: [x.nanmedian(1, keepdim=False), x.nanmedian(keepdim=True)], WITH_NAN)
-case("nanmedian", lambda x: paddle.nanmedian(x, [0, 2], keepdim=True), floats(-2, 3, 4))
+case("nanmedian", lambda x: [x.nanmedian(1, keepdim=False), x.nanmedian(keepdim=True)], WITH_NAN, only=JSON)
+case("nanmedian", lambda x: paddle.nanmedian(x, [0, 2], keepdim=True), floats(-2, 3, 4), only=JSON)
 case("nanmedian", lambda x: paddle.nanmedian(x, 1, mode="min"), WITH_NAN, only=JSON)

@@ -16,15 +16,6 @@ for name in ["argmax", "argmin"]:
     case(name, positions(name), ints(-2, 3, 6, low=0, high=2))
 case("argmax", lambda x: paddle.argmax(x), floats())
 
-for name in ["max", "min"]:
-    case(
-        f"{name}_with_index",
-        lambda x, name=name: getattr(paddle._C_ops, f"{name}_with_index")(x, 1, False, False),
-        floats(-2, 3, 4),
-        only=JSON,
-        reference=lambda x, name=name: [getattr(x, name)(1), getattr(x, f"arg{name}")(1)],
-    )
-
 case("argsort", lambda x: [paddle.sort(x, 1), paddle.argsort(x, -1, True)], floats(-2, 3, 4))
 case(
     "argsort",

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..runtime import reductions
 from ..translate import Numbers, Old, Size, call, folds, is_constant, translates
 
 _INDEX_DTYPES = (torch.int32, torch.int64)
@@ -94,26 +93,24 @@ def prod(x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool
     return x if keepdim else x.squeeze(dims)
 
 
-def _register_extreme(name: str, method: str, with_full_gradient: Callable[..., Tensor]) -> None:
-    """max and amax differ only in the gradient of equal elements, which amax divides."""
+def _register_extreme(name: str) -> None:
+    """Equal elements share the gradient, as in Paddle 3, where max and amax are the same."""
 
-    @translates(f"a{name}", old_reduction(f"reduce_a{name}"), may_give_scalar=True)
-    def dividing(
-        x: Tensor, *, axis: list[Size], keepdim: bool = False, reduce_all: bool = False
-    ) -> Tensor:
-        return getattr(x, method)(**over(x, axis, keepdim, reduce_all))
-
-    @translates(name, old_reduction(f"reduce_{name}"), may_give_scalar=True)
+    @translates(
+        name,
+        f"a{name}",
+        old_reduction(f"reduce_{name}"),
+        old_reduction(f"reduce_a{name}"),
+        may_give_scalar=True,
+    )
     def extreme(
         x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool = False
     ) -> Tensor:
-        if not x.dtype.is_floating_point:
-            return dividing(x, axis=axis, keepdim=keepdim, reduce_all=reduce_all)
-        return call(with_full_gradient, x, **over(x, axis, keepdim, reduce_all))
+        return getattr(x, f"a{name}")(**over(x, axis, keepdim, reduce_all))
 
 
-_register_extreme("max", "amax", reductions.largest)
-_register_extreme("min", "amin", reductions.smallest)
+_register_extreme("max")
+_register_extreme("min")
 
 
 def _register_logical(name: str) -> None:
@@ -147,8 +144,8 @@ def std(x: Tensor, *, axis: list[int], keepdim: bool = False, correction: float 
     return x.std(**over(x, axis, keepdim), correction=correction)
 
 
-def _register_median(name: str, *old_forms: Old) -> None:
-    @translates(name, *old_forms, may_give_scalar=True)
+def _register_median(name: str) -> None:
+    @translates(name)
     def median(
         x: Tensor, *, axis: list[int], keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
     ) -> tuple[Tensor, ...]:
@@ -171,7 +168,7 @@ def _register_median(name: str, *old_forms: Old) -> None:
 
 
 _register_median("median")
-_register_median("nanmedian", Old("nanmedian", defaults={"axis": []}))
+_register_median("nanmedian")
 
 
 def _register_folding(

@@ -35,21 +35,6 @@ _register_position("argmax", "arg_max")
 _register_position("argmin", "arg_min")
 
 
-def _register_extreme_with_index(name: str) -> None:
-    @translates(f"{name}_with_index")
-    def extreme_with_index(
-        x: Tensor, dim: Size, *, keepdim: bool = False, flatten: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        if flatten:
-            raise UnsupportedError("flatten=True")
-        found = getattr(x, name)(dim, keepdim)
-        return found[0], found[1]
-
-
-_register_extreme_with_index("max")
-_register_extreme_with_index("min")
-
-
 @translates("argsort", Old("argsort", outputs=_WITH_INDICES), ignores=["stable"])
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     """Without `stable` Paddle promises no order among equals, so the stable one always serves."""
