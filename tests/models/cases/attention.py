@@ -24,12 +24,15 @@ def spelled_out(causal):
     return build
 
 
-case("flash_attn", fused(True), *[floats(2, 5, 2, 8)] * 3, only=PDMODEL, reference=spelled_out(True))
+case(
+    "flash_attn", fused(True), *[floats(2, 5, 2, 8)] * 3, only=PDMODEL, reference=spelled_out(True)
+)
 case(
     "flash_attn",
     fused(False),
     floats(2, 3, 4, 8),
     *[floats(2, 5, 2, 8)] * 2,
     floats(2, 1, 3, 5),
-    only=PDMODEL, reference=spelled_out(False),
+    only=PDMODEL,
+    reference=spelled_out(False),
 )

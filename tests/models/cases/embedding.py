@@ -34,7 +34,9 @@ case("one_hot", lambda x: F.one_hot(x, 6), ints(-2, 3, low=0, dtype="int32"))
 case("one_hot", lambda x, classes: F.one_hot(x, classes), IDS, given([6], "int32"))
 case(
     "old_one_hot",
-    lambda x: unchecked_operator("one_hot", {"X": x}, "Out", [4, 3], depth=3, allow_out_of_range=True),
+    lambda x: unchecked_operator(
+        "one_hot", {"X": x}, "Out", [4, 3], depth=3, allow_out_of_range=True
+    ),
     given([[0], [2], [4], [1]], "int64"),
     only=PDMODEL,
     reference=lambda x: F.one_hot(x.squeeze(-1), 5)[:, :3],

@@ -60,7 +60,12 @@ case("slogdet_v2", lambda x: paddle._C_ops.slogdet_v2(x), MATRICES, only=JSON)
 case("matrix_power", lambda x: [paddle.linalg.matrix_power(x, n) for n in (3, -1)], MATRICES)
 case("cholesky", lambda x: [x.cholesky(), x.cholesky(upper=True)], POSITIVE_DEFINITE)
 case("solve", lambda x, y: paddle.linalg.solve(x, y), MATRICES, floats(2, 3, 4))
-case("triangular_solve", lambda x, y: paddle.linalg.triangular_solve(x, y), POSITIVE_DEFINITE, floats(3, 2))
+case(
+    "triangular_solve",
+    lambda x, y: paddle.linalg.triangular_solve(x, y),
+    POSITIVE_DEFINITE,
+    floats(3, 2),
+)
 case(
     "triangular_solve",
     lambda x, y: paddle.linalg.triangular_solve(x, y, False, transpose=True, unitriangular=True),

@@ -66,6 +66,11 @@ for name in ["var", "std"]:
 
 case("median", lambda x: [x.median(1), x.median(0, True), x.median()], floats(-3, 4), only=JSON)
 case("median", lambda x: paddle.median(x, -1, mode="min"), floats(-3, 4), only=JSON)
-case("nanmedian", lambda x: [x.nanmedian(1, keepdim=False), x.nanmedian(keepdim=True)], WITH_NAN, only=JSON)
+case(
+    "nanmedian",
+    lambda x: [x.nanmedian(1, keepdim=False), x.nanmedian(keepdim=True)],
+    WITH_NAN,
+    only=JSON,
+)
 case("nanmedian", lambda x: paddle.nanmedian(x, [0, 2], keepdim=True), floats(-2, 3, 4), only=JSON)
 case("nanmedian", lambda x: paddle.nanmedian(x, 1, mode="min"), WITH_NAN, only=JSON)
