@@ -1,10 +1,12 @@
 """Norms of vectors, and functions of square matrices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..runtime import linear
 from ..translate import Old, Size, call, translates
 from .reductions import old_reduction, over, same_dtype
 
@@ -55,20 +57,26 @@ def trace(x: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
     return x.diagonal(offset, axis1, axis2).sum(-1, **same_dtype(x))
 
 
+def _factorizing(function: Callable[..., Tensor], *matrices: Tensor, **options: Any) -> Tensor:
+    """torch factorizes no matrix in half precision, which the module may be sent to."""
+    widened = [call(linear.at_least_float32, matrix) for matrix in matrices]
+    return call(function, *widened, **options).type_as(matrices[0])
+
+
 @translates("inverse", Old("inverse", x="Input", outputs=["Output"]))
 def inverse(x: Tensor) -> Tensor:
-    return call(torch.linalg.inv, x)
+    return _factorizing(torch.linalg.inv, x)
 
 
 @translates("det", Old("determinant", x="Input"), may_give_scalar=True)
 def det(x: Tensor) -> Tensor:
-    return call(torch.linalg.det, x)
+    return _factorizing(torch.linalg.det, x)
 
 
 @translates("slogdet_v2")
 def sign_and_log_of_det(x: Tensor) -> tuple[Tensor, Tensor]:
-    found: Any = call(torch.linalg.slogdet, x)
-    return found[0], found[1]
+    found: Any = call(torch.linalg.slogdet, call(linear.at_least_float32, x))
+    return found[0].type_as(x), found[1].type_as(x)
 
 
 @translates("slogdet", Old("slogdeterminant", x="Input"))
@@ -78,17 +86,17 @@ def slogdet(x: Tensor) -> Tensor:
 
 @translates("matrix_power", Old("matrix_power"))
 def matrix_power(x: Tensor, *, n: int) -> Tensor:
-    return call(torch.linalg.matrix_power, x, n)
+    return _factorizing(torch.linalg.matrix_power, x, n=n)
 
 
 @translates("cholesky", Old("cholesky"))
 def cholesky(x: Tensor, *, upper: bool = False) -> Tensor:
-    return call(torch.linalg.cholesky, x, upper=upper)
+    return _factorizing(torch.linalg.cholesky, x, upper=upper)
 
 
 @translates("solve", Old("solve"))
 def solve(x: Tensor, y: Tensor) -> Tensor:
-    return call(torch.linalg.solve, x, y)
+    return _factorizing(torch.linalg.solve, x, y)
 
 
 @translates("triangular_solve", Old("triangular_solve"))
@@ -102,4 +110,6 @@ def triangular_solve(
 ) -> Tensor:
     if transpose:
         x, upper = x.mT, not upper
-    return call(torch.linalg.solve_triangular, x, y, upper=upper, unitriangular=unitriangular)
+    return _factorizing(
+        torch.linalg.solve_triangular, x, y, upper=upper, unitriangular=unitriangular
+    )

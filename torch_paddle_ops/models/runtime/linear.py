@@ -1,5 +1,6 @@
-"""What products of vectors and matrices decide from their operands' sizes."""
+"""What linear algebra decides from its operands' sizes and dtypes."""
 
+import torch
 from torch import Tensor
 
 
@@ -8,3 +9,7 @@ def first_dim_of_size(x: Tensor, size: int) -> int:
         if x.shape[dim] == size:
             return dim
     raise ValueError(f"a dimension should have size {size}, but the shape is {tuple(x.shape)}")
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
