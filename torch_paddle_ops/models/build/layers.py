@@ -5,6 +5,7 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import fx, nn
 
 from ..translate.layer_calls import RULES, LayerCall, stored_shape
@@ -97,6 +98,11 @@ def _new_layer(call: LayerCall, options: dict[str, Any], nodes: dict[str, Any]) 
 
 def new_module(kind: type[nn.Module], options: dict[str, Any], has_tensors: bool) -> nn.Module:
     """On the meta device, so that nothing is allocated and no random number is drawn."""
+    if kind is nn.Embedding:  # its constructor's normal_ imports the compiler, which takes seconds
+        weight = torch.empty(options["num_embeddings"], options["embedding_dim"], device="meta")
+        return nn.Embedding.from_pretrained(
+            weight, freeze=False, padding_idx=options["padding_idx"]
+        )
     return kind(**options, device="meta") if has_tensors else kind(**options)
 
 
