@@ -1,6 +1,6 @@
 """Convolutions."""
 
-from .case import JSON, PDMODEL, F, case, floats, paddle, weight
+from .case import F, case, floats, paddle, weight
 
 IMAGES, VOLUMES = floats(-2, 4, -7, -8), floats(-2, 4, -5, -6, -4)
 IMAGES_LAST, VOLUMES_LAST = floats(-2, -7, -8, 4), floats(-2, -5, -6, -4, 4)
@@ -31,18 +31,21 @@ layer("conv3d", "Conv3D", VOLUMES, 4, 2, (3, 2, 1), stride=(1, 2, 1), padding=(1
 layer("conv3d", "Conv3D", VOLUMES, 4, 2, 2, padding=[0, 1, 2, 0, 1, 3], groups=2, dilation=2)
 layer("conv3d", "Conv3D", VOLUMES_LAST, 4, 2, 3, stride=2, padding="SAME", data_format="NDHWC")
 
+# With output_padding, Paddle 3 infers wrong sizes from open ones.
+FIXED_IMAGES, FIXED_VOLUMES = floats(-2, 4, 7, 8), floats(-2, 4, 5, 6, 4)
+
 UP = ("conv2d_transpose", "Conv2DTranspose")
-layer(*UP, IMAGES, 4, 6, (3, 4), stride=(2, 3), padding=(1, 2), output_padding=(1, 0))
+layer(*UP, FIXED_IMAGES, 4, 6, (3, 4), stride=(2, 3), padding=(1, 2), output_padding=(1, 0))
 layer(*UP, IMAGES, 4, 6, 3, stride=2, dilation=2, groups=2)
 layer(*UP, IMAGES, 4, 6, 3, stride=2, padding=[1, 0, 2, 1])
-layer(*UP, IMAGES, 4, 6, 3, stride=2, padding=[0, 2, 3, 0], output_padding=1)
+layer(*UP, FIXED_IMAGES, 4, 6, 3, stride=2, padding=[0, 2, 3, 0], output_padding=1)
 layer(*UP, IMAGES, 4, 6, (3, 5), stride=(2, 3), padding="SAME")
 layer(*UP, IMAGES, 4, 6, (2, 3), padding="SAME", dilation=2)
 layer(*UP, IMAGES_LAST, 4, 6, 2, stride=2, padding="VALID", data_format="NHWC")
 case(
     "conv2d_transpose",
     lambda x: F.conv2d_transpose(x, weight(4, 2, 3, 3), None, 3, [1, 0], output_size=[21, 25]),
-    floats(-2, 4, 7, 8),
+    FIXED_IMAGES,
     layers=("ConvTranspose2d",),
 )
 case(
@@ -56,18 +59,10 @@ case("conv2d_transpose", lambda x: paddle.nn.Conv1DTranspose(4, 6, 3, 2, 1)(x), 
 layer("depthwise_conv2d_transpose", "Conv2DTranspose", IMAGES, 4, 4, 4, 2, 1, groups=4)
 
 UP = ("conv3d_transpose", "Conv3DTranspose")
-layer(*UP, VOLUMES, 4, 2, (3, 2, 3), stride=2, padding=(1, 0, 1), output_padding=(0, 1, 1))
+layer(*UP, FIXED_VOLUMES, 4, 2, (3, 2, 3), stride=2, padding=(1, 0, 1), output_padding=(0, 1, 1))
 layer(*UP, VOLUMES_LAST, 4, 2, 3, stride=2, padding="SAME", data_format="NDHWC")
 case(
     "conv3d_transpose",
     lambda x: F.conv3d_transpose(x, weight(4, 2, 2, 2, 2), stride=2, output_size=[11, 12, 9]),
-    floats(-2, 4, 5, 6, 4),
-)
-case(
-    "depthwise_conv2d_bias",
-    lambda x: paddle._C_ops.depthwise_conv2d_bias(
-        x, weight(4, 1, 3, 3), weight(4), [1, 1], [1, 1], "EXPLICIT", 4, [1, 1], "NCHW"
-    ),
-    IMAGES,
-    only=JSON,
+    FIXED_VOLUMES,
 )

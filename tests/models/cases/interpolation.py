@@ -29,7 +29,8 @@ for mode, rank in RANKS.items():
     alignments += [{"align_mode": 1}] if "linear" in mode else []
     for alignment in alignments:
         resize(mode, x, size=sizes, **alignment)
-        resize(mode, x, size=[*sizes[:-1], 1], **alignment)
+        # Paddle 3 reads the middle in 1-D, but sends the gradient to the start.
+        resize(mode, x, size=[*sizes[:-1], 1], gradients=rank > 1, **alignment)
         resize(mode, x, scale_factor=2, **alignment)
         resize(mode, x, scale_factor=[1.5, 0.5, 1.7][-rank:], **alignment)
     # torch ignores a scale that leaves a size equal or doubled.
@@ -57,11 +58,28 @@ for mode in ("nearest", "bilinear"):
     ]:
         case(f"{mode}_interp", build, INPUTS[2], operand, gradients=False)
 
+for mode in ("bilinear", "bicubic"):
+    for options in [
+        {"size": [2, 3]},
+        {"size": [1, 11]},
+        {"size": [3, 4], "align_corners": True},
+        {"size": [2, 3], "align_mode": 1, "data_format": "NHWC"},
+        {"scale_factor": [0.5, 0.6]},
+        {"scale_factor": [1.7, 0.6]},
+    ]:
+        case(
+            "interp_antialias",
+            lambda x, m=mode, options=options: F.interpolate(x, mode=m, antialias=True, **options),
+            INPUTS[2],
+            only=JSON,
+        )
+
 case(
     "interp_antialias",
-    lambda x: F.interpolate(x, [2, 3], mode="bilinear", antialias=True),
+    lambda x: F.interpolate(x, scale_factor=[1.1, 0.6], mode="bilinear", antialias=True),
     INPUTS[2],
     only=JSON,
+    refused="interp_antialias with scale=",
 )
 
 for mode in ("bilinear", "nearest"):
@@ -74,12 +92,13 @@ for mode in ("bilinear", "nearest"):
                 floats(-2, -3, -4, 2),
             )
 case("grid_sample", lambda x, grid: F.grid_sample(x, grid), INPUTS[3], floats(-1, 2, 3, 4, 3))
-# Halfway between two elements.
+# Halfway between two elements, Paddle 3 takes the even one. Paddle 2 rounded away from zero.
 case(
     "grid_sample",
     lambda x, grid: F.grid_sample(x, grid, "nearest"),
     floats(1, 1, 5, 5),
     given([[[[-0.75, -0.25], [0.25, 0.75], [-1.25, 0], [1.25, 0]]]]),
+    only=JSON,
 )
 
 case("affine_grid", lambda theta: F.affine_grid(theta, [2, 3, 4, 5]), floats(-2, 2, 3))

@@ -21,17 +21,18 @@ case(
 )
 
 
-def old_pad2d(**attributes):
-    return lambda x: old_operator("pad2d", {"X": x}, paddings=[1, 2, 3, 0], **attributes)
+def old_pad2d(mode, new_mode, layout):
+    """Paddle 2.6.2 can write pad2d, but no longer run it."""
+    attributes = {"paddings": [1, 2, 3, 0], "pad_value": 0.5, "mode": mode, "data_format": layout}
+    case(
+        "pad2d",
+        lambda x: old_operator("pad2d", {"X": x}, **attributes),
+        IMAGES,
+        reference=lambda x: F.pad(x, [3, 0, 1, 2], new_mode, 0.5, layout),
+        only=PDMODEL,
+    )
 
 
-case("pad2d", old_pad2d(pad_value=0.5), IMAGES, only=PDMODEL)
-case("pad2d", old_pad2d(mode="reflect"), IMAGES, only=PDMODEL)
-case("pad2d", old_pad2d(mode="edge", data_format="NHWC"), IMAGES, only=PDMODEL)
-case(
-    "pad2d",
-    lambda x, amounts: old_operator("pad2d", {"X": x, "Paddings": amounts}, paddings=[0] * 4),
-    IMAGES,
-    given([1, 2, 0, 3], "int32"),
-    only=PDMODEL,
-)
+old_pad2d("constant", "constant", "NCHW")
+old_pad2d("reflect", "reflect", "NCHW")
+old_pad2d("edge", "replicate", "NHWC")

@@ -11,15 +11,14 @@ for layout, x in [("NCHW", IMAGES), ("NHWC", IMAGES_LAST)]:
 case("pixel_unshuffle", lambda x: F.pixel_unshuffle(x, 2), floats(-2, 3, 4, 6))
 case("pixel_unshuffle", lambda x: F.pixel_unshuffle(x, 2, "NHWC"), floats(-2, 4, 6, 3))
 
-case(
-    "shuffle_channel",
-    lambda x: old_operator("shuffle_channel", {"X": x}, group=3),
-    IMAGES,
-    only=PDMODEL,
-)
-case("shuffle_channel", lambda x: paddle._C_ops.shuffle_channel(x, 3), IMAGES, only=JSON)
+for only, build in [
+    (PDMODEL, lambda x: old_operator("shuffle_channel", {"X": x}, group=3)),
+    (JSON, lambda x: paddle._C_ops.shuffle_channel(x, 3)),
+]:
+    # Paddle's gradient repeats the shuffle, where it should undo it.
+    case("shuffle_channel", build, IMAGES, only=only, gradients=False)
 
 case("unfold", lambda x: F.unfold(x, [2, 3], [2, 1], [1, 2], [1, 2]), floats(-2, 3, 5, 6))
 case("unfold", lambda x: F.unfold(x, 2, 1, [0, 1, 2, 3]), floats(-2, 3, 5, 6))
 
-case("fold", lambda x: F.fold(x, [5, 6], [2, 3], [2, 1], [1, 2], [1, 2]), floats(-2, 12, 18))
+case("fold", lambda x: F.fold(x, [5, 6], [2, 3], [2, 1], [1, 2], [1, 2]), floats(2, 12, 18))

@@ -51,33 +51,6 @@ def convolution(
     return in_layout(_CONVOLUTIONS[rank](x, filter, **options), data_format)
 
 
-@translates("depthwise_conv2d_bias", "depthwise_conv3d_bias")
-def convolution_with_bias(
-    input: Tensor,
-    filter: Tensor,
-    bias: Tensor | None,
-    *,
-    strides: list[int],
-    paddings: list[int],
-    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
-    dilations: list[int] | None = None,
-    groups: int = 1,
-    data_format: Layout = "NCHW",
-) -> Tensor:
-    y = convolution(
-        channels_first(input, data_format),
-        filter,
-        strides=strides,
-        paddings=paddings,
-        padding_algorithm=padding_algorithm,
-        dilations=dilations,
-        groups=groups,
-    )
-    if bias is not None:
-        y = y + bias.reshape([-1] + [1] * len(strides))
-    return in_layout(y, data_format)
-
-
 @translates(
     "conv2d_transpose",
     "depthwise_conv2d_transpose",

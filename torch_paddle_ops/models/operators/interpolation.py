@@ -83,6 +83,32 @@ def interpolate(
     return in_layout(y, data_format)
 
 
+@translates("interp_antialias", ignores=["out_d", "align_mode"])
+def interpolate_with_antialiasing(
+    x: Tensor,
+    out_size: list[Size] | None,
+    size_tensor: list[Size] | None,
+    scale_tensor: list[float] | None,
+    *,
+    data_format: Literal["NCHW", "NHWC"] = "NCHW",
+    out_h: int = 0,
+    out_w: int = 0,
+    scale: list[float] | None = None,
+    interp_method: Literal["bilinear", "bicubic"] = "bilinear",
+    align_corners: bool = True,
+) -> Tensor:
+    size = size_tensor or out_size
+    scales = None if size else _scales(2, scale_tensor, scale)
+    if not scales:
+        size = size or [out_h, out_w]
+        check_sizes(2, size=size)
+    elif any(1 < each < 1.5 for each in scales):  # torch skips a dimension that keeps its size.
+        raise UnsupportedError(f"scale={scales}")
+    x = channels_first(x, data_format)
+    y = call(F.interpolate, x, size, scales, interp_method, align_corners, antialias=True)
+    return in_layout(y, data_format)
+
+
 def _scales(rank: int, tensor: list[Any] | None, attribute: list[float] | None) -> list[Any] | None:
     """One scale for each dimension. An attribute that is not positive is not set."""
     if tensor:

@@ -188,7 +188,7 @@ def _instance_norm_as_layer(
     return LayerCall(_INSTANCE_NORMS[ndim], options, (x,), tensors)
 
 
-@translates("lrn", Old("lrn"))
+@translates(Old("lrn"))
 def lrn(
     x: Tensor,
     *,
