@@ -4,16 +4,17 @@ import math
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from ...ops._support.sizes import provably
 
 
 def reshape(x: Tensor, shape: Sequence[int], zero_always_copies: bool) -> Tensor:
     """As Tensor.reshape, but a 0 copies the size of that axis, if `x` is not empty or if asked."""
     # A compiled graph cannot branch on a size that is read from data, and takes it as it is.
     sizes = list(shape)
-    if zero_always_copies or not guard_or_false(x.numel() == 0):
+    if zero_always_copies or not provably(x.numel() == 0):
         for axis, size in enumerate(sizes[: x.ndim]):
-            if guard_or_false(size == 0):
+            if provably(size == 0):
                 sizes[axis] = x.size(axis)
     elif 0 in sizes and -1 in sizes:
         # Any size would fit the -1. Paddle works it out as if no axis were empty.
