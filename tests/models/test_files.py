@@ -27,7 +27,7 @@ def assert_refused(path, message):
 
 
 def graph_file(folder):
-    return next(path for path in folder.iterdir() if path.suffix in (".json", ".pdmodel"))
+    return next(path for path in folder.glob("inference.*") if path.suffix in (".json", ".pdmodel"))
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def build_model(
     calls.output(results[0] if len(results) == 1 else results)
     _drop_unused_calls(calls, keeps_inputs=outputs is None)
     _refuse_what_we_lack(calls.nodes)
-    needed_layers = call_layers(calls, layers.all, live=set(calls.nodes))
+    needed_layers = call_layers(calls, layers.all)
     _drop_unused_calls(calls, keeps_inputs=True)
 
     input_nodes = [node for node in calls.nodes if node.op == "placeholder"]
