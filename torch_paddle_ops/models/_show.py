@@ -17,15 +17,15 @@ def describe_model(path: Path) -> str:
             graph = export.read_graph()
     except BadFileError as error:
         raise ValueError(f"show: {error.file_name} {error}") from None
-    problems = Translator(graph).problems
+    translator = Translator(graph)
 
     lines = ["Inputs:"]
     for value in graph.inputs:
         mark = "  MISSING: ragged (LoD) inputs" if value.is_ragged else ""
         lines.append(f"  {_describe(value.name, value)}{mark}")
     lines += ["Outputs:", *(f"  {_describe(name, value)}" for name, value in graph.outputs)]
-    lines += ["Operators:", *_describe_operations(graph.operations, problems, indent="  ")]
-    counts = Counter(p for each, found in problems.items() if _is_in_file(each) for p in found)
+    lines += ["Operators:", *_describe_operations(graph.operations, translator, indent="  ")]
+    counts = Counter(p for each, found in translator.problems.items() if _is_in_file(each) for p in found)
     if counts:
         lines += ["Missing:", *(f"  {count} x {each}" for each, count in sorted(counts.items()))]
     # A file's text must not be able to steer the terminal.
@@ -43,15 +43,17 @@ def _is_in_file(operation: Operation) -> bool:
 
 
 def _describe_operations(
-    operations: Sequence[Operation], problems: dict[Operation, list[str]], indent: str
+    operations: Sequence[Operation], translator: Translator, indent: str
 ) -> Iterator[str]:
     for operation in filter(_is_in_file, operations):
+        found = translator.problems.get(operation)
         values = [value for result in operation.results for value in result]
+        # Many operators have further results that only Paddle's own backward reads.
+        values = [value for value in values if found or not translator.is_lacking(value)]
         results = ", ".join(_describe(value.name, value) for value in values)
         operands = ", ".join(value.name for value in operation.operands())
-        found = problems.get(operation)
         mark = f"  MISSING: {'; '.join(found)}" if found else ""
         yield f"{indent}{results} = {operation.type}({operands}){mark}"
         for block in operation.blocks:
             yield f"{indent}  block:"
-            yield from _describe_operations(block.operations, problems, f"{indent}    ")
+            yield from _describe_operations(block.operations, translator, f"{indent}    ")

@@ -80,7 +80,7 @@ class Translator:
                 return
             except NotConstantError as error:
                 # An operand that we lack is reported where it is made.
-                if not any(map(self._is_lacking, operation.operands())):
+                if not any(map(self.is_lacking, operation.operands())):
                     problems = [f"{operation.type} with {error}"]
             except UnsupportedError as error:
                 problems = [f"{operation.type} with {error}"]
@@ -89,8 +89,8 @@ class Translator:
         self.problems[operation] = problems
         self._bind_lacking([v for result in operation.results for v in result], operation, problems)
 
-    def _is_lacking(self, value: Value) -> bool:
-        translated = self.values[value]
+    def is_lacking(self, value: Value) -> bool:
+        translated = self.values.get(value)
         return isinstance(translated, Traced) and translated.node.target is lacking
 
     def _bind_lacking(self, values: list[Value], operation: Operation, problems: list[str]) -> None:
