@@ -56,7 +56,7 @@ def unfold(
     before, after = _both_ends(paddings)
     if before != after:
         x, before = F.pad(x, in_pad_order(before, after)), [0, 0]
-    return call(F.unfold, x, kernel_sizes, dilations, before, strides)
+    return call(F.unfold, x, tuple(kernel_sizes), tuple(dilations), tuple(before), tuple(strides))
 
 
 @translates("fold", Old("fold", outputs=["Y"]))
@@ -79,7 +79,8 @@ def fold(
     before, after = _both_ends(paddings)
     if before != after:  # Paddle's own check of the sizes assumes that they are equal.
         raise UnsupportedError(f"paddings={paddings}")
-    return call(F.fold, x, output_sizes, kernel_sizes, dilations, before, strides)
+    window = (tuple(kernel_sizes), tuple(dilations), tuple(before), tuple(strides))
+    return call(F.fold, x, tuple(output_sizes), *window)
 
 
 def _both_ends(paddings: list[int]) -> tuple[list[int], list[int]]:

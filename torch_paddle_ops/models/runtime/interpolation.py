@@ -91,8 +91,9 @@ def _torch_scales_alike(old: int, new: int, scale: float) -> bool:
 def _read(x: Tensor, dim: int, positions: Tensor) -> Tensor:
     """The elements at the whole part of each position. Beyond an end, that end repeats."""
     indices = positions.long().clamp(0, x.size(dim) - 1)
-    # Indexing is several times faster than index_select along an inner dimension.
-    return x[(*[slice(None)] * dim, indices)]
+    if dim == x.ndim - 1:  # where index_select is several times slower
+        return x.gather(dim, indices.expand(*x.shape[:-1], -1))
+    return x.index_select(dim, indices)
 
 
 def _along(weights: Tensor, x: Tensor, dim: int) -> Tensor:
