@@ -17,7 +17,7 @@ from support.harness import KernelLog, evaluate, inputs, transform_route, upstre
 from support.table import TABLE
 from torch_paddle_ops._core.extension import HAS_LIBRARY
 
-KERNELS = ["parallel_cross_entropy", "parallel_cross_entropy_backward"]
+KERNELS = ["parallel_cross_entropy", "parallel_cross_entropy_backward"] if HAS_LIBRARY else []
 
 
 class Traffic(KernelLog):
@@ -44,7 +44,7 @@ def counted_step(function, x, upstream):
     with Traffic() as backward:
         # Not backward(): torch 2.11 gathers an uneven shard's gradient to store it in a leaf.
         (grad_x,) = torch.autograd.grad(loss, x, grad)
-    assert forward.names + backward.names == (KERNELS if HAS_LIBRARY else [])
+    assert forward.names + backward.names == KERNELS
     assert not backward.collectives
     return loss, grad_x, forward.collectives
 

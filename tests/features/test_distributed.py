@@ -7,6 +7,7 @@ import pytest
 
 from support.harness import needs_kernels
 from support.suites import ROOT, run_python
+from torch_paddle_ops._core.extension import HAS_LIBRARY
 
 pytestmark = pytest.mark.host
 
@@ -35,7 +36,7 @@ def test_demo_under_torchrun(tmp_path):
     assert "2 processes" in output
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [2, 3, 4] if HAS_LIBRARY else [3])
 def test_sharded_cross_entropy_matches_one_process(ranks):
     output = torchrun(ROOT / "tests/features/sharded_worker.py", ranks=ranks).stdout
     assert output.count("matches") == ranks

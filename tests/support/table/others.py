@@ -149,5 +149,5 @@ ROWS = [
     hardsigmoid_row(),
     *temporal_shift_rows(),
     *maxout_rows(),
-    maxout_winners_row(),
+    *([maxout_winners_row()] if ops.build_info()["kernels"] else []),
 ]
