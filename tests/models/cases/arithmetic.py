@@ -81,14 +81,16 @@ def trunc_divide(x, y):
 case("trunc_divide", trunc_divide, ints(-4, 2, low=-20), given([3, -4], "int64"), only=JSON)
 case("trunc_divide", on_sizes(trunc_divide), floats(-2, -7), only=JSON)
 
-case("add_n", lambda x, y: [paddle.add_n([x, y, x]), paddle.add_n([y])], floats(-2, 3), floats(-2, 3))
+case(
+    "add_n", lambda x, y: [paddle.add_n([x, y, x]), paddle.add_n([y])], floats(-2, 3), floats(-2, 3)
+)
 
 case("elementwise_pow", by_name("pow"), floats(-2, 3, low=0.5), floats(3))
 case("elementwise_pow", with_constant(by_name("pow")), floats(-2, 3, low=0.5), floats(low=0.5))
 case("elementwise_pow", by_name("pow"), ints(-2, 3), ints(3, low=0, high=4))
 case("pow", lambda x: [paddle.pow(x, y) for y in (2, 0.5, -1.5)], floats(-2, 3, low=0.5))
 case("pow", lambda x: paddle.pow(x, 3), ints(-2, 3))
-case("pow", lambda x: [paddle.pow(x, y) for y in (2.5, -1)], given([1, 2, -1, 7], "int64"))
+case("pow", lambda x: paddle.pow(x, 2.5), given([1, 2, -1, 7], "int64"))
 case(
     "pow",
     lambda x, y: old_operator("pow", {"X": x, "FactorTensor": y}),

@@ -19,7 +19,8 @@ def _register_comparison(name: str, function: Callable[[Any, Any], Any]) -> None
 
     @folds(name)
     def folding(x: Numbers, y: Numbers) -> Numbers | None:
-        return fold_pairs(x, y, function, dtype=torch.bool)
+        # Symbolic bools cannot be compared.
+        return None if x.dtype == torch.bool else fold_pairs(x, y, function, dtype=torch.bool)
 
 
 _register_comparison("equal", operator.eq)
@@ -79,7 +80,7 @@ _register_test("isfinite", torch.isfinite)
 
 
 def _register_logical(
-    name: str, on_tensors: Callable[[Tensor, Tensor], Tensor], on_bools: Callable[[Any, Any], Any]
+    name: str, on_tensors: Callable[[Tensor, Tensor], Tensor], on_bits: Callable[[Any, Any], Any]
 ) -> None:
     """The bitwise operator does the same on bools, and Paddle writes it for & and |."""
 
@@ -89,15 +90,14 @@ def _register_logical(
 
     @translates(f"bitwise_{name}", Old(f"bitwise_{name}"))
     def bitwise(x: Tensor | Numbers, y: Tensor | Numbers) -> Tensor:
-        return on_bools(*operands(x, y))
+        return on_bits(*operands(x, y))
 
     @folds(f"logical_{name}")
     @folds(f"bitwise_{name}")
     def folding(x: Numbers, y: Numbers) -> Numbers | None:
-        if x.dtype != torch.bool:
+        if x.dtype != torch.bool or on_bits is operator.xor:  # a symbolic bool has no ^
             return None
-        # A symbolic bool has no ^.
-        return fold_pairs(x, y, operator.ne if on_bools is operator.xor else on_bools)
+        return fold_pairs(x, y, on_bits)
 
 
 _register_logical("and", torch.logical_and, operator.and_)

@@ -135,7 +135,7 @@ def fake_channel_wise_dequantize_max_abs(
     quant_axis: Literal[0, 1] = 0,
     x_num_col_dims: int = 1,
 ) -> Tensor:
-    """With one scale, x is a weight. With two, it is a layer's result, and the second its input's."""
+    """With one scale, x is a weight. With two, x is the product of a weight and an input."""
     top_levels = [_top_level(bit_length) for bit_length in quant_bits or [8]]
     if len(scales) == 1:
         return x * _shaped(scales[0], x, quant_axis) / top_levels[0]

@@ -6,9 +6,9 @@ from torch import Tensor
 
 def truncated_quotient(dividend: int, divisor: int) -> int:
     """Integer division that rounds towards zero."""
-    if (dividend < 0) == (divisor < 0):
-        return dividend // divisor
-    return -(-dividend // divisor)
+    if dividend < 0:
+        return -dividend // -divisor if divisor < 0 else -(-dividend // divisor)
+    return -(dividend // -divisor) if divisor < 0 else dividend // divisor
 
 
 def round_ties_away(x: Tensor) -> Tensor:

@@ -14,5 +14,5 @@ def equal_all(x: Tensor, y: Tensor) -> Tensor:
 def logical_right_shift(x: Tensor, shift: Tensor) -> Tensor:
     """Shifts signed integers, filling in zeros where torch repeats the sign."""
     # The first step clears the sign, so that the others fill in zeros.
-    halved = (x >> 1) & torch.iinfo(x.dtype).max
-    return torch.where(shift == 0, x, halved >> (shift - 1))
+    halved = torch.bitwise_right_shift(x, 1) & torch.iinfo(x.dtype).max
+    return torch.where(shift == 0, x, torch.bitwise_right_shift(halved, shift - 1))
