@@ -76,7 +76,7 @@ def trunc_divide(x: Tensor | Numbers, y: Tensor | Numbers) -> Tensor:
 @folds("trunc_divide")
 def fold_trunc_divide(x: Numbers, y: Numbers) -> Numbers | None:
     on_tensors = functools.partial(torch.div, rounding_mode="trunc")
-    return fold_pairs(x, y, on_tensors, functools.partial(call, arithmetic.truncated_quotient))
+    return fold_pairs(x, y, on_tensors, lambda a, b: call(arithmetic.truncated_quotient, a, b))
 
 
 @translates("elementwise_pow", old_elementwise("pow"))
