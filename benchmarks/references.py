@@ -36,8 +36,9 @@ def time_case(case: Case, exports: bool, seconds: float) -> report.Row:
     kernel = torch_runner("ours", case.ours, tensors, case.grads, upstream_for(case, tensors))
 
     def without_kernels() -> Any:
-        routes = {"route": no_library.route, "elementwise_route": no_library.elementwise_route}
-        with mock.patch.multiple(native, **routes):
+        with mock.patch.multiple(
+            native, route=no_library.route, elementwise_route=no_library.elementwise_route
+        ):
             return kernel.call()
 
     runners = [kernel, Runner("reference", without_kernels)]

@@ -23,7 +23,7 @@ def is_transforming() -> bool:
 
 
 def is_jit_tracing() -> bool:
-    return torch._C._dispatch_tls_is_dispatch_key_included("Tracer")  # type: ignore[arg-type]
+    return torch._C._dispatch_tls_is_dispatch_key_included("Tracer")
 
 
 def is_tracing() -> bool:
