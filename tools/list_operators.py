@@ -1,6 +1,5 @@
 """Writes docs/model-operators.md from the registry of load_model's translations."""
 
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def page() -> str:
         by_module[operator.translation.__module__].append(entry(operator))
     lines = [INTRODUCTION.format(count=len(OPERATORS)), "| Subject | Operators |", "|---|---|"]
     for module, entries in sorted(by_module.items()):
-        subject = (sys.modules[module].__doc__ or "").splitlines()[0].removesuffix(".")
+        subject = module.rpartition(".")[2].replace("_", " ").capitalize()
         lines.append(f"| {subject} | {'; '.join(sorted(entries))} |")
     return "\n".join(lines) + "\n"
 

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.host
 
 RECORDING = ROOT / "tests/models/recordings/operators-2.6.2.tar.xz"
 PADDLE_2_PYTHON = ROOT / ".venv-paddle2/bin/python"
-# Other names of tested operators, which only other versions of Paddle write.
-NO_LONGER_WRITTEN = {JSON: set(), PDMODEL: set()}
+# What only a GPU build of Paddle writes. Its translation is tested in the other format.
+NOT_WRITTEN_HERE = {JSON: {"flash_attn"}, PDMODEL: set()}
 
 
 def run_in_paddle(format, script, *arguments):
@@ -46,7 +46,7 @@ def assert_reach_every_operator(format, cases, root):
         with open_export(root / case.id) as export:
             reached.update(types_in(export.read_graph().operations))
     registered = BY_NEW_NAME if format == JSON else BY_OLD_NAME
-    assert registered.keys() - reached == NO_LONGER_WRITTEN[format]
+    assert registered.keys() - reached == NOT_WRITTEN_HERE[format]
 
 
 @pytest.mark.parametrize("format", [JSON, PDMODEL])

@@ -25,7 +25,9 @@ def describe_model(path: Path) -> str:
         lines.append(f"  {_describe(value.name, value)}{mark}")
     lines += ["Outputs:", *(f"  {_describe(name, value)}" for name, value in graph.outputs)]
     lines += ["Operators:", *_describe_operations(graph.operations, translator, indent="  ")]
-    counts = Counter(p for each, found in translator.problems.items() if _is_in_file(each) for p in found)
+    counts = Counter(
+        p for each, found in translator.problems.items() if _is_in_file(each) for p in found
+    )
     if counts:
         lines += ["Missing:", *(f"  {count} x {each}" for each, count in sorted(counts.items()))]
     # A file's text must not be able to steer the terminal.

@@ -34,3 +34,13 @@ case(
     gradients=False,
 )
 case("print", lambda x: paddle.static.Print(x, message="x") * 2, floats(-2, 3), gradients=False)
+
+
+def assigned_in_place(x, y):
+    target = x * 2
+    paddle.assign(y, target)
+    return target + x
+
+
+case("assign_out", assigned_in_place, floats(2, 3), floats(2, 3), gradients=False)
+case("empty_like", lambda x: paddle.shape(paddle.empty_like(x)), floats(-2, 3))

@@ -1,6 +1,6 @@
 """A tensor times a number, plus a number."""
 
-from .case import case, floats, given, ints, paddle
+from .case import JSON, case, floats, given, ints, paddle
 
 
 def scaled(x):
@@ -16,3 +16,10 @@ case("scale", lambda x, y: paddle.scale(x, y), ints(-2, 3), given([2.5]))
 
 case("increment", lambda x: paddle.increment(x * 2, 1.5), floats(1), gradients=False)
 case("increment", lambda x: paddle.increment(paddle.shape(x), 2), floats(-3))
+case(
+    "increment_operator",
+    lambda x: paddle._C_ops.increment(x * 2, 1.5),
+    floats(1),
+    only=JSON,
+    gradients=False,
+)

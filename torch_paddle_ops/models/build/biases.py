@@ -29,7 +29,9 @@ def following_bias(node: fx.Node, call: LayerCall) -> Bias | None:
 
     channels = call.options.get("out_channels") or call.options["out_features"]
     vector, shape = _before_reshape(user.args[1] if user.args[0] is result else user.args[0])
-    if stored_shape(vector) != (channels,) or _dtype_of(vector) != _dtype_of(call.tensors["weight"]):
+    if stored_shape(vector) != (channels,) or _dtype_of(vector) != _dtype_of(
+        call.tensors["weight"]
+    ):
         return None
     shape = tuple(channels if size == -1 else size for size in shape)
     # The bias must not raise the rank of the result, which for a linear layer may be as low as 1.
