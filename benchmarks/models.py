@@ -1,7 +1,6 @@
 """Measures load_model: the time and memory of loading, and a call beside hand-written torch."""
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile

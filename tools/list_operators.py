@@ -9,9 +9,11 @@ from torch_paddle_ops.models.registry import OPERATORS, Operator
 PAGE = Path(__file__).parents[1] / "docs/model-operators.md"
 INTRODUCTION = """# The operators of an exported model
 
-[`load_model`](models.md) translates these {count} operators. A name is Paddle 3's. Names in brackets are those of the older
-`.pdmodel` format, where they differ, and an operator that has only those is one that Paddle 3 has dropped. The in-place form of an
-operator, whose name ends in `_`, works too. `tools/list_operators.py` writes this page.
+[`load_model`](models.md) translates these {count} operators. A name is Paddle 3's.
+Names in brackets are those of the older `.pdmodel` format, where they differ. The in-place form of
+an operator, whose name ends in `_`, works too. `tools/list_operators.py` writes this page.
+
+It also runs `while` and `if` (`conditional_block`, `select_input`).
 """
 
 

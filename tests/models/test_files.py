@@ -152,6 +152,17 @@ def test_in_place_operator_changes_later_reads_but_not_the_input(tmp_path):
     assert x.tolist() == [[-1, 2]]
 
 
+def test_assignment_to_another_variable(tmp_path):
+    graph = JsonGraph()
+    source, target = graph.input("source"), graph.add("relu", graph.input("x"))
+    before = graph.add("tanh", target)
+    graph.add("assign_out_", source, target)
+    x, source = torch.rand(2, 1, 2)
+    assert_close(
+        ops.load_model(graph.save(tmp_path, before, target))(source, x), (x.tanh(), source)
+    )
+
+
 def test_show(tmp_path):
     output = run_python("-m", "torch_paddle_ops", "show", lacking_graph(tmp_path)).stdout
     assert output.splitlines() == [

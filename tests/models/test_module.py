@@ -15,7 +15,7 @@ from support.harness import each
 from support.suites import run_python
 
 pytestmark = pytest.mark.host
-each_model = pytest.mark.parametrize("name", ["classifier", "tagger"])
+each_model = pytest.mark.parametrize("name", ["classifier", "tagger", "decoder"])
 
 
 def layers_of(model, kind):
@@ -40,7 +40,7 @@ def test_outputs_by_position_and_by_name(version, name):
     assert not any(layer.training for layer in model.modules())
     before = copy.deepcopy(inputs)
     result = model(**inputs)
-    assert isinstance(result, torch.Tensor if name == "classifier" else tuple)
+    assert isinstance(result, tuple if name == "tagger" else torch.Tensor)
     assert_close(each(result), expected)
     assert_close(each(model(*inputs.values())), expected)
     assert_close(inputs, before, rtol=0, atol=0)

@@ -18,8 +18,9 @@ pytestmark = pytest.mark.host
 
 RECORDING = ROOT / "tests/models/recordings/operators-2.6.2.tar.xz"
 PADDLE_2_PYTHON = ROOT / ".venv-paddle2/bin/python"
-# What only a GPU build of Paddle writes. Its translation is tested in the other format.
-NOT_WRITTEN_HERE = {JSON: {"flash_attn"}, PDMODEL: set()}
+# Only a GPU build of Paddle writes the first, which is tested in the other format. Only jit.save
+# keeps the second, which test_files.py tests.
+NOT_WRITTEN_HERE = {JSON: {"flash_attn", "assign_out_"}, PDMODEL: set()}
 
 
 def run_in_paddle(format, script, *arguments):

@@ -40,7 +40,7 @@ def _describe(name: str, value: Value) -> str:
 
 
 def _is_in_file(operation: Operation) -> bool:
-    """A reader adds an operation with no operands for each variable that has no value."""
+    """A reader adds an operation for each variable that nothing has written."""
     return operation.type not in ("parameter", "variable")
 
 
@@ -56,6 +56,6 @@ def _describe_operations(
         operands = ", ".join(value.name for value in operation.operands())
         mark = f"  MISSING: {'; '.join(found)}" if found else ""
         yield f"{indent}{results} = {operation.type}({operands}){mark}"
-        for block in operation.blocks:
+        for block in (each for each in operation.blocks if each.operations):
             yield f"{indent}  block:"
             yield from _describe_operations(block.operations, translator, f"{indent}    ")

@@ -42,5 +42,5 @@ def assigned_in_place(x, y):
     return target + x
 
 
-case("assign_out", assigned_in_place, floats(2, 3), floats(2, 3), gradients=False)
+case("assign_out", assigned_in_place, floats(2, 3), floats(2, 3), gradients=False, only=PDMODEL)
 case("empty_like", lambda x: paddle.shape(paddle.empty_like(x)), floats(-2, 3))

@@ -69,7 +69,30 @@ class Tagger(nn.Layer):
         return logits, logits.argmax(-1)
 
 
+class Decoder(nn.Layer):
+    """Python's own loop, branch and list, which jit.save turns into operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(4, 4)
+        self.gain = self.create_parameter([4])
+
+    def forward(self, x):
+        state, states = paddle.zeros([paddle.shape(x)[0], 4]), []
+        for step in range(paddle.shape(x)[1]):
+            state = paddle.tanh(self.cell(state) + x[:, step] - 1)
+            if state.mean() > 0:
+                state = state * self.gain
+            states.append(state)
+        return paddle.stack(states, 1)
+
+
 MODELS = {
+    "decoder": (
+        Decoder,
+        [InputSpec([None, None, 4], "float32", "x")],
+        {"x": np.random.default_rng(0).normal(size=(2, 8, 4)).astype("float32")},
+    ),
     "classifier": (
         Classifier,
         [InputSpec([None, 3, None, None], "float32", "image")],
@@ -83,6 +106,17 @@ MODELS = {
 }
 
 
+def gradients(model, inputs, output):
+    """From Paddle's dynamic mode, under the keys that compare.py reads."""
+    upstream = paddle.rand(output.shape)
+    output.backward(upstream)
+    arrays = {"upstream 0": upstream.numpy()}
+    arrays |= {f"weight {name}": each.numpy() for name, each in model.named_parameters()}
+    for name, leaf in [*inputs.items(), *model.named_parameters()]:
+        arrays[f"gradient {name}"] = leaf.grad.numpy()
+    return arrays
+
+
 def record_model(kind, specs, inputs, folder):
     paddle.seed(0)
     with paddle.utils.unique_name.guard():
@@ -90,11 +124,15 @@ def record_model(kind, specs, inputs, folder):
         for vector in (each for each in model.parameters() if each.ndim == 1):
             vector.set_value(paddle.rand(vector.shape) + 0.5)
         model.eval()
-        outputs = model(*map(paddle.to_tensor, inputs.values()))
+        tensors = {name: paddle.to_tensor(array) for name, array in inputs.items()}
+        for tensor in tensors.values():
+            tensor.stop_gradient = not tensor.is_floating_point()
+        outputs = model(*tensors.values())
+        arrays = gradients(model, tensors, outputs) if kind is Decoder else {}
         paddle.jit.save(model, str(folder / "inference"), specs)
     remove_call_stacks(folder / "inference.pdmodel")
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
-    arrays = {f"input {name}": array for name, array in inputs.items()}
+    arrays |= {f"input {name}": array for name, array in inputs.items()}
     arrays |= {f"output {position}": each.numpy() for position, each in enumerate(outputs)}
     np.savez(folder / "expected.npz", **arrays)
 

@@ -41,7 +41,7 @@ def following_bias(node: fx.Node, call: LayerCall) -> Bias | None:
 
 
 def is_only_use(bias: Bias, node: fx.Node) -> bool:
-    """It no longer is if the graph has been cut so that it also gives the result before its bias."""
+    """It no longer is if a cut has made the result before the bias an output too."""
     is_direct = bias.added_to is node or _only_user(node) is bias.added_to
     return is_direct and _only_user(bias.added_to) is bias.addition
 

@@ -61,10 +61,19 @@ def build_model(
 
 
 def _drop_unused_calls(calls: fx.Graph, keeps_inputs: bool) -> None:
-    """fx's own pass would keep random calls, and is slow on a large graph."""
+    """fx's own pass would keep random calls, and knows nothing of a loop's variables."""
+    kept_kinds = ("output", "placeholder") if keeps_inputs else ("output",)
+    pending = [node for node in calls.nodes if node.op in kept_kinds]
+    needed = set()
+    while pending:
+        node = pending.pop()
+        if node not in needed:
+            needed.add(node)
+            pending += node.all_input_nodes
+            if "carry" in node.meta:
+                pending.append(node.meta["carry"])
     for node in reversed(calls.nodes):
-        is_kept = node.op == "output" or (keeps_inputs and node.op == "placeholder")
-        if not node.users and not is_kept:
+        if node not in needed:
             calls.erase_node(node)
 
 

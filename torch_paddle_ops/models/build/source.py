@@ -1,207 +1,152 @@
-"""Writes a graph of torch calls as the Python source of a forward.
+"""Writes a graph of torch calls as the Python source of a forward."""
 
-Every identifier in it is one of ours, or comes from names.py. Other text from a file can reach it
-only as a string literal.
-"""
-
-import functools
-import keyword
-import math
-import operator
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import fx
 
-from ..translate.tracing import Held, held_by
-from .names import Names, Path, identifier
+from ..graph import Block
+from ..runtime.control_flow import while_loop
+from ..translate import control_flow as flow
+from ..translate.tracing import Held
+from .expressions import Expressions, is_inline
+from .names import Names
 
-_INFIX = {
-    operator.add: "+",
-    operator.sub: "-",
-    operator.mul: "*",
-    operator.truediv: "/",
-    operator.floordiv: "//",
-    operator.mod: "%",
-    operator.pow: "**",
-    operator.matmul: "@",
-    operator.and_: "&",
-    operator.or_: "|",
-    operator.xor: "^",
-    operator.lshift: "<<",
-    operator.rshift: ">>",
-    operator.eq: "==",
-    operator.ne: "!=",
-    operator.lt: "<",
-    operator.le: "<=",
-    operator.gt: ">",
-    operator.ge: ">=",
-}
-_PREFIX = {operator.neg: "-", operator.pos: "+", operator.invert: "~", operator.not_: "not "}
-_BUILTINS = {operator.abs: "abs", abs: "abs", int: "int", float: "float", bool: "bool", len: "len"}
-_NAMESPACES = {
-    "F": F,
-    "torch": torch,
-    "torch.linalg": torch.linalg,
-    "torch.special": torch.special,
-    "torch.fft": torch.fft,
-    "torch.nn.utils.rnn": torch.nn.utils.rnn,
-}
-_RUNTIME = "torch_paddle_ops.models.runtime"
-_TAKEN_NAMES = {"self", "named", "torch", "F", "ops", "runtime", "getattr", *_BUILTINS.values()}
+# These are written as part of their loop or branch, and are no statements of their own.
+_PARTS = (flow.loop_variable, flow.carry, flow.after_loop, flow.after_branch)
 
 
 def write_forward(
     graph: fx.Graph, inputs: Sequence[fx.Node], names: Names, transposed: set[Held]
 ) -> str:
-    """The source of a Python module that defines `forward`."""
-    writer = _Writer(names, transposed)
-    parameters = [writer.new_variable(node, node.meta["input"].name) for node in inputs]
+    """The source of a Python module that defines `forward`, and the body of each loop."""
+    expressions = Expressions(names, transposed)
+    writer = _Writer(graph, expressions)
+    parameters = [expressions.new_variable(node, node.meta["input"].name) for node in inputs]
     signature = "".join(f"{name}=None, " for name in parameters)
     listed = f"[{', '.join(parameters)}]"
-    body = [f"{listed} = self.checked_inputs({listed}, named)", *writer.statements(graph)]
-    lines = [*sorted(writer.imports), "", "", f"def forward(self, {signature}**named):"]
-    return "\n".join([*lines, *(f"    {line}" for line in body), ""])
+    (result,) = graph.output_node().args
+    body = [
+        f"{listed} = self.checked_inputs({listed}, named)",
+        *writer.statements(None, results=[result]),
+        f"return {expressions.expression(result)}",
+    ]
+    writer.add_function(f"forward(self, {signature}**named)", body)
+    return "\n".join([*sorted(expressions.imports), *writer.functions, ""])
 
 
 class _Writer:
-    def __init__(self, names: Names, transposed: set[Held]) -> None:
-        self.names = names
-        self.transposed = transposed
-        self.imports = {"import torch", "import torch.nn.functional as F"}
-        self.variables: dict[fx.Node, str] = {}
-        self.taken = set(_TAKEN_NAMES)
-        self.repeats: Counter[str] = Counter()
+    def __init__(self, graph: fx.Graph, expressions: Expressions) -> None:
+        self.text = expressions
+        self.functions: list[str] = []
+        self.nodes_in: dict[Block | None, list[fx.Node]] = defaultdict(list)
+        for node in graph.nodes:
+            if node.op not in ("placeholder", "output") and not is_inline(node):
+                self.nodes_in[flow.block_of(node)].append(node)
+        self._reads: dict[fx.Node, list[fx.Node]] = {}
 
-    def new_variable(self, node: fx.Node, wanted: str) -> str:
-        stem = identifier(wanted)
-        if stem.isdigit() or keyword.issoftkeyword(stem):
-            stem = f"x{stem}"
-        name = stem
-        while name in self.taken:
-            self.repeats[stem] += 1
-            name = f"{stem}_{self.repeats[stem]}"
-        self.taken.add(name)
-        self.variables[node] = name
-        return name
+    def add_function(self, signature: str, body: list[str]) -> None:
+        self.functions += ["", "", f"def {signature}:", *_indented(body)]
 
-    def statements(self, graph: fx.Graph) -> list[str]:
-        nodes = [node for node in graph.nodes if node.op != "placeholder" and not _is_inline(node)]
-        last_use = {operand: node for node in nodes for operand in _variables_read_by(node)}
+    def statements(self, block: Block | None, results: Sequence[Any]) -> list[str]:
+        """Each variable is deleted after its last use, as early as code by hand would free it."""
+        nodes = self.statement_nodes(block)
+        last_use = {variable: node for node in nodes for variable in self.reads(node)}
+        kept = set(_variables_in(results))
         lines = []
         for node in nodes:
-            if node.op == "output":
-                lines.append(f"return {self.expression(node.args[0])}")
-                continue
-            call = self.call(node)
-            lines.append(f"{self.new_variable(node, self.stem_of(node))} = {call}")
-            # Frees each intermediate result as early as a forward written by hand would.
-            finished = [each for each in _variables_read_by(node) if last_use[each] is node]
+            if node.target is flow.loop:
+                lines += self.loop(node)
+            elif node.target is flow.branch:
+                lines += self.branch(node)
+            else:
+                call = self.text.call(node)
+                lines.append(f"{self.text.new_variable(node)} = {call}")
+            finished = [
+                self.text.variables[variable]
+                for variable in self.reads(node)
+                if last_use[variable] is node
+                and variable not in kept
+                and flow.block_of(variable) is block
+            ]
             if finished:
-                lines.append(f"del {', '.join(self.variables[each] for each in finished)}")
+                lines.append(f"del {', '.join(finished)}")
         return lines
 
-    def stem_of(self, node: fx.Node) -> str:
-        if node.op == "call_module":
-            return node.meta["layer"].kind.__name__.lower()
-        name = node.target if isinstance(node.target, str) else node.target.__name__
-        return name.strip("_")
+    def statement_nodes(self, block: Block | None) -> list[fx.Node]:
+        return [node for node in self.nodes_in[block] if node.target not in _PARTS]
 
-    def call(self, node: fx.Node) -> str:
-        target, args = node.target, list(node.args)
-        if node.op == "call_module":
-            callee = _attribute(self.names.of_layer[node.meta["layer"]])
-        elif node.op == "call_method":
-            callee = f"{self.expression(args.pop(0))}.{target}"
-        elif target is operator.getitem:
-            return f"{self.expression(args[0])}[{self.index(args[1])}]"
-        elif target in _INFIX:
-            return f"{self.operand(args[0])} {_INFIX[target]} {self.operand(args[1])}"
-        elif target in _PREFIX:
-            return f"{_PREFIX[target]}{self.operand(args[0])}"
-        else:
-            assert callable(target)
-            callee = self.function(target)
-        arguments = [self.expression(argument) for argument in args]
-        arguments += [f"{name}={self.expression(value)}" for name, value in node.kwargs.items()]
-        return f"{callee}({', '.join(arguments)})"
+    def loop_variables(self, node: fx.Node) -> list[fx.Node]:
+        """The condition is the first."""
+        condition: Any = node.args[0]
+        in_body = self.nodes_in[flow.block_of(condition)]
+        return [each for each in in_body if each.target is flow.loop_variable]
 
-    def function(self, function: Callable[..., Any]) -> str:
-        if function in _BUILTINS:
-            return _BUILTINS[function]
-        name, module = function.__name__, getattr(function, "__module__", None) or ""
-        if module.startswith(f"{_RUNTIME}."):
-            subject = module.removeprefix(f"{_RUNTIME}.")
-            self.imports |= {f"import {module}", "from torch_paddle_ops.models import runtime"}
-            return f"runtime.{subject}.{name}"
-        if module.startswith("torch_paddle_ops.ops."):
-            self.imports.add("import torch_paddle_ops as ops")
-            return f"ops.{name}"
-        return _name_in_torch(function)
+    def loop(self, node: fx.Node) -> list[str]:
+        variables = self.loop_variables(node)
+        body = flow.block_of(variables[0])
+        next_values = [variable.meta["carry"].args[1] for variable in variables]
+        given = [self.text.variables[each] for each in self.outer_reads(body, next_values)]
+        parameters = [self.text.new_variable(variable, "state") for variable in variables]
+        lines = self.statements(body, results=next_values)
+        name = self.text.new_name("step")
+        lines.append(f"return {self.text.expression(next_values)}")
+        self.add_function(f"{name}({', '.join(['self', *parameters, *given])})", lines)
 
-    def expression(self, value: Any) -> str:
-        if isinstance(value, fx.Node):
-            return self.inline(value) if _is_inline(value) else self.variables[value]
-        if isinstance(value, list):
-            return f"[{', '.join(map(self.expression, value))}]"
-        if isinstance(value, tuple):
-            items = ", ".join(map(self.expression, value))
-            return f"({items},)" if len(value) == 1 else f"({items})"
-        if isinstance(value, float) and not math.isfinite(value):
-            return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
-        if value is None or isinstance(
-            value, int | float | str | torch.dtype | torch.memory_format
-        ):
-            return repr(value)
-        raise TypeError(f"a translation passed {value!r}, which has no spelling in source")
+        firsts = self.text.expression([variable.args[0] for variable in variables])
+        lasts = {user.args[1]: self.text.new_variable(user, "last") for user in node.users}
+        targets = ", ".join(lasts.get(variable, "_") for variable in variables)
+        function = self.text.function(while_loop)
+        return [f"[{targets}] = {function}({name}, self, {firsts}, [{', '.join(given)}])"]
 
-    def operand(self, value: Any) -> str:
-        text = self.expression(value)
-        return f"({text})" if text.startswith("-") else text
+    def branch(self, node: fx.Node) -> list[str]:
+        targets = [self.text.new_variable(user, "chosen") for user in node.users]
+        headers = [f"if {self.text.expression(node.args[0])}:", "else:"]
+        lines = []
+        for header, (block, results) in zip(headers, self.sides(node), strict=True):
+            body = self.statements(block, results)
+            body += [
+                f"{target} = {self.text.expression(result)}"
+                for target, result in zip(targets, results, strict=True)
+            ]
+            lines += [header, *_indented(body)]
+        return lines
 
-    def index(self, value: Any) -> str:
-        if isinstance(value, tuple) and value:
-            return ", ".join(map(self.index, value)) + ("," if len(value) == 1 else "")
-        if isinstance(value, slice):
-            parts = [value.start, value.stop] + ([] if value.step is None else [value.step])
-            return ":".join("" if part is None else self.expression(part) for part in parts)
-        return "..." if value is Ellipsis else self.expression(value)
+    def sides(self, node: fx.Node) -> list[tuple[Block, list[Any]]]:
+        """Each block of a branch, with the results that are needed of it."""
+        blocks = enumerate(node.meta["blocks"], start=1)
+        return [(block, [user.args[side] for user in node.users]) for side, block in blocks]
 
-    def inline(self, node: fx.Node) -> str:
-        if node.target is getattr:
-            return f"{self.expression(node.args[0])}.{node.args[1]}"
-        if held := held_by(node):
-            attribute = _attribute(self.names.of_tensor[held])
-            return f"{attribute}.t()" if held in self.transposed else attribute
-        return f"self.{node.target}"
+    def reads(self, node: fx.Node) -> list[fx.Node]:
+        """The variables that a statement reads, in its blocks too."""
+        if node not in self._reads:
+            if node.target is flow.loop:
+                variables = self.loop_variables(node)
+                next_values = [variable.meta["carry"].args[1] for variable in variables]
+                read = _variables_in([variable.args[0] for variable in variables])
+                read += self.outer_reads(flow.block_of(variables[0]), next_values)
+            else:
+                read = _variables_in([node.args, node.kwargs])
+                for block, results in self.sides(node) if node.target is flow.branch else []:
+                    read += self.outer_reads(block, results)
+            self._reads[node] = list(dict.fromkeys(read))
+        return self._reads[node]
+
+    def outer_reads(self, block: Block | None, results: Sequence[Any]) -> list[fx.Node]:
+        read = [each for node in self.statement_nodes(block) for each in self.reads(node)]
+        read += _variables_in(results)
+        return [each for each in dict.fromkeys(read) if flow.block_of(each) is not block]
 
 
-def _is_inline(node: fx.Node) -> bool:
-    return node.op == "get_attr" or node.target is getattr
+def _variables_in(arguments: Any) -> list[fx.Node]:
+    nodes: list[fx.Node] = []
+    fx.map_arg(arguments, nodes.append)
+    variables = []
+    for node in nodes:
+        variables += _variables_in(node.args) if is_inline(node) else [node]
+    return variables
 
 
-def _variables_read_by(node: fx.Node) -> list[fx.Node]:
-    read = []
-    for operand in node.all_input_nodes:
-        read += _variables_read_by(operand) if _is_inline(operand) else [operand]
-    return list(dict.fromkeys(read))
-
-
-def _attribute(path: Path) -> str:
-    text = "self"
-    for name in path:
-        text = f'getattr({text}, "{name}")' if name.isdigit() else f"{text}.{name}"
-    return text
-
-
-@functools.cache
-def _name_in_torch(function: Callable[..., Any]) -> str:
-    for prefix, namespace in _NAMESPACES.items():
-        # A function's own name can differ from its public one, as for linalg_inv.
-        for name, member in list(vars(namespace).items()):
-            if member is function and not name.startswith("_"):
-                return f"{prefix}.{name}"
-    raise TypeError(f"a translation called {function!r}, which has no public name")
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -86,6 +86,10 @@ class _Reader:
             raise damaged("an operator's block is missing, or is used twice")
         self.unread_blocks.remove(index)
         self.open_blocks.append(index)
+        for name, variable in self.declared[index].items():
+            if variable.type.kind == _ARRAY and not variable.persistable:  # which starts empty
+                results = [[self.write(name, scope)]]
+                scope.operations.append(Operation("variable", "create_array", {}, results))
         for node in self.blocks[index].operators:
             self.read_node(_Node(node), scope)
         self.open_blocks.pop()
@@ -101,12 +105,24 @@ class _Reader:
             self.read_loop(node, scope)
         elif node.type in ("conditional_block", "conditional_block_infer"):
             self.read_branch(node, scope)
-        elif node.type in BY_OLD_NAME:
+        elif node.type == "select_input":
+            self.read_selection(node, scope)
+        elif self.name_array_operator(node) in BY_OLD_NAME:
             self.read_operation(node, *BY_OLD_NAME[node.type], scope)
         else:
             arguments = {slot: self.read_all(names, scope) for slot, names in node.inputs.items()}
             results = [self.write_all(names, scope) for names in node.outputs.values()]
             scope.operations.append(Operation(node.type, None, arguments, results))
+
+    def name_array_operator(self, node: "_Node") -> str:
+        """Gives the operators on arrays the form that all others have, and returns the type."""
+        if node.type == "write_to_array":
+            node.inputs["Array"] = node.outputs.get("Out", [])
+        elif node.type in ("slice", "assign"):
+            names = [name for slot in ("Input", "X") for name in node.inputs.get(slot, [])]
+            if any(self.declaration(name)[0].is_array for name in names):
+                node.type += " of an array"
+        return node.type
 
     def read_operation(self, node: "_Node", operator: Operator, old: Old, scope: Scope) -> None:
         slots = {_plain(slot): slot for slot in node.inputs}
@@ -162,6 +178,20 @@ class _Reader:
         operation = self.add_control_flow(node, "if", condition, blocks, written, scope)
         if not node.attributes.get("is_scalar_condition"):
             operation.problems.append(f"{node.type} with is_scalar_condition=False")
+
+    def read_selection(self, node: "_Node", scope: Scope) -> None:
+        """It becomes an `if` whose blocks only hand on one value each."""
+        mask = self.read_variable(node.only_input("Mask"), scope)
+        choices = self.read_all(node.inputs.get("X", []), scope)
+        blocks = []
+        for choice in reversed(choices):
+            argument = like(choice)
+            blocks.append(Block([choice], [argument], [], [argument]))
+        operation = self.add_control_flow(
+            node, "if", mask, blocks, [node.only_output("Out")], scope
+        )
+        if len(choices) != 2:
+            operation.problems.append(f"select_input with {len(choices)} inputs")
 
     def add_control_flow(
         self,

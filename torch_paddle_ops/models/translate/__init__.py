@@ -4,7 +4,7 @@ These are the names that a translation uses.
 """
 
 from ..registry import Old, folds, translates
-from .arguments import Number, Scalar, Size
+from .arguments import Array, Number, Scalar, Size
 from .layer_calls import LayerCall, rule_for, stored_shape, tell_rule
 from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare
 from .tracing import (
@@ -22,6 +22,7 @@ from .translator import Several
 
 __all__ = [
     "MAX_NUMBERS",
+    "Array",
     "LayerCall",
     "Number",
     "Numbers",

@@ -1,6 +1,7 @@
 """Converts each argument of an operation to what the translation's annotation asks for.
 
 Tensor, list[Tensor]        Operands. Numbers become tensors.
+Array                       One operand that is a list of tensors when the model runs.
 Numbers, list[Numbers]      Only in a folding.
 Tensor | Numbers            An operand as it is, and likewise in a list.
 Size, list[Size]            Integers, from an attribute or an operand. They may be traced.
@@ -28,6 +29,7 @@ from .tracing import Traced, UnsupportedError, declared_shape, is_constant
 Size = Annotated[int, "may be traced"]
 Scalar = Annotated[float, "may be traced"]
 Number = Annotated[float, "may be an int"]
+Array = Annotated[list[Tensor], "one operand"]
 
 Converter = Callable[[Any], Any]
 
@@ -83,6 +85,26 @@ def _operand(value: Any) -> Any:
     if not isinstance(value, Traced | Numbers):
         raise _refusal(value)
     return value
+
+
+def _tensor(value: Any) -> Tensor:
+    operand = _operand(value)
+    if _is_array(operand):
+        raise UnsupportedError("=an array")
+    return operand
+
+
+def _array(value: Any) -> Any:
+    operand = _operand(value)
+    if not _is_array(operand):
+        raise _refusal(operand)
+    return operand
+
+
+def _is_array(operand: Any) -> bool:
+    return (
+        isinstance(operand, Traced) and operand.declared is not None and operand.declared.is_array
+    )
 
 
 def _numbers(value: Any) -> Numbers:
@@ -174,9 +196,10 @@ def _read_vector(annotation: Any, vector: Any) -> list[Any]:
 
 
 _CONVERTERS: dict[Any, Converter] = {
-    Tensor: lambda value: as_tensor(_operand(value)),
+    Tensor: lambda value: as_tensor(_tensor(value)),
     Numbers: _numbers,
-    Tensor | Numbers: _operand,
+    Tensor | Numbers: _tensor,
+    Array: _array,
     Size: _size,
     Scalar: _scalar,
     Number: _number,

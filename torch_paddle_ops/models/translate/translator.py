@@ -15,6 +15,7 @@ from torch import fx
 from ..graph import Graph, Operation, Value
 from ..registry import FOLDINGS, OPERATORS
 from .arguments import NotConstantError, NotNumbersError, converter_for, is_optional
+from .control_flow import ControlFlow
 from .numbers import Numbers, as_tensor
 from .tracing import Held, Trace, Traced, UnsupportedError, active_trace
 
@@ -40,6 +41,12 @@ class Translator:
         self.trace = Trace()
         self.values: dict[Value, Traced | Numbers] = {}
         self.problems: dict[Operation, list[str]] = {}
+        self.makers: dict[Value, Operation] = {}
+        control_flow = ControlFlow(self)
+        self._with_blocks = {
+            "while": control_flow.translate_loop,
+            "if": control_flow.translate_branches,
+        }
         token = active_trace.set(self.trace)
         try:
             self._bind_inputs(graph)
@@ -72,7 +79,9 @@ class Translator:
 
     def translate(self, operation: Operation) -> None:
         problems = list(operation.problems)
-        if operation.operator not in OPERATORS:
+        self.problems.pop(operation, None)  # from an earlier try at its loop
+        self.makers |= {value: operation for result in operation.results for value in result}
+        if operation.operator is None:
             problems = problems or [f"{operation.type:.80}"]
         if not problems:
             try:
@@ -103,6 +112,8 @@ class Translator:
 
     def _run(self, operation: Operation) -> Any:
         assert operation.operator is not None
+        if operation.blocks:
+            return tuple(self._with_blocks[operation.operator](operation))
         arguments = {name: self._look_up(each) for name, each in operation.arguments.items()}
         if folding := FOLDINGS.get(operation.operator):
             try:
@@ -120,7 +131,7 @@ class Translator:
 
     def _bind_results(self, operation: Operation, returned: Any) -> None:
         assert operation.operator is not None
-        may_give_scalar = OPERATORS[operation.operator].may_give_scalar
+        may_give_scalar = not operation.blocks and OPERATORS[operation.operator].may_give_scalar
         results = returned if isinstance(returned, tuple) else (returned,)
         for position, values in enumerate(operation.results):
             result = results[position] if position < len(results) else None

@@ -1,0 +1,195 @@
+"""Writes one torch call as Python source.
+
+Every identifier in it is one of ours, or comes from names.py. Other text from a file can reach it
+only as a string literal.
+"""
+
+import functools
+import keyword
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import fx
+
+from ..translate.tracing import Held, held_by
+from .names import Names, Path, identifier
+
+_INFIX = {
+    operator.add: "+",
+    operator.sub: "-",
+    operator.mul: "*",
+    operator.truediv: "/",
+    operator.floordiv: "//",
+    operator.mod: "%",
+    operator.pow: "**",
+    operator.matmul: "@",
+    operator.and_: "&",
+    operator.or_: "|",
+    operator.xor: "^",
+    operator.lshift: "<<",
+    operator.rshift: ">>",
+    operator.eq: "==",
+    operator.ne: "!=",
+    operator.lt: "<",
+    operator.le: "<=",
+    operator.gt: ">",
+    operator.ge: ">=",
+}
+_PREFIX = {operator.neg: "-", operator.pos: "+", operator.invert: "~", operator.not_: "not "}
+_BUILTINS = {
+    operator.abs: "abs",
+    abs: "abs",
+    int: "int",
+    float: "float",
+    bool: "bool",
+    len: "len",
+    list: "list",
+}
+_NAMESPACES = {
+    "F": F,
+    "torch": torch,
+    "torch.linalg": torch.linalg,
+    "torch.special": torch.special,
+    "torch.fft": torch.fft,
+    "torch.nn.utils.rnn": torch.nn.utils.rnn,
+}
+_RUNTIME = "torch_paddle_ops.models.runtime"
+_TAKEN_NAMES = {
+    "_",
+    "forward",
+    "self",
+    "named",
+    "torch",
+    "F",
+    "ops",
+    "runtime",
+    "getattr",
+    *_BUILTINS.values(),
+}
+
+
+class Expressions:
+    """It also names the variables, and collects the imports that the source needs."""
+
+    def __init__(self, names: Names, transposed: set[Held]) -> None:
+        self.names = names
+        self.transposed = transposed
+        self.imports = {"import torch", "import torch.nn.functional as F"}
+        self.variables: dict[fx.Node, str] = {}
+        self.taken = set(_TAKEN_NAMES)
+        self.repeats: Counter[str] = Counter()
+
+    def new_variable(self, node: fx.Node, wanted: str | None = None) -> str:
+        self.variables[node] = self.new_name(self.stem_of(node) if wanted is None else wanted)
+        return self.variables[node]
+
+    def new_name(self, wanted: str) -> str:
+        stem = identifier(wanted)
+        if stem.isdigit() or keyword.issoftkeyword(stem):
+            stem = f"x{stem}"
+        name = stem
+        while name in self.taken:
+            self.repeats[stem] += 1
+            name = f"{stem}_{self.repeats[stem]}"
+        self.taken.add(name)
+        return name
+
+    def stem_of(self, node: fx.Node) -> str:
+        if node.op == "call_module":
+            return node.meta["layer"].kind.__name__.lower()
+        name = node.target if isinstance(node.target, str) else node.target.__name__
+        return name.strip("_")
+
+    def call(self, node: fx.Node) -> str:
+        target, args = node.target, list(node.args)
+        if node.op == "call_module":
+            callee = _attribute(self.names.of_layer[node.meta["layer"]])
+        elif node.op == "call_method":
+            callee = f"{self.expression(args.pop(0))}.{target}"
+        elif target is operator.getitem:
+            return f"{self.expression(args[0])}[{self.index(args[1])}]"
+        elif target in _INFIX:
+            return f"{self.operand(args[0])} {_INFIX[target]} {self.operand(args[1])}"
+        elif target in _PREFIX:
+            return f"{_PREFIX[target]}{self.operand(args[0])}"
+        else:
+            assert callable(target)
+            callee = self.function(target)
+        arguments = [self.expression(argument) for argument in args]
+        arguments += [f"{name}={self.expression(value)}" for name, value in node.kwargs.items()]
+        return f"{callee}({', '.join(arguments)})"
+
+    def function(self, function: Callable[..., Any]) -> str:
+        if function in _BUILTINS:
+            return _BUILTINS[function]
+        name, module = function.__name__, getattr(function, "__module__", None) or ""
+        if module.startswith(f"{_RUNTIME}."):
+            subject = module.removeprefix(f"{_RUNTIME}.")
+            self.imports |= {f"import {module}", "from torch_paddle_ops.models import runtime"}
+            return f"runtime.{subject}.{name}"
+        if module.startswith("torch_paddle_ops.ops."):
+            self.imports.add("import torch_paddle_ops as ops")
+            return f"ops.{name}"
+        return _name_in_torch(function)
+
+    def expression(self, value: Any) -> str:
+        if isinstance(value, fx.Node):
+            return self.inline(value) if is_inline(value) else self.variables[value]
+        if isinstance(value, list):
+            return f"[{', '.join(map(self.expression, value))}]"
+        if isinstance(value, tuple):
+            items = ", ".join(map(self.expression, value))
+            return f"({items},)" if len(value) == 1 else f"({items})"
+        if isinstance(value, float) and not math.isfinite(value):
+            return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
+        if value is None or isinstance(
+            value, int | float | str | torch.dtype | torch.memory_format
+        ):
+            return repr(value)
+        raise TypeError(f"a translation passed {value!r}, which has no spelling in source")
+
+    def operand(self, value: Any) -> str:
+        text = self.expression(value)
+        return f"({text})" if text.startswith("-") else text
+
+    def index(self, value: Any) -> str:
+        if isinstance(value, tuple) and value:
+            return ", ".join(map(self.index, value)) + ("," if len(value) == 1 else "")
+        if isinstance(value, slice):
+            parts = [value.start, value.stop] + ([] if value.step is None else [value.step])
+            return ":".join("" if part is None else self.expression(part) for part in parts)
+        return "..." if value is Ellipsis else self.expression(value)
+
+    def inline(self, node: fx.Node) -> str:
+        if node.target is getattr:
+            return f"{self.expression(node.args[0])}.{node.args[1]}"
+        if held := held_by(node):
+            attribute = _attribute(self.names.of_tensor[held])
+            return f"{attribute}.t()" if held in self.transposed else attribute
+        return f"self.{node.target}"
+
+
+def is_inline(node: fx.Node) -> bool:
+    return node.op == "get_attr" or node.target is getattr
+
+
+def _attribute(path: Path) -> str:
+    text = "self"
+    for name in path:
+        text = f'getattr({text}, "{name}")' if name.isdigit() else f"{text}.{name}"
+    return text
+
+
+@functools.cache
+def _name_in_torch(function: Callable[..., Any]) -> str:
+    for prefix, namespace in _NAMESPACES.items():
+        # A function's own name can differ from its public one, as for linalg_inv.
+        for name, member in list(vars(namespace).items()):
+            if member is function and not name.startswith("_"):
+                return f"{prefix}.{name}"
+    raise TypeError(f"a translation called {function!r}, which has no public name")

@@ -1,0 +1,239 @@
+"""Translates `while` and `if`.
+
+The calls of their blocks join the same flat graph as all others, each with its block noted, so
+that layers are found in them as anywhere else. The functions below are never called. They mark
+the structure, from which build/source.py writes Python's own `if` and a function for a loop's body.
+"""
+
+import contextlib
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import fx
+
+from ..graph import Block, Operation, Value
+from .numbers import Numbers, as_tensor
+from .tracing import Traced, call
+
+if TYPE_CHECKING:
+    from .translator import Translator
+
+
+def loop_variable(first: Any) -> Any:
+    """In a body: the value at the start of a step. Its node's meta has the node of its `carry`."""
+
+
+def carry(variable: Any, following: Any) -> Any:
+    """In a body: the variable's value in the next step."""
+
+
+def loop(condition: Any) -> Any:
+    """Runs the block of that loop variable."""
+
+
+def after_loop(finished_loop: Any, variable: Any) -> Any:
+    """The variable's last value."""
+
+
+def branch(condition: Any) -> Any:
+    """Runs one of the two blocks in its node's meta."""
+
+
+def after_branch(taken_branch: Any, if_true: Any, if_false: Any) -> Any:
+    """The value from the block that ran."""
+
+
+def block_of(node: fx.Node) -> Block | None:
+    return node.meta.get("block")
+
+
+_COUNTING_DTYPES = (torch.int32, torch.int64, torch.bool)
+# A loop is translated again when a counter turns out to be a tensor, which others may then follow.
+_MAX_RETRIES = 3
+
+
+class ControlFlow:
+    def __init__(self, translator: "Translator") -> None:
+        self.translator = translator
+        self.values = translator.values
+        self.graph = translator.trace.graph
+        self.tensor_arguments: set[Value] = set()  # that have failed as Numbers
+        self.truths: dict[Value, Any] = {}
+
+    def translate_loop(self, operation: Operation) -> list[Any]:
+        (body,) = operation.blocks
+        for retries in range(_MAX_RETRIES + 1):
+            if retries == _MAX_RETRIES:
+                self.tensor_arguments.update(body.arguments)
+            last_before = self._last_node()
+            results = self._try_loop(operation, body)
+            if results is not None:
+                return results
+            self._erase_after(last_before)
+        raise AssertionError("a loop with no Numbers needs no retry")
+
+    def _try_loop(self, operation: Operation, body: Block) -> list[Any] | None:
+        """Counters are taken to stay Python numbers. If one does not, this returns None."""
+        next_condition, *next_values = body.results
+        carried = {
+            argument: following
+            for argument, following in zip(body.arguments, next_values, strict=False)
+            if following is not argument
+        }
+        firsts = {
+            argument: self._first_value(outer, argument, is_carried=argument in carried)
+            for outer, argument in zip(body.inputs, body.arguments, strict=True)
+        }
+        first_condition = self._condition(operation.arguments["condition"])
+
+        with self._inside(body):
+            condition = call(loop_variable, first_condition)
+            for argument, first in firsts.items():
+                is_carried = argument in carried
+                self._bind(argument, _map(loop_variable, first) if is_carried else first)
+            for inner in body.operations:
+                self.translator.translate(inner)
+
+            assert next_condition is not None
+            _carry(condition, self._condition(next_condition))
+            failed = [each for each in carried if not self._carry_on(each, carried[each])]
+        if failed:
+            self.tensor_arguments.update(failed)
+            return None
+
+        finished = call(loop, condition)
+        lasts = firsts | {each: _map(after_loop, finished, self.values[each]) for each in carried}
+        return [lasts[argument] for argument in body.arguments[: len(next_values)]]
+
+    def _first_value(self, outer: Value | None, argument: Value, is_carried: bool) -> Any:
+        if outer is None:
+            return None
+        first = self.values[outer]
+        if not is_carried:
+            return first
+        if isinstance(first, Numbers):
+            may_count = first.dtype in _COUNTING_DTYPES and argument not in self.tensor_arguments
+            return first if may_count else as_tensor(first)
+        return call(list, first) if outer.is_array else first  # as in Paddle, the loop has a copy
+
+    def _carry_on(self, argument: Value, next_value: Value | None) -> bool:
+        """False if the variable is Numbers, and its next value does not fit."""
+        assert next_value is not None
+        variable: Any = self.values[argument]
+        following: Any = self.values[next_value]
+        if not isinstance(variable, Numbers):
+            _carry(variable, as_tensor(following))
+        elif _are_alike(variable, following):
+            for pair in zip(variable.items, following.items, strict=True):
+                _carry(*pair)
+        else:
+            return False
+        return True
+
+    def translate_branches(self, operation: Operation) -> list[Any]:
+        truth = self._truth(operation.arguments["condition"])
+        results = []
+        for block in operation.blocks:
+            with self._inside(block):
+                for outer, argument in zip(block.inputs, block.arguments, strict=True):
+                    assert outer is not None
+                    self._bind(argument, self.values[outer])
+                for inner in block.operations:
+                    self.translator.translate(inner)
+            results.append(
+                [None if value is None else self.values[value] for value in block.results]
+            )
+
+        pairs = [list(pair) for pair in zip(*results, strict=True)]
+        needing_tensors = [pair for pair in pairs if not _can_stay_numbers(*pair)]
+        for side, block in enumerate(operation.blocks):
+            with self._inside(block):
+                for pair in needing_tensors:
+                    pair[side] = as_tensor(pair[side])
+        taken = call(branch, truth)
+        taken.node.meta["blocks"] = operation.blocks
+        return [_map(after_branch, taken, *pair) for pair in pairs]
+
+    def _condition(self, value: Value) -> Any:
+        condition = self.values[value]
+        if isinstance(condition, Numbers):
+            (item,) = condition.items
+            return item
+        return condition
+
+    def _truth(self, value: Value) -> Any:
+        """A Python bool. An old `if` tests one condition three times, and this reads it once."""
+        if isinstance(self.values[value], Numbers):
+            return self._condition(value)
+        if value not in self.truths:
+            maker = self.translator.makers.get(value)
+            operands = list(maker.operands()) if maker else []
+            is_of_bool = len(operands) == 1 and operands[0].dtype == torch.bool
+            if maker and is_of_bool and maker.operator == "logical_not":
+                self.truths[value] = call(operator.not_, self._truth(operands[0]))
+            elif maker and is_of_bool and maker.operator == "cast":
+                self.truths[value] = self._truth(operands[0])
+            else:
+                self.truths[value] = call(bool, self.values[value])
+        return self.truths[value]
+
+    def _bind(self, argument: Value, value: Any) -> None:
+        if isinstance(value, Traced):
+            value = Traced(value.node, value.tracer, value.declared or argument)
+        self.values[argument] = value
+
+    @contextlib.contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        last_before = self._last_node()
+        yield
+        for node in self._nodes_after(last_before):
+            node.meta.setdefault("block", block)
+
+    def _last_node(self) -> fx.Node | None:
+        return next(iter(reversed(self.graph.nodes)), None)
+
+    def _nodes_after(self, last_before: fx.Node | None) -> Iterator[fx.Node]:
+        """From the newest back."""
+        for node in reversed(self.graph.nodes):
+            if node is last_before:
+                return
+            yield node
+
+    def _erase_after(self, last_before: fx.Node | None) -> None:
+        self.truths = {}
+        for node in self._nodes_after(last_before):
+            if node.op != "get_attr":  # which the trace may hand out again
+                self.graph.erase_node(node)
+
+
+def _carry(variable: Any, following: Any) -> None:
+    variable.node.meta["carry"] = call(carry, variable, following).node
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    """Whether both are Numbers of one type that can be traced."""
+    if not (isinstance(first, Numbers) and isinstance(second, Numbers)):
+        return False
+    is_same_type = (first.dtype, first.shape) == (second.dtype, second.shape)
+    return is_same_type and first.dtype in _COUNTING_DTYPES
+
+
+def _can_stay_numbers(if_true: Any, if_false: Any) -> bool:
+    """Either may be None, for a variable that only the other block writes."""
+    first = if_false if if_true is None else if_true
+    second = if_true if if_false is None else if_false
+    return _are_alike(first, second)
+
+
+def _map(marker: Any, *args: Any) -> Any:
+    """Calls the marker once for tensors, or for each element if the arguments hold Numbers."""
+    numbers: Sequence[Numbers] = [arg for arg in args if isinstance(arg, Numbers)]
+    if not numbers:
+        return call(marker, *args)
+    items = [
+        call(marker, *(arg.items[index] if isinstance(arg, Numbers) else arg for arg in args))
+        for index in range(len(numbers[0].items))
+    ]
+    return Numbers(tuple(items), numbers[0].dtype, numbers[0].ndim)
