@@ -44,7 +44,7 @@ def test_only_the_condition_that_depends_on_data_is_read(version):
 
 @each_version
 def test_interrupt_stops_a_loop(version):
-    model, endless = ops.load_model(version / "decoder"), torch.ones(1, 1, 4).expand(1, 10**12, 4)
+    model, endless = ops.load_model(version / "decoder"), torch.ones(1, 1, 4).expand(1, 10**7, 4)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.05)

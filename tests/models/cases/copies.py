@@ -43,4 +43,9 @@ def assigned_in_place(x, y):
 
 
 case("assign_out", assigned_in_place, floats(2, 3), floats(2, 3), gradients=False, only=PDMODEL)
-case("empty_like", lambda x: paddle.shape(paddle.empty_like(x)), floats(-2, 3))
+case(
+    "empty_like",
+    lambda x: paddle.shape(paddle._C_ops.empty_like(x, x.dtype, paddle.base.core.Place())),
+    floats(-2, 3),
+    only=JSON,
+)

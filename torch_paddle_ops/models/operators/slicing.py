@@ -1,11 +1,12 @@
 """Operators that read a slice."""
 
+import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..runtime import slicing
+from ..runtime import ranges, slicing
 from ..runtime.slicing import Cut
 from ..translate import (
     Numbers,
@@ -17,6 +18,7 @@ from ..translate import (
     is_constant,
     translates,
 )
+from ._elementwise import INDEX_DTYPES
 from .creation import MAX_RANK
 
 _OPEN = 2**31 - 1  # what Paddle writes, with either sign, for a bound that is left out
@@ -76,6 +78,18 @@ def _is_whole(entry: slice) -> bool:
     return entry.start is None and entry.stop is None and entry.step is None
 
 
+def _counted(x: Any, index: Size) -> Numbers | None:
+    """An element of a range or of a shape. Paddle 2 counts a `for` loop by reading a range."""
+    if is_constant(index) or not any(x.dtype is dtype for dtype in INDEX_DTYPES):
+        return None
+    if isinstance(x, Numbers):
+        return Numbers((call(operator.getitem, list(x.items), index),), x.dtype, ndim=0)
+    if x.node.target is not torch.arange or len(x.node.args) != 3:
+        return None
+    start, _, step = x.node.args
+    return Numbers((call(ranges.element, start, step, x.size(0), index),), x.dtype, ndim=0)
+
+
 def _sliced(x: Tensor | Numbers, cuts: list[Cut]) -> Tensor | Numbers:
     if not cuts:
         return x
@@ -85,6 +99,8 @@ def _sliced(x: Tensor | Numbers, cuts: list[Cut]) -> Tensor | Numbers:
             return Numbers((x.items[cut],), x.dtype, ndim=0)
         if isinstance(cut, tuple) and all(map(is_constant, cut)):
             return Numbers(x.items[slice(*cut)], x.dtype)
+    if len(cuts) == 1 and not isinstance(cuts[0], tuple) and (counted := _counted(x, cuts[0])):
+        return counted
     steps = [cut[2] for cut in cuts if isinstance(cut, tuple)]
     if not all(map(_is_forward, steps)):
         return call(slicing.sliced, as_tensor(x), cuts)

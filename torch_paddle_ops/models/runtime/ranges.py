@@ -11,3 +11,10 @@ def float_range(start: Tensor, end: Tensor, step: Tensor) -> Tensor:
     start, end, step = (bound.reshape(()).to(precise) for bound in (start, end, step))
     length = ((end - start) / step).ceil().clamp(min=0).long().item()
     return (start + step * torch.arange(length, device=start.device)).to(dtype)
+
+
+def element(start: int, step: int, length: int, index: int) -> int:
+    """Of a range of integers."""
+    if not -length <= index < length:
+        raise IndexError(f"the model reads element {index} of a range of {length}")
+    return start + step * (index % length)
