@@ -7,7 +7,7 @@ from ._self_check.run_check import run_check
 from .files._load import load
 from .files._placeholder import Placeholder
 from .files._state_dict import set_state_dict
-from .models._load import load_model
+from .models._api import load_model, optimize_for_inference, save_model
 from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import cross_entropy
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
@@ -48,8 +48,10 @@ __all__ = [
     "modified_huber_loss",
     "multiclass_nms",
     "nn",
+    "optimize_for_inference",
     "parallel_cross_entropy",
     "run_check",
+    "save_model",
     "set_state_dict",
     "sigmoid_focal_loss",
     "softmax_with_cross_entropy",

@@ -1,4 +1,4 @@
-"""``python -m torch_paddle_ops`` checks the installation, and its commands inspect a model."""
+"""``python -m torch_paddle_ops`` checks the installation, and its commands work on a model."""
 
 import argparse
 import sys
@@ -12,13 +12,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m torch_paddle_ops", description=description)
     commands = parser.add_subparsers(dest="command")
     show = commands.add_parser("show", help="list the inputs, outputs and operators of a model")
-    show.add_argument("path", type=Path, help="an exported model, as load_model takes it")
+    convert = commands.add_parser("convert", help="write a model as torch source and weights")
+    for command in (show, convert):
+        command.add_argument("path", type=Path, help="an exported model, as load_model takes it")
+    convert.add_argument("out", type=Path, help="a new folder for model.py and model.safetensors")
+    convert.add_argument("--outputs", nargs="+", metavar="NAME", help="where to cut the graph")
     arguments = parser.parse_args()
     try:
         if arguments.command == "show":
             from .models._show import describe_model  # slow to import
 
             print(describe_model(arguments.path))
+        elif arguments.command == "convert":
+            from .models.convert import write_source
+
+            write_source(arguments.path, arguments.out, arguments.outputs)
+            print(f"Wrote model.py and model.safetensors to {arguments.out}")
         else:
             run_check()
     except BrokenPipeError:  # as from `| head`

@@ -223,4 +223,4 @@ def test_loading_draws_no_random_number_and_ignores_the_defaults():
 
 def test_import_leaves_the_loader_for_later():
     program = "import sys, torch_paddle_ops; print([m for m in sys.modules if '_ops.models.' in m])"
-    assert run_python("-c", program).stdout == "['torch_paddle_ops.models._load']\n"
+    assert run_python("-c", program).stdout == "['torch_paddle_ops.models._api']\n"

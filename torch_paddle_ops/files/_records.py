@@ -12,6 +12,7 @@ records in one file. All numbers are little-endian:
 """
 
 import math
+import struct
 
 import numpy as np
 import torch
@@ -67,6 +68,13 @@ def read_header(stream: Stream) -> tuple[torch.dtype, tuple[int, ...]]:
         stream.read(_read_integer(stream, 8))
     _read_version(stream)
     return _read_description(stream)
+
+
+def header_of(dtype: torch.dtype, shape: tuple[int, ...]) -> bytes:
+    """What Paddle writes before the elements of such a tensor."""
+    (number,) = (number for number, each in DTYPES.items() if each == dtype)
+    description = _TensorDesc(data_type=number, dims=shape).SerializeToString()
+    return struct.pack("<IQIi", 0, 0, 0, len(description)) + description
 
 
 def _read_integer(stream: Stream, size: int) -> int:

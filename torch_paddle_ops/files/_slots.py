@@ -71,9 +71,21 @@ def find_layers(root: nn.Module) -> list[Layer]:
     return list({layer.torch_prefix: layer for layer in by_path.values()}.values())
 
 
-def _paddle_step(parent: nn.Module, step: str) -> str:
+def unwrapped(module: nn.Module) -> nn.Module:
+    """What lies inside any wrappers of torch.compile, data parallelism and checkpointing."""
+    for step, child in module.named_children():
+        if _is_wrapper(module, step) or _STEP_WITHOUT_KEY.fullmatch(step):
+            return unwrapped(child)
+    return module
+
+
+def _is_wrapper(parent: nn.Module, step: str) -> bool:
     is_compiled = step == "_orig_mod"
-    if is_compiled or (step == "module" and isinstance(parent, _PARALLEL_WRAPPERS)):
+    return is_compiled or (step == "module" and isinstance(parent, _PARALLEL_WRAPPERS))
+
+
+def _paddle_step(parent: nn.Module, step: str) -> str:
+    if _is_wrapper(parent, step):
         return ""
     if step == "multihead_attn" and isinstance(parent, nn.TransformerDecoderLayer):
         return "cross_attn."

@@ -14,7 +14,7 @@ def describe_model(path: Path) -> str:
     """It needs no weights, and works on a graph that we cannot run."""
     try:
         with open_export(path) as export:
-            graph = export.read_graph()
+            graph, _ = export.read_graph()
     except BadFileError as error:
         raise ValueError(f"show: {error.file_name} {error}") from None
     translator = Translator(graph)

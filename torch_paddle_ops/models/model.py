@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .graph import Shape, describe_dtype, describe_shape
+from .origin import Origin
 
 
 class Group(nn.Module):
@@ -58,15 +59,16 @@ class Model(Group):
     input_names: list[str]
     output_names: list[str]
     declared_inputs: list[Input]
+    origin: Origin
 
-    @staticmethod
-    def of_source(code: str) -> type["Model"]:
+    @classmethod
+    def of_source(cls, code: str) -> type["Model"]:
         """The subclass whose forward is defined by `code`."""
         file_name = f"<paddle model {hashlib.sha256(code.encode()).hexdigest()[:12]}>"
         linecache.cache[file_name] = (len(code), None, code.splitlines(keepends=True), file_name)
         definitions: dict[str, Any] = {"__name__": __name__}
         exec(compile(code, file_name, "exec"), definitions)
-        return type("Model", (Model,), {"forward": definitions["forward"], "code": code})
+        return type(cls.__name__, (cls,), {"forward": definitions["forward"], "code": code})
 
     def __init__(self, inputs: Sequence[Input], output_names: Sequence[str]) -> None:
         super().__init__()
@@ -96,9 +98,30 @@ class Model(Group):
         ]
 
 
-def new_model(code: str) -> Model:
+class Optimized(Model):
+    """What optimize_for_inference returns.
+
+    Attributes:
+        folded: The names of the layers of the original that have been changed or merged.
+    """
+
+    folded: list[str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return new_model, (self.code, Optimized), self.__getstate__()
+
+    def train(self, mode: bool = True) -> "Optimized":
+        if mode:
+            raise RuntimeError(
+                "optimize_for_inference has folded this model's layers, so it cannot train; "
+                "train the model that it was made from"
+            )
+        return super().train(False)
+
+
+def new_model(code: str, kind: type[Model] = Model) -> Model:
     """An empty model, for pickle and deepcopy to fill."""
-    return object.__new__(Model.of_source(code))
+    return object.__new__(kind.of_source(code))
 
 
 def _checked_input(declared: Input, value: Any, dtype: torch.dtype) -> Tensor:

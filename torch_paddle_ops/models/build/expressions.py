@@ -49,6 +49,7 @@ _BUILTINS = {
     bool: "bool",
     len: "len",
     list: "list",
+    min: "min",
 }
 _NAMESPACES = {
     "F": F,
@@ -108,9 +109,11 @@ class Expressions:
     def call(self, node: fx.Node) -> str:
         target, args = node.target, list(node.args)
         if node.op == "call_module":
-            callee = _attribute(self.names.of_layer[node.meta["layer"]])
+            callee = self.attribute(self.names.of_layer[node.meta["layer"]])
         elif node.op == "call_method":
             callee = f"{self.expression(args.pop(0))}.{target}"
+        elif target is getattr:
+            return f"{self.expression(args[0])}.{args[1]}"
         elif target is operator.getitem:
             return f"{self.expression(args[0])}[{self.index(args[1])}]"
         elif target in _INFIX:
@@ -166,23 +169,21 @@ class Expressions:
         return "..." if value is Ellipsis else self.expression(value)
 
     def inline(self, node: fx.Node) -> str:
-        if node.target is getattr:
-            return f"{self.expression(node.args[0])}.{node.args[1]}"
         if held := held_by(node):
-            attribute = _attribute(self.names.of_tensor[held])
+            attribute = self.attribute(self.names.of_tensor[held])
             return f"{attribute}.t()" if held in self.transposed else attribute
-        return f"self.{node.target}"
+        return f"self.{node.target}" if node.op == "get_attr" else self.call(node)
+
+    def attribute(self, path: Path) -> str:
+        text = "self"
+        for name in path:
+            text = f'getattr({text}, "{name}")' if name.isdigit() else f"{text}.{name}"
+        return text
 
 
 def is_inline(node: fx.Node) -> bool:
-    return node.op == "get_attr" or node.target is getattr
-
-
-def _attribute(path: Path) -> str:
-    text = "self"
-    for name in path:
-        text = f'getattr({text}, "{name}")' if name.isdigit() else f"{text}.{name}"
-    return text
+    """Whether it is written where it is used, and has no variable."""
+    return node.meta.get("is_inline", node.op == "get_attr" or node.target is getattr)
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from ..model import Group, Model
+from ..model import Group, Model, Optimized
 from ..translate.tracing import Held
 from .layers import Layer
 
@@ -26,7 +26,11 @@ _TENSOR_SUFFIX = re.compile(
     r"|_(weights?|scale|w)$"  # Paddle 1
 )
 _NAMES_OF_MODULE = frozenset([*dir(nn.Module()), *dir(Group)])
-_NAMES_OF_MODEL = _NAMES_OF_MODULE | {*dir(Model), *Model.__annotations__}
+_NAMES_OF_MODEL = _NAMES_OF_MODULE | {
+    *dir(Model),
+    *Model.__annotations__,
+    *Optimized.__annotations__,
+}
 
 
 def identifier(text: str) -> str:

@@ -1,10 +1,12 @@
 """Finds the files of an exported model, and reads its graph."""
 
 import contextlib
+import io
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from ...files._checkpoints import listed
 from ...files._folders import DiskFolder, Folder, TarFolder, is_tar
@@ -41,36 +43,62 @@ class Export:
     folder: Folder
     graph_name: str
     weights_name: str | None  # None if there is a file for each tensor, or there are no weights
+    owns_folder: bool = False  # whether the folder was passed, and so holds this model alone
 
-    def read_graph(self) -> Graph:
-        with self.folder.open(self.graph_name) as file:
-            stream = Stream(file)
-            refuse_lfs_pointer(stream)
-            data = stream.read_to_end(_MAX_GRAPH_BYTES)
-            graph = read_pir(data) if is_json(data[:_SIGNATURE_BYTES]) else read_program_desc(data)
-        self._read_marks(graph)
-        return graph
-
-    def _read_marks(self, graph: Graph) -> None:
-        """paddle.jit.save used to write each tensor's place in the Python model to a side file."""
+    @property
+    def marks_name(self) -> str | None:
+        """paddle.jit.save used to write each tensor's place in the Python model to this file."""
         name = f"{self.weights_name}.info"
-        if self.weights_name is None or not self.folder.has(name):
-            return
-        with self.folder.open(name) as file:
-            stream = Stream(file)
-            refuse_lfs_pointer(stream)
-            marks = read_pickle(stream)
-            if not isinstance(marks, dict):
-                raise BadFileError("should describe each weight, but holds no dict")
-        for stored in graph.stored:
-            entry = marks.get(stored.name)
-            if not isinstance(entry, dict):
-                continue
-            if isinstance(structured_name := entry.get("structured_name"), str):
-                stored.structured_name = structured_name
-            stored.is_parameter = "trainable" in entry
-            stops_gradient = entry.get("stop_gradient") is True
-            stored.is_trainable = entry.get("trainable") is True and not stops_gradient
+        return name if self.weights_name is not None and self.folder.has(name) else None
+
+    def short_name(self, name: str) -> str:
+        """A file's name from the graph's own folder, or its last part if it lies elsewhere."""
+        parent = posixpath.join(posixpath.dirname(self.graph_name), "")
+        return name.removeprefix(parent) if name.startswith(parent) else posixpath.basename(name)
+
+    def weight_file(self, short_name: str) -> str:
+        """The one file of weights if there is one, and otherwise that of this short name."""
+        name = self.weights_name or posixpath.join(posixpath.dirname(self.graph_name), short_name)
+        if not self.folder.has(name):
+            raise BadFileError(f"has no file {short_name!r:.200}")
+        return name
+
+    def read_graph(self) -> tuple[Graph, dict[str, bytes]]:
+        """The graph, and the files that it was read from, by their short names."""
+        with self.folder.open(self.graph_name) as file:
+            data = _read_whole(file)
+            graph = parse_graph(data)
+        files = {self.short_name(self.graph_name): data}
+        if self.marks_name is not None:
+            with self.folder.open(self.marks_name) as file:
+                marks = files[self.short_name(self.marks_name)] = _read_whole(file)
+                apply_marks(graph, marks)
+        return graph, files
+
+
+def _read_whole(file: IO[bytes]) -> bytes:
+    stream = Stream(file)
+    refuse_lfs_pointer(stream)
+    return stream.read_to_end(_MAX_GRAPH_BYTES)
+
+
+def parse_graph(data: bytes) -> Graph:
+    return read_pir(data) if is_json(data[:_SIGNATURE_BYTES]) else read_program_desc(data)
+
+
+def apply_marks(graph: Graph, data: bytes) -> None:
+    marks = read_pickle(Stream(io.BytesIO(data)))
+    if not isinstance(marks, dict):
+        raise BadFileError("should describe each weight, but holds no dict")
+    for stored in graph.stored:
+        entry = marks.get(stored.name)
+        if not isinstance(entry, dict):
+            continue
+        if isinstance(structured_name := entry.get("structured_name"), str):
+            stored.structured_name = structured_name
+        stored.is_parameter = "trainable" in entry
+        stops_gradient = entry.get("stop_gradient") is True
+        stored.is_trainable = entry.get("trainable") is True and not stops_gradient
 
 
 def refuse_lfs_pointer(stream: Stream) -> None:
@@ -85,7 +113,7 @@ def open_export(path: Path) -> Iterator[Export]:
     with blaming(str(path)), contextlib.ExitStack() as open_files:
         beside = DiskFolder(path.parent)
         prefixed = [path.name + suffix for suffix in _GRAPH_SUFFIXES]
-        prefixed = [name for name in prefixed if beside.has(name) and _is_graph(beside, name)]
+        prefixed = [name for name in prefixed if beside.has(name) and is_graph(beside, name)]
         if prefixed and not path.is_file():
             yield _export_of(beside, prefixed[0])
         elif path.is_dir():
@@ -115,8 +143,8 @@ def _refuse_other_file(name: str) -> None:
 def _only_export(folder: Folder) -> Export:
     names = folder.names()
     by_prefix: dict[str, str] = {}
-    for name in sorted(name for name in names if _is_graph(folder, name)):
-        by_prefix.setdefault(_prefix_of(name), name)
+    for name in sorted(name for name in names if is_graph(folder, name)):
+        by_prefix.setdefault(prefix_of(name), name)
     graphs = list(by_prefix.values())
     if len(graphs) > 1:
         raise BadFileError(f"holds several models; pass the path of one: {listed(graphs)}")
@@ -128,13 +156,14 @@ def _only_export(folder: Folder) -> Export:
         raise BadFileError(f"holds no graph of an exported model, only {listed(names)}")
 
     export = _export_of(folder, graphs[0])
+    export.owns_folder = True
     all_weights = [name for name in names if name.endswith(_WEIGHTS_SUFFIX)]
     if export.weights_name is None and len(all_weights) == 1:
         export.weights_name = all_weights[0]
     return export
 
 
-def _is_graph(folder: Folder, name: str) -> bool:
+def is_graph(folder: Folder, name: str) -> bool:
     if not name.endswith(".json"):
         return name.endswith(".pdmodel") or posixpath.basename(name) in _OLD_GRAPH_NAMES
     # Toolkits keep their configuration in JSON files too.
@@ -142,17 +171,17 @@ def _is_graph(folder: Folder, name: str) -> bool:
         start = Stream(file).peek(_SIGNATURE_BYTES)
     if b'"base_code"' in start or b'"program"' in start:
         return True
-    prefix = _prefix_of(name)
+    prefix = prefix_of(name)
     return folder.has(prefix + _WEIGHTS_SUFFIX) and not folder.has(f"{prefix}.pdmodel")
 
 
-def _prefix_of(graph_name: str) -> str:
+def prefix_of(graph_name: str) -> str:
     stem, suffix = posixpath.splitext(graph_name)
     return stem if suffix in _GRAPH_SUFFIXES else graph_name
 
 
 def _export_of(folder: Folder, graph_name: str) -> Export:
     parent = posixpath.dirname(graph_name)
-    candidates = [_prefix_of(graph_name) + _WEIGHTS_SUFFIX]
+    candidates = [prefix_of(graph_name) + _WEIGHTS_SUFFIX]
     candidates += [posixpath.join(parent, name) for name in _OLD_WEIGHTS_NAMES]
     return Export(folder, graph_name, next(filter(folder.has, candidates), None))

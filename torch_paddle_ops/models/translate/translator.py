@@ -152,6 +152,7 @@ class Translator:
             self.values[value] = Numbers(result.items, result.dtype) if as_vector else result
         else:
             node = (result.reshape(1) if as_vector else result).node
+            node.meta.setdefault("value", value)
             self.values[value] = Traced(node, self.trace, value)
 
 

@@ -1,0 +1,30 @@
+"""Writes a model as torch source that a person can read and edit, beside its weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from .._api import load_model
+from ..build.plan import plan_again
+from ..write.folder import new_folder
+from .file import ModelFile
+
+
+def write_source(path: Path, out: Path, outputs: Sequence[str] | None = None) -> None:
+    with new_folder(out, "convert") as folder:
+        model = load_model(path, outputs=outputs)
+        file = ModelFile(model, plan_again(model.origin))
+        (folder / "model.py").write_text(file.source(), encoding="ascii")
+        weights = _without_sharing(model.state_dict() | file.large_constants())
+        safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def _without_sharing(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """load_state_dict wants a tied weight under each of its names, which safetensors refuses."""
+    seen, separate = set(), {}
+    for key, tensor in weights.items():
+        separate[key] = tensor.clone() if tensor.data_ptr() in seen else tensor
+        seen.add(tensor.data_ptr())
+    return separate

@@ -1,0 +1,158 @@
+"""Writes the body of a converted model's forward, in paragraphs, with Python's own loops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import fx, nn
+
+from ..build.expressions import is_inline
+from ..build.names import Path
+from ..build.patterns import layer_called_by, shape_of
+from ..build.statements import Statements, variables_in
+from ..graph import Block, Shape, describe_shape
+from ..translate import control_flow as flow
+from ..translate.tracing import held_by
+from .spelling import Spelling
+from .variables import Variables
+from .wrapping import INDENT, WIDTH, wrapped
+
+_STARTING_A_PARAGRAPH = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Linear)
+_LEAST_PARAGRAPH = 3
+
+Step = tuple[fx.Node, list[fx.Node]]  # a statement, and the values that it is the last to read
+
+
+class Forward:
+    def __init__(self, calls: fx.Graph, spelling: Spelling, variables: Variables) -> None:
+        self.graph = Statements(calls)
+        self.text = spelling
+        self.variables = variables
+        (self.result,) = calls.output_node().args
+        self.last_noted: Shape | None = None
+
+    def lines(self, depth: int) -> list[str]:
+        lines = self.statements(None, [self.result], depth)
+        returned = self.text.expression(self.result)
+        if isinstance(self.result, tuple) and len(f"{INDENT * depth}return {returned}") <= WIDTH:
+            returned = returned[1:-1]
+        return lines + wrapped("return ", returned, depth)
+
+    def statements(self, block: Block | None, results: Sequence[Any], depth: int) -> list[str]:
+        lines: list[str] = []
+        for module, steps in self.paragraphs(self.graph.with_last_uses(block, results)):
+            lines += [""] if lines else []
+            if sum(len(self.paths_in(node)) for node, _ in steps) > 1 and module:
+                lines += wrapped("block = ", self.text.attribute(module), depth)
+                self.text.block = module
+            for node, ending in steps:
+                if node.target is flow.loop:
+                    lines += self.loop(node, ending, depth)
+                elif node.target is flow.branch:
+                    lines += self.branch(node, ending, depth)
+                else:
+                    lines += self.assignment(node, ending, depth)
+            self.text.block = ()
+        return lines
+
+    def paragraphs(self, steps: list[Step]) -> list[tuple[Path, list[Step]]]:
+        """Each has the calls of one block of the model, or else of one large layer."""
+        paragraphs: list[tuple[Path, list[Step]]] = []
+        follows_blocks = True
+        for node, ending in steps:
+            has_blocks = node.target in (flow.loop, flow.branch)
+            module = next(filter(None, map(_block_around, self.paths_in(node))), ())
+            if follows_blocks or has_blocks:
+                starts = True
+            elif module or paragraphs[-1][0]:
+                is_large = isinstance(layer_called_by(node), _STARTING_A_PARAGRAPH)
+                starts = module != paragraphs[-1][0] and (bool(module) or is_large)
+            else:
+                is_large = isinstance(layer_called_by(node), _STARTING_A_PARAGRAPH)
+                starts = is_large and len(paragraphs[-1][1]) >= _LEAST_PARAGRAPH
+            if starts:
+                paragraphs.append((module, []))
+            paragraphs[-1][1].append((node, ending))
+            follows_blocks = has_blocks
+        return paragraphs
+
+    def paths_in(self, node: fx.Node) -> list[Path]:
+        """Of the layers and tensors that a statement names."""
+        if held := held_by(node):
+            return [self.text.names.of_tensor[held]]
+        paths = [self.text.names.of_layer[node.meta["layer"]]] if node.op == "call_module" else []
+        inlined = filter(is_inline, node.all_input_nodes)
+        return paths + [path for each in inlined for path in self.paths_in(each)]
+
+    def assignment(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
+        call = self.text.call(node)
+        lines = wrapped(f"{self.variables.assign(node, ending)} = ", call, depth)
+        shape = shape_of(node)
+        noted = f"{lines[0]}  # {describe_shape(shape)}"
+        is_news = shape and any(shape) and shape != self.last_noted
+        if is_news and len(lines) == 1 and len(noted) <= WIDTH:
+            self.last_noted = shape
+            return [noted]
+        return lines
+
+    def loop(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
+        states = self.graph.loop_variables(node)
+        firsts = [state.args[0] for state in states]
+        names = [self.variables.reserve("state" if i else "goes_on") for i in range(len(states))]
+        lines = self.assignments(names, firsts, depth)
+        self.variables.name_of |= dict(zip(states, names, strict=True))
+
+        next_values = [state.meta["carry"].args[1] for state in states]
+        body = self.statements(flow.block_of(states[0]), next_values, depth + 1)
+        body += self.assignments(names, next_values, depth + 1)
+        self.release_results(flow.block_of(states[0]), next_values)
+        self.variables.release(ending)
+        lasts = {user.args[1]: user for user in node.users}
+        for state, name in zip(states, names, strict=True):
+            self.variables.unreserve(name, lasts.get(state))
+        return [
+            *lines,
+            f"{INDENT * depth}while {names[0]}:",
+            *(body or [f"{INDENT * (depth + 1)}pass"]),
+        ]
+
+    def branch(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
+        names = [self.variables.reserve("chosen") for _ in node.users]
+        headers = [f"if {self.text.expression(node.args[0])}:", "else:"]
+        lines = []
+        for header, (block, results) in zip(headers, self.graph.sides(node), strict=True):
+            for name, result in zip(names, results, strict=True):
+                if result in self.graph.statement_nodes(block):
+                    self.variables.name_of.setdefault(result, name)
+            lines += [INDENT * depth + header, *self.statements(block, results, depth + 1)]
+            lines += self.assignments(names, results, depth + 1)
+            self.release_results(block, results)
+        self.variables.release(ending)
+        for name, user in zip(names, node.users, strict=True):
+            self.variables.unreserve(name, user)
+        return lines
+
+    def release_results(self, block: Block | None, results: Sequence[Any]) -> None:
+        own = [each for each in variables_in(results) if flow.block_of(each) is block]
+        self.variables.release(own)
+
+    def assignments(self, names: list[str], values: Sequence[Any], depth: int) -> list[str]:
+        """They take place at once, in one statement, if one would change what a later one reads."""
+        pairs = [
+            (name, value)
+            for name, value in zip(names, values, strict=True)
+            if name != self.text.expression(value)
+        ]
+        written: set[str] = set()
+        for name, value in pairs:
+            if written & {self.variables.name_of[each] for each in variables_in(value)}:
+                targets, sources = zip(*pairs, strict=True)
+                return wrapped(f"{', '.join(targets)} = ", self.text.expression(sources), depth)
+            written.add(name)
+        texts = [(name, self.text.expression(value)) for name, value in pairs]
+        return [line for name, text in texts for line in wrapped(f"{name} = ", text, depth)]
+
+
+def _block_around(path: Path) -> Path:
+    """The innermost numbered module that holds a layer or tensor, or else its parent."""
+    numbered = [depth for depth, name in enumerate(path[:-1], start=1) if name.isdigit()]
+    return path[: numbered[-1]] if numbered else path[:-1]

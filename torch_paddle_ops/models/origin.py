@@ -1,0 +1,57 @@
+"""What a loaded model remembers of its export. Users' pickles name this file and its classes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+# A layer's options that make no difference in eval mode.
+_TRAINING_OPTIONS = {"momentum", "p", "dropout", "inplace", "sparse", "scale_grad_by_freq"}
+
+
+@dataclass(frozen=True)
+class Record:
+    """One tensor of the weight files. At most one of the last three fields is set."""
+
+    name: str
+    file_name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    is_transposed: bool = False  # in the module
+    keys: tuple[str, ...] = ()  # where the module's state dict has it
+    elements: bytes | None = None  # of a tensor that the graph never uses
+    digest: bytes | None = None  # the SHA-256 of the elements of one that a cut has dropped
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What decides a layer's result in eval mode, apart from the values of its tensors."""
+
+    kind: type[nn.Module]
+    options: dict[str, Any]
+    shapes: dict[str, tuple[int, ...]]
+
+    @staticmethod
+    def of(layer: nn.Module) -> "Outline":
+        names = [name for name in getattr(layer, "__constants__", ()) if hasattr(layer, name)]
+        options = {name: getattr(layer, name) for name in names if name not in _TRAINING_OPTIONS}
+        tensors = [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]
+        return Outline(type(layer), options, {name: tuple(each.shape) for name, each in tensors})
+
+
+@dataclass(frozen=True)
+class Origin:
+    """File names are relative to the graph's folder."""
+
+    path: str  # that was loaded
+    outputs: tuple[str, ...] | None  # where the graph was cut
+    graph_name: str
+    marks_name: str | None
+    files: dict[str, bytes]  # the graph and its side files
+    files_left_out: tuple[str, ...]  # side files that were too large to keep
+    records: tuple[Record, ...]  # in the order of their files
+    layers: dict[str, Outline]  # by their paths in the module
+
+    def __repr__(self) -> str:
+        return f"Origin({self.path!r}, outputs={self.outputs})"
