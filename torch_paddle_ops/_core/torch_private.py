@@ -103,6 +103,10 @@ def forward_pre_hooks(module: torch.nn.Module) -> list[Callable[..., Any]]:
     return list(module._forward_pre_hooks.values())
 
 
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Function.apply without its slow Python wrapper, which only serves torch.func."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]

@@ -13,6 +13,7 @@
 #include <tuple>
 #include <vector>
 
+#include "jobs/cpu_only.h"
 #include "jobs/formulas.h"
 #include "jobs/own_loops.h"
 #include "ops/common/define.h"
@@ -24,8 +25,8 @@ using OptionalTensor = std::optional<Tensor>;
 using GradPair = std::tuple<OptionalTensor, OptionalTensor>;
 
 template <class Job>
-constexpr bool kHasKernels =
-    LossJobs::has<Job> || ElementwiseJobs::has<Job> || OwnLoopJobs::has<Job>;
+constexpr bool kHasKernels = LossJobs::has<Job> || ElementwiseJobs::has<Job> ||
+                             OwnLoopJobs::has<Job> || CpuOnlyJobs::has<Job>;
 
 // CPU outputs of at least this many bytes ask Linux for huge pages.
 constexpr size_t kHugePagesFrom = 4 << 20;

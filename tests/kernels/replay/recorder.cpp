@@ -6,6 +6,7 @@
 #include <set>
 
 #include "format.h"
+#include "jobs/cpu_only.h"
 #include "jobs/formulas.h"
 #include "jobs/own_loops.h"
 
@@ -99,6 +100,7 @@ extern "C" void install_kernels() {
   map_arena();
   c10::SetCPUAllocator(&arena, 1);
   intercept_all(Joined<Joined<LossJobs, ElementwiseJobs>, OwnLoopJobs>{});
+  intercept_all(CpuOnlyJobs{});
 }
 
 }  // namespace tpo::replay

@@ -1,0 +1,70 @@
+// The job of a 2-D convolution for inference, with the work that usually follows it:
+//
+//   out = activation(convolution(x) + bias + residual) * scale + shift
+//
+// All tensors are float32, and have their channels last. A linear layer is the same job, with one
+// row of pixels and a window of one.
+//
+// The weights have been laid out in advance, in *panels* of kPanel output channels, and the last
+// panel is filled up with zeros. A *tap* is one position of the window.
+#pragma once
+
+#include "core/dtype.h"
+
+namespace tpo {
+
+// The names in torch_paddle_ops/ops/_support/fused_layers.py are in this order.
+enum class Activation {
+  kNone,
+  kClamp,        // to the range from alpha to beta
+  kLeakyRelu,    // with the slope alpha
+  kHardsigmoid,  // alpha * x + beta, clamped to the range from 0 to 1
+  kHardswish,
+  kSigmoid,
+  kSilu,
+  kGelu,
+  kCount,
+};
+
+struct ConvolutionJob {
+  static constexpr int64_t kPanel = 16;
+  static constexpr int64_t kWinogradPoints = 36;
+
+  // How the window moves down the rows, or along them.
+  struct Axis {
+    int64_t in, out;  // pixels
+    int64_t taps, stride, padding, dilation;
+
+    // Where a tap of an output pixel lies in the input. It may be in the padding.
+    TPO_INLINE int64_t source(int64_t pixel, int64_t tap) const {
+      return pixel * stride - padding + tap * dilation;
+    }
+    TPO_INLINE bool holds(int64_t position) const { return position >= 0 && position < in; }
+  };
+
+  int64_t images, in_channels, out_channels;
+  Axis down, across;
+  bool is_depthwise;  // then each channel has a filter of its own, and there are no panels
+  int64_t threads;
+
+  const float* x;
+  // A picture may come with its few channels first. Any other x has a channel_stride of 1.
+  int64_t channel_stride, pixel_stride;
+  // (panels, taps, in_channels, kPanel), or (taps, channels) if depthwise.
+  const float* weight;
+  // Null, or the 3x3 weights transformed as in winograd.h: (36, panels, in_channels, kPanel).
+  const float* winograd;
+  const float* bias;
+  const float* residual;  // null, or like out
+  float* out;
+
+  Activation activation;
+  float alpha, beta, scale, shift;
+
+  TPO_INLINE int64_t out_pixels() const { return images * down.out * across.out; }
+  TPO_INLINE const float* image(int64_t index) const {
+    return x + index * down.in * across.in * in_channels;
+  }
+};
+
+}  // namespace tpo

@@ -1,0 +1,11 @@
+// The jobs that only the CPU has a loop for. On a GPU, torch's own libraries do this work.
+#pragma once
+
+#include "core/registry.h"
+#include "jobs/convolution.h"
+
+namespace tpo {
+
+using CpuOnlyJobs = JobList<ConvolutionJob>;
+
+}  // namespace tpo

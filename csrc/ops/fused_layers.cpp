@@ -1,0 +1,169 @@
+// fused_conv2d and fused_linear: the layers of optimize_for_inference. Both launch a
+// ConvolutionJob, whose header gives the layouts of the weights.
+#include <ATen/Parallel.h>
+
+#include "ops/common/call.h"
+
+namespace tpo::ops {
+namespace {
+
+// Up to this many channels, an input that has them first is read where it lies.
+constexpr int64_t kPictureChannels = 4;
+constexpr int64_t kMaxWindowOption = 1 << 20;
+
+const float* floats_of(const Call& call, const Tensor& tensor, const char* argument) {
+  TORCH_CHECK_TYPE(tensor.is_cpu() && tensor.scalar_type() == at::kFloat, call.name, ": ", argument,
+                   " should be float32 on the CPU, but is ", tensor.scalar_type(), " on ",
+                   tensor.device());
+  return tensor.const_data_ptr<float>();
+}
+
+const float* packed(const Call& call, const Tensor& tensor, at::IntArrayRef shape,
+                    const char* argument) {
+  call.expect_shape(tensor, shape, argument);
+  TORCH_CHECK_VALUE(tensor.is_contiguous(), call.name, ": ", argument, " should be contiguous");
+  return floats_of(call, tensor, argument);
+}
+
+// The part of a job that both operators share.
+ConvolutionJob finishing_job(const Call& call, const Tensor& bias, int64_t activation,
+                             const Tensor& coefficients) {
+  TORCH_CHECK_VALUE(activation >= 0 && activation < int64_t(Activation::kCount), call.name,
+                    ": there is no activation ", activation);
+  const float* const numbers = packed(call, coefficients, {4}, "coefficients");
+  return {.out_channels = bias.numel(),
+          .threads = at::get_num_threads(),
+          .bias = packed(call, bias, {bias.numel()}, "bias"),
+          .activation = Activation(activation),
+          .alpha = numbers[0],
+          .beta = numbers[1],
+          .scale = numbers[2],
+          .shift = numbers[3]};
+}
+
+// `window` holds the strides, the paddings and the dilations of both dimensions.
+ConvolutionJob::Axis window_axis(const Call& call, int64_t in, int64_t taps, at::IntArrayRef window,
+                                 int dim) {
+  ConvolutionJob::Axis axis{.in = in,
+                            .taps = taps,
+                            .stride = window[dim],
+                            .padding = window[2 + dim],
+                            .dilation = window[4 + dim]};
+  const auto is_from = [](int64_t value, int64_t least) {
+    return value >= least && value <= kMaxWindowOption;
+  };
+  TORCH_CHECK_VALUE(is_from(taps, 1) && is_from(axis.stride, 1) && is_from(axis.padding, 0) &&
+                        is_from(axis.dilation, 1),
+                    call.name, ": the window ", window, " with ", taps, " taps is not valid");
+  const int64_t span = (taps - 1) * axis.dilation + 1;
+  TORCH_CHECK_VALUE(in > 0 && in + 2 * axis.padding >= span, call.name, ": a window of ", span,
+                    " does not fit in a size of ", in, " with a padding of ", axis.padding);
+  axis.out = (in + 2 * axis.padding - span) / axis.stride + 1;
+  return axis;
+}
+
+// Adds the output and the residual to the job, and runs it.
+Tensor launch_into(Call& call, ConvolutionJob& job, Tensor out, const OptionalTensor& residual) {
+  Tensor dense_residual;
+  if (pointer(residual)) {
+    floats_of(call, *residual, "residual");
+    call.expect_shape(*residual, out.sizes(), "residual");
+    dense_residual = with_layout_of(call, *residual, out);
+    job.residual = dense_residual.const_data_ptr<float>();
+  }
+  job.out = out.mutable_data_ptr<float>();
+  if (out.numel() > 0) call.launch(job);
+  return out;
+}
+
+}  // namespace
+
+Tensor fused_conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor& winograd,
+                    const Tensor& bias, const OptionalTensor& residual, std::vector<int64_t> window,
+                    int64_t activation, const Tensor& coefficients) {
+  constexpr int64_t kPanel = ConvolutionJob::kPanel;
+  Call call("fused_conv2d", {&x});
+  floats_of(call, x, "x");
+  ConvolutionJob job = finishing_job(call, bias, activation, coefficients);
+  job.is_depthwise = weight.dim() == 3;
+  TORCH_CHECK_VALUE(window.size() == 6 && (job.is_depthwise || weight.dim() == 5), call.name,
+                    ": the window or the weight has the wrong rank");
+  job.in_channels = job.is_depthwise ? job.out_channels : weight.size(3);
+  TORCH_CHECK_VALUE(x.dim() == 4 && x.size(1) == job.in_channels && x.size(1) > 0, call.name,
+                    ": x should be (N, ", job.in_channels, ", H, W), but has shape ", x.sizes());
+  job.images = x.size(0);
+  const int64_t first_tap_dim = job.is_depthwise ? 0 : 1;
+  const int64_t tap_rows = weight.size(first_tap_dim), tap_columns = weight.size(first_tap_dim + 1);
+  job.down = window_axis(call, x.size(2), tap_rows, window, 0);
+  job.across = window_axis(call, x.size(3), tap_columns, window, 1);
+
+  const int64_t panels = ceil_div(job.out_channels, kPanel);
+  if (job.is_depthwise) {
+    job.weight = packed(call, weight, {tap_rows, tap_columns, job.in_channels}, "weight");
+  } else {
+    const std::array shape{panels, tap_rows, tap_columns, job.in_channels, kPanel};
+    job.weight = packed(call, weight, shape, "weight");
+  }
+  if (pointer(winograd)) {
+    TORCH_CHECK_VALUE(tap_rows == 3 && tap_columns == 3 && window[0] == 1 && window[1] == 1,
+                      call.name, ": winograd needs a window of 3x3 and strides of 1");
+    const std::array shape{ConvolutionJob::kWinogradPoints, panels, job.in_channels, kPanel};
+    job.winograd = packed(call, *winograd, shape, "winograd");
+  }
+
+  const auto with_channels_last = [&](int64_t channels, int64_t height, int64_t width) {
+    return call.empty({job.images, channels, height, width},
+                      {height * width * channels, 1, width * channels, channels}, at::kFloat);
+  };
+  const bool has_channels_last = x.is_contiguous(at::MemoryFormat::ChannelsLast);
+  const bool is_picture = !has_channels_last && x.is_contiguous() && !job.is_depthwise &&
+                          !job.winograd && job.in_channels <= kPictureChannels;
+  Tensor dense_x = x;
+  if (!has_channels_last && !is_picture) {
+    dense_x = with_channels_last(job.in_channels, job.down.in, job.across.in).copy_(x);
+  }
+  job.x = dense_x.const_data_ptr<float>();
+  job.channel_stride = is_picture ? job.down.in * job.across.in : 1;
+  job.pixel_stride = is_picture ? 1 : job.in_channels;
+  Tensor out = with_channels_last(job.out_channels, job.down.out, job.across.out);
+  return launch_into(call, job, std::move(out), residual);
+}
+
+Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                    const OptionalTensor& residual, int64_t activation,
+                    const Tensor& coefficients) {
+  constexpr int64_t kPanel = ConvolutionJob::kPanel;
+  Call call("fused_linear", {&x});
+  floats_of(call, x, "x");
+  ConvolutionJob job = finishing_job(call, bias, activation, coefficients);
+  TORCH_CHECK_VALUE(weight.dim() == 3, call.name, ": the weight has the wrong rank");
+  job.in_channels = weight.size(1);
+  TORCH_CHECK_VALUE(x.dim() > 0 && x.size(-1) == job.in_channels && x.size(-1) > 0, call.name,
+                    ": x should be (..., ", job.in_channels, "), but has shape ", x.sizes());
+  const std::array weight_shape{ceil_div(job.out_channels, kPanel), job.in_channels, kPanel};
+  job.weight = packed(call, weight, weight_shape, "weight");
+
+  const int64_t rows = x.numel() / job.in_channels;
+  job.images = 1;
+  job.down = {.in = 1, .out = 1, .taps = 1, .stride = 1, .padding = 0, .dilation = 1};
+  job.across = {.in = rows, .out = rows, .taps = 1, .stride = 1, .padding = 0, .dilation = 1};
+  const Tensor dense_x = x.contiguous();
+  job.x = dense_x.const_data_ptr<float>();
+  job.channel_stride = 1;
+  job.pixel_stride = job.in_channels;
+  std::vector<int64_t> shape = x.sizes().vec();
+  shape.back() = job.out_channels;
+  return launch_into(call, job, call.empty(shape, at::kFloat), residual);
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define<fused_conv2d>(m,
+                       "fused_conv2d(Tensor x, Tensor weight, Tensor? winograd, Tensor bias,"
+                       " Tensor? residual, int[] window, int activation, Tensor coefficients)"
+                       " -> Tensor");
+  define<fused_linear>(m,
+                       "fused_linear(Tensor x, Tensor weight, Tensor bias, Tensor? residual,"
+                       " int activation, Tensor coefficients) -> Tensor");
+}
+
+}  // namespace tpo::ops

@@ -1,0 +1,121 @@
+"""The layers of optimize_for_inference, which do the work of several in one kernel.
+
+Where the kernel cannot run, as under autocast or an export, they make torch's own calls.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...ops._support import fused_layers
+from ...ops._support.fused_layers import conv2d_kernel, kernel_can_run, linear_kernel
+
+# Winograd's method needs enough channels to pay for its transforms, and four times the memory.
+_LEAST_WINOGRAD_CHANNELS, _MOST_WINOGRAD_FILTERS = 16, 512 * 512
+
+
+class Finish(NamedTuple):
+    """activation(x) * scale + shift. csrc/jobs/convolution.h says what alpha and beta mean."""
+
+    activation: str = "none"
+    alpha: float = 0.0
+    beta: float = 0.0
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def apply(self, x: Tensor) -> Tensor:
+        if self.activation == "clamp":
+            is_relu = (self.alpha, self.beta) == (0, torch.inf)
+            x = x.relu() if is_relu else x.clamp(self.alpha, self.beta)
+        elif self.activation == "leaky_relu":
+            x = F.leaky_relu(x, self.alpha)
+        elif self.activation == "hardsigmoid":
+            x = (x * self.alpha + self.beta).clamp(0, 1)
+        elif self.activation != "none":
+            x = getattr(F, self.activation)(x)
+        return x if (self.scale, self.shift) == (1, 0) else x * self.scale + self.shift
+
+
+class _Fused(nn.Module):
+    weight: Tensor
+    bias: Tensor
+    coefficients: Tensor
+
+    def __init__(self, packed: Tensor, bias: Tensor, finish: Finish) -> None:
+        super().__init__()
+        self.finish = finish
+        self.activation = fused_layers.ACTIVATIONS.index(finish.activation)
+        self.register_buffer("weight", packed)
+        self.register_buffer("bias", bias.contiguous())
+        self.register_buffer("coefficients", bias.new_tensor(finish[1:]), persistent=False)
+
+    def finished(self, sums: Tensor, residual: Tensor | None) -> Tensor:
+        return self.finish.apply(sums if residual is None else sums + residual)
+
+
+class FusedLinear(_Fused):
+    def __init__(self, weight: Tensor, bias: Tensor, finish: Finish) -> None:
+        super().__init__(fused_layers.pack(weight), bias, finish)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        weight, bias = self.weight, self.bias
+        fits = residual is None or residual.shape == (*x.shape[:-1], bias.shape[0])
+        if fits and kernel_can_run(x, weight, residual):
+            return linear_kernel(x, weight, bias, residual, self.activation, self.coefficients)
+        return self.finished(
+            F.linear(x, fused_layers.unpack(weight, bias.shape[0]), bias), residual
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[1]}, {len(self.bias)}, {self.finish.activation}"
+
+
+class FusedConv2d(_Fused):
+    """`window` holds the two strides, the two paddings and the two dilations."""
+
+    winograd: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor,
+        finish: Finish,
+        window: Sequence[int],
+        is_depthwise: bool,
+    ) -> None:
+        outputs, inputs, *taps = weight.shape
+        if is_depthwise:
+            packed = weight[:, 0].movedim(0, -1).contiguous()
+        else:
+            packed = fused_layers.pack(weight.movedim(1, -1))
+        super().__init__(packed, bias, finish)
+        self.taps, self.window, self.is_depthwise = tuple(taps), tuple(window), is_depthwise
+        has_window = self.taps == (3, 3) and self.window[:2] == (1, 1)
+        pays = min(inputs, outputs) >= _LEAST_WINOGRAD_CHANNELS
+        uses_winograd = has_window and pays and inputs * outputs <= _MOST_WINOGRAD_FILTERS
+        winograd = fused_layers.pack_for_winograd(weight) if uses_winograd else None
+        self.register_buffer("winograd", winograd)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        weight, bias, window = self.weight, self.bias, self.window
+        channels = bias.shape[0]
+        fits = residual is None or residual.shape == fused_layers.convolved_shape(
+            x, self.taps, window, channels
+        )
+        if fits and kernel_can_run(x, weight, residual):
+            return conv2d_kernel(
+                x, weight, self.winograd, bias, residual, window, self.activation, self.coefficients
+            )
+        if self.is_depthwise:
+            filters, groups = weight.movedim(-1, 0).unsqueeze(1), channels
+        else:
+            filters, groups = fused_layers.unpack(weight, channels).movedim(-1, 1), 1
+        sums = F.conv2d(x, filters, bias, window[:2], window[2:4], window[4:], groups)
+        return self.finished(sums, residual)
+
+    def extra_repr(self) -> str:
+        inputs = "depthwise" if self.is_depthwise else self.weight.shape[3]
+        return f"{inputs}, {len(self.bias)}, {self.taps}, {self.finish.activation}"
