@@ -70,13 +70,14 @@ class Trace(fx.proxy.GraphAppendingTracer):
     def __init__(self) -> None:
         super().__init__(fx.Graph())
         self.held: list[Held] = []
+        self.is_exact = False  # whether a dtype means itself, and not the module's
         self._examples: dict[torch.dtype, fx.Node] = {}
 
     def proxy(self, node: fx.Node) -> Traced:
         return Traced(node, self)
 
     def create_arg(self, value: Any) -> Any:
-        if isinstance(value, torch.dtype) and value.is_floating_point:
+        if isinstance(value, torch.dtype) and value.is_floating_point and not self.is_exact:
             # So a cast to float32 follows the module through .double() or .bfloat16().
             return self.graph.call_function(getattr, (self.example_of(value), "dtype"))
         return super().create_arg(value)

@@ -16,8 +16,9 @@ from ..graph import Graph, Operation, Value
 from ..registry import FOLDINGS, OPERATORS
 from .arguments import NotConstantError, NotNumbersError, converter_for, is_optional
 from .control_flow import ControlFlow
+from .exactness import exact_operations, is_float
 from .numbers import Numbers, as_tensor
-from .tracing import Held, Trace, Traced, UnsupportedError, active_trace
+from .tracing import Held, Trace, Traced, UnsupportedError, active_trace, is_stored
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Translator:
         self.values: dict[Value, Traced | Numbers] = {}
         self.problems: dict[Operation, list[str]] = {}
         self.makers: dict[Value, Operation] = {}
+        self._exact_operations = exact_operations(graph.operations)
+        self._exact_values: dict[Value, Traced] = {}  # their floats, in the file's dtypes
         control_flow = ControlFlow(self)
         self._with_blocks = {
             "while": control_flow.translate_loop,
@@ -80,12 +83,17 @@ class Translator:
     def translate(self, operation: Operation) -> None:
         problems = list(operation.problems)
         self.problems.pop(operation, None)  # from an earlier try at its loop
-        self.makers |= {value: operation for result in operation.results for value in result}
+        for value in (value for result in operation.results for value in result):
+            self.makers[value] = operation
+            self._exact_values.pop(value, None)
         if operation.operator is None:
             problems = problems or [f"{operation.type:.80}"]
         if not problems:
             try:
-                self._bind_results(operation, self._run(operation))
+                if operation in self._exact_operations:
+                    self._translate_exactly(operation)
+                else:
+                    self._bind_results(operation, self._run(operation))
                 return
             except NotConstantError as error:
                 # An operand that we lack is reported where it is made.
@@ -97,6 +105,25 @@ class Translator:
                 problems = [f"{operation.type} with arguments that do not fit ({error!r:.120})"]
         self.problems[operation] = problems
         self._bind_lacking([v for result in operation.results for v in result], operation, problems)
+
+    def _translate_exactly(self, operation: Operation) -> None:
+        """Other operations get its floats in the module's dtype."""
+        self.trace.is_exact = True
+        try:
+            self._bind_results(operation, self._run(operation))
+            made = [value for result in operation.results for value in result if is_float(value)]
+            tensors: dict[Value, Any] = {
+                value: self.values[value]
+                for value in made
+                if isinstance(self.values[value], Traced) and not self.is_lacking(value)
+            }
+            for value, tensor in tensors.items():
+                exact = tensor.to(value.dtype) if is_stored(tensor) else tensor
+                self._exact_values[value] = Traced(exact.node, self.trace, value)
+        finally:
+            self.trace.is_exact = False
+        for value, tensor in tensors.items():
+            self._bind(value, tensor.to(value.dtype), as_vector=False)
 
     def is_lacking(self, value: Value) -> bool:
         translated = self.values.get(value)
@@ -126,8 +153,12 @@ class Translator:
 
     def _look_up(self, argument: Any) -> Any:
         if isinstance(argument, list):
-            return [self.values[item] if isinstance(item, Value) else item for item in argument]
-        return self.values[argument] if isinstance(argument, Value) else argument
+            return [self._look_up(item) if isinstance(item, Value) else item for item in argument]
+        if not isinstance(argument, Value):
+            return argument
+        if self.trace.is_exact and argument in self._exact_values:
+            return self._exact_values[argument]
+        return self.values[argument]
 
     def _bind_results(self, operation: Operation, returned: Any) -> None:
         assert operation.operator is not None
