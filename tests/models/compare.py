@@ -1,6 +1,7 @@
 """Compares load_model with what Paddle computed for an exported case."""
 
 import traceback
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -46,6 +47,21 @@ def compare(case, folder):
     for name, tensor in inputs.items():
         assert_close(tensor, arrays[name], 0, f"afterwards, the input {name}")
     compare_gradients(model, inputs, outputs, saved, case.tolerance * 10)
+    assert_runs_in_other_dtypes(model, [inputs[name] for name in model.input_names], outputs)
+
+
+@torch.no_grad()
+def assert_runs_in_other_dtypes(model, inputs, outputs):
+    with torch.autocast("cpu"):
+        model(*inputs)
+        # Inside a model, any one operand may come from a layer that autocast has lowered.
+        for lowered in (x for x in inputs if x.dtype == torch.float32):
+            mixed = [x.bfloat16() if x is lowered else x for x in inputs]
+            with mock.patch.object(model, "checked_inputs", return_value=mixed):
+                model(*inputs)
+    for dtype in (torch.float64, torch.bfloat16, torch.float16):
+        expected = [dtype if y.is_floating_point() else y.dtype for y in outputs]
+        assert [output.dtype for output in each(model.to(dtype)(*inputs))] == expected
 
 
 def compare_gradients(model, inputs, outputs, saved, tolerance):

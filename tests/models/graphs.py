@@ -36,23 +36,32 @@ def attribute(value):
 
 
 class JsonGraph:
-    """Each method adds an operator, and returns the id of its float32 result."""
+    """Each method adds an operator, and returns the id of its result, by default of float32."""
 
     def __init__(self, version=4):
         self.version, self.nodes, self.weights = version, [], {}
 
-    def result(self, shape, lod=()):
-        declared = {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, list(shape), "NCHW", list(lod), 0]}
+    def result(self, shape, lod=(), of="f32"):
+        element = {"#": f"0.t_{of}"}
+        declared = {"#": "0.t_dtensor", "D": [element, list(shape), "NCHW", list(lod), 0]}
         return {"%": len(self.nodes) + 1, "TT": declared}
 
-    def add(self, type, *operands, shape=(-1, 2), lod=(), **attributes):
+    def add(self, type, *operands, shape=(-1, 2), lod=(), of="f32", **attributes):
         node = {"#": f"1.{type}", "I": [{"%": each} for each in operands]}
         node["A"] = [{"N": name, "AT": attribute(value)} for name, value in attributes.items()]
-        self.nodes.append(node | {"O": [self.result(shape, lod)]})
+        self.nodes.append(node | {"O": [self.result(shape, lod, of)]})
         return len(self.nodes)
 
     def input(self, name="x", **options):
         return self.add("data", name=name, **options)
+
+    def number(self, value, shape=(1,)):
+        number = self.add("full", shape=shape, value=value, dtype="float32")
+        self.nodes[-1]["A"].append({"N": "shape", "AT": attribute(list(shape))})
+        return number
+
+    def integers(self, *values):
+        return self.add("full_int_array", shape=[len(values)], of="i64", value=list(values))
 
     def weight(self, name, tensor):
         self.weights[name] = tensor

@@ -6,7 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..translate import Numbers, Old, UnsupportedError, as_tensor, declared_shape, is_constant
+from ..runtime.numbers import saturating_product
+from ..translate import (
+    Numbers,
+    Old,
+    UnsupportedError,
+    as_tensor,
+    call,
+    declared_shape,
+    is_constant,
+    may_overflow,
+)
 
 # Python's integers never overflow, so they can stand only for dtypes that are unlikely to.
 INDEX_DTYPES = (torch.int32, torch.int64)
@@ -18,6 +28,19 @@ def old_elementwise(suffix: str, **options: Any) -> Old:
 
 def is_integral(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def in_dtype_of(x: Tensor, other: Tensor) -> Tensor:
+    """`other`, for a call that refuses the mixed dtypes that autocast gives."""
+    return other if is_integral(x.dtype) else other.type_as(x)
+
+
+def product(x: Any, y: Any, dtype: torch.dtype) -> Any:
+    """Either may be a Python number."""
+    tensor, factor = (y, x) if is_constant(x) else (x, y)
+    if dtype.is_floating_point and may_overflow(factor):
+        return call(saturating_product, tensor, factor)
+    return x * y
 
 
 def aligned(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,17 @@ from torch import Tensor, fx, nn
 
 from ...ops.hardsigmoid import hardsigmoid as any_hardsigmoid
 from ...ops.maxout import maxout as fast_maxout
-from ..translate import LayerCall, Old, call, is_training, rule_for, stored_shape, translates
+from ..runtime import activations
+from ..translate import (
+    LayerCall,
+    Old,
+    call,
+    fitted,
+    is_training,
+    rule_for,
+    stored_shape,
+    translates,
+)
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _LINEAR_SOFTPLUS_FROM = 20.0
@@ -46,7 +56,7 @@ def leaky_relu(x: Tensor, *, negative_slope: float = 0.02) -> Tensor:
 
 @translates("rrelu")
 def rrelu(x: Tensor, *, lower: float = 1 / 8, upper: float = 1 / 3) -> Tensor:
-    return call(F.rrelu, x, lower, upper, training=is_training())
+    return call(activations.rrelu, x, lower, upper, is_training())
 
 
 @translates("prelu", Old("prelu"))
@@ -74,7 +84,7 @@ def _prelu_as_layer(x: fx.Node, weight: fx.Node) -> LayerCall | None:
 
 @translates("thresholded_relu", Old("thresholded_relu"))
 def thresholded_relu(x: Tensor, *, threshold: float = 1.0, value: float = 0.0) -> Tensor:
-    return F.threshold(x, threshold, value)
+    return F.threshold(x, fitted(threshold, x), fitted(value, x))
 
 
 @translates("elu", Old("elu"))
@@ -136,7 +146,7 @@ def stanh(x: Tensor, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tenso
 
 @translates("hardtanh", Old("brelu"))
 def hardtanh(x: Tensor, *, t_min: float = 0.0, t_max: float = 24.0) -> Tensor:
-    return F.hardtanh(x, t_min, t_max)
+    return F.hardtanh(x, fitted(t_min, x), fitted(t_max, x))
 
 
 @translates("hardsigmoid", Old("hard_sigmoid"))

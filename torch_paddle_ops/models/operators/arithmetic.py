@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..runtime import arithmetic
 from ..translate import Numbers, Old, Scalar, as_tensor, call, folds, is_constant, translates
-from ._elementwise import aligned, fold_pairs, is_integral, old_elementwise, operands
+from ._elementwise import aligned, fold_pairs, is_integral, old_elementwise, operands, product
 
 _FIRST_VERSION_THAT_FLOORS = 2_005_000
 
@@ -27,8 +27,17 @@ def _register_infix(name: str, old_suffix: str, function: Callable[[Any, Any], A
 
 _register_infix("add", "add", operator.add)
 _register_infix("subtract", "sub", operator.sub)
-_register_infix("multiply", "mul", operator.mul)
 _register_infix("remainder", "mod", operator.mod)
+
+
+@translates("multiply", old_elementwise("mul"))
+def multiply(x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1) -> Tensor:
+    return product(*operands(x, y, axis), x.dtype)
+
+
+@folds("multiply")
+def fold_multiply(x: Numbers, y: Numbers) -> Numbers | None:
+    return None if x.dtype == torch.bool else fold_pairs(x, y, operator.mul)
 
 
 @translates("add_n", Old("sum", inputs="X"))

@@ -12,6 +12,7 @@ from ..translate import (
     Size,
     constant,
     create,
+    fitted,
     is_constant,
     translates,
 )
@@ -54,7 +55,7 @@ def _filled(shape: list[Size], value: Any, dtype: torch.dtype) -> Tensor | Numbe
         number = element(number, dtype)
     if all(map(is_constant, shape)) and shape in ([], [1]):
         return Numbers((number,), dtype, ndim=len(shape))
-    return create(torch.full, shape, number, dtype=dtype)
+    return create(torch.full, shape, fitted(number, dtype), dtype=dtype)
 
 
 def _exact_value(value: float, str_value: str) -> float:
@@ -117,8 +118,8 @@ def _filled_like(x: Any, value: Any, dtype: torch.dtype | None) -> Tensor | Numb
         return value.reshape(()).to(dtype).expand_as(x).clone()
     number = element(value, dtype) if is_constant(value) else value
     if dtype == x.dtype:
-        return torch.full_like(x, number)
-    return torch.full_like(x, number, dtype=dtype)
+        return torch.full_like(x, fitted(number, x))
+    return torch.full_like(x, fitted(number, dtype), dtype=dtype)
 
 
 @translates("full_like", "fill")

@@ -18,10 +18,12 @@ from ..translate import (
     call,
     create,
     declared_shape,
+    fitted,
     folds,
     is_constant,
     translates,
 )
+from ._elementwise import in_dtype_of
 from .creation import MAX_RANK
 
 
@@ -109,7 +111,7 @@ def put_along_axis(
     reduce: Literal["assign", "add", "mul", "multiply", "mean", "amin", "amax"] = "assign",
     include_self: bool = True,
 ) -> Tensor:
-    index = _from_front(index, x, axis)
+    index, value = _from_front(index, x, axis), in_dtype_of(x, value)
     if reduce == "assign":
         return x.scatter(axis, index, value)
     reduction = _REDUCTIONS.get(reduce, reduce)
@@ -123,6 +125,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True
         updates = updates[: index.size(0)]
     if index.ndim == 2:
         index = index.squeeze(1)
+    updates = in_dtype_of(x, updates)
     if overwrite:
         return x.index_put((index,), updates)
     cleared = x.index_put((index,), x.new_zeros(()))
@@ -131,19 +134,19 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True
 
 @translates("scatter_nd_add", Old("scatter_nd_add"))
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
-    return call(indexing.scatter_nd_add, x, index, updates)
+    return call(indexing.scatter_nd_add, x, index, in_dtype_of(x, updates))
 
 
 @translates("index_add", Old("index_add"))
 def index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: int = 0) -> Tensor:
-    return x.index_add(axis, _from_front(index, x, axis), add_value)
+    return x.index_add(axis, _from_front(index, x, axis), in_dtype_of(x, add_value))
 
 
 @translates("index_put", Old("index_put", outputs=["out"]))
 def index_put(
     x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False
 ) -> Tensor:
-    return x.index_put(tuple(indices), value, accumulate)
+    return x.index_put(tuple(indices), in_dtype_of(x, value), accumulate)
 
 
 @translates("masked_select", Old("masked_select", outputs=["Y"]))
@@ -157,7 +160,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 @translates("masked_fill")
 def masked_fill(x: Tensor, mask: Tensor, value: Tensor | Numbers) -> Tensor:
     if isinstance(value, Numbers) and len(value.items) == 1:
-        return x.masked_fill(mask, value.items[0])
+        return x.masked_fill(mask, fitted(value.items[0], x))
     return torch.where(mask, as_tensor(value), x)
 
 

@@ -17,6 +17,7 @@ from ..translate import (
     stored_shape,
     translates,
 )
+from ._elementwise import in_dtype_of
 from .reductions import same_dtype
 
 _FIRST_AXIS_OF_3 = 9  # what `cross` has for its axis if none was given
@@ -109,7 +110,7 @@ def bmm(x: Tensor, y: Tensor) -> Tensor:
 
 @translates("mv", Old("mv"))
 def mv(x: Tensor, vec: Tensor) -> Tensor:
-    return torch.mv(x, vec)
+    return torch.mv(x, in_dtype_of(x, vec))
 
 
 @translates("dot", Old("dot"), may_give_scalar=True)
@@ -132,7 +133,7 @@ def baddbmm(
 
 @translates("multi_dot", Old("multi_dot"), may_give_scalar=True)
 def multi_dot(x: list[Tensor]) -> Tensor:
-    return call(torch.linalg.multi_dot, x)
+    return call(torch.linalg.multi_dot, [x[0], *(in_dtype_of(x[0], each) for each in x[1:])])
 
 
 @translates("einsum", Old("einsum", x="Operands"), may_give_scalar=True)
@@ -142,6 +143,7 @@ def einsum(x: list[Tensor], *, equation: str) -> Tensor:
 
 @translates("bilinear", Old("bilinear_tensor_product"))
 def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    x, y = in_dtype_of(weight, x), in_dtype_of(weight, y)
     return call(F.bilinear, x, y, weight, None if bias is None else bias.flatten())
 
 
@@ -154,4 +156,4 @@ def kron(x: Tensor, y: Tensor) -> Tensor:
 @translates("cross", Old("cross", axis="dim"))
 def cross(x: Tensor, y: Tensor, *, axis: int = _FIRST_AXIS_OF_3) -> Tensor:
     dim = call(linear.first_dim_of_size, x, 3) if axis == _FIRST_AXIS_OF_3 else axis
-    return call(torch.linalg.cross, x, y, dim=dim)
+    return call(torch.linalg.cross, x, in_dtype_of(x, y), dim=dim)

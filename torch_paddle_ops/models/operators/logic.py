@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..runtime import logic
 from ..translate import Number, Numbers, Old, call, folds, is_constant, translates
-from ._elementwise import fold_pairs, operands
+from ._elementwise import fold_pairs, in_dtype_of, operands
 
 
 def _register_comparison(name: str, function: Callable[[Any, Any], Any]) -> None:
@@ -57,7 +57,7 @@ def _old_closeness(name: str) -> Old:
 def isclose(
     x: Tensor, y: Tensor, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
 ) -> Tensor:
-    return torch.isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan)
+    return torch.isclose(x, in_dtype_of(x, y), rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 @translates("allclose", _old_closeness("allclose"), may_give_scalar=True)

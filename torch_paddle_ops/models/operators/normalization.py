@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from ..runtime import normalization
+from ..runtime import linear, normalization
 from ..translate import (
     LayerCall,
     Old,
@@ -200,9 +200,10 @@ def lrn(
 ) -> Tensor:
     if n < 1 or n % 2 == 0:
         raise UnsupportedError(f"n={n}")
+    widened = call(linear.at_least_float32, channels_first(x, data_format))  # as the CPU needs
     # Paddle's alpha multiplies the sum of the squares, and torch's their mean.
-    y = call(F.local_response_norm, channels_first(x, data_format), n, alpha * n, beta, k)
-    return in_layout(y, data_format)
+    y = call(F.local_response_norm, widened, n, alpha * n, beta, k)
+    return in_layout(y.type_as(x), data_format)
 
 
 @translates("affine_channel", Old("affine_channel"))

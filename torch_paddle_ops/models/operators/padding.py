@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..runtime.padding import in_pad_order, pad_circular
-from ..translate import Old, Scalar, Size, UnsupportedError, call, is_constant, translates
+from ..translate import Old, Scalar, Size, UnsupportedError, call, fitted, is_constant, translates
 from ._images import are_constants, channels_first, in_layout
 
 
@@ -62,4 +62,4 @@ def _pad(x: Tensor, amounts: list[int], mode: str, value: Any) -> Tensor:
         return x
     if is_constant(value) and value == 0:
         return call(F.pad, x, amounts)
-    return call(F.pad, x, amounts, value=value if is_constant(value) else value.item())
+    return call(F.pad, x, amounts, value=fitted(value, x) if is_constant(value) else value.item())

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import ranges
+from ..runtime import numbers, ranges
 from ..translate import (
     Numbers,
     Old,
@@ -26,8 +26,9 @@ def _size_behind(tensor: Any) -> Any:
     node = tensor.node
     while node.target == "to":
         node = node.args[0]
-    if node.target is torch.full and isinstance(node.args[1], torch.fx.Node):
-        return tensor.tracer.proxy(node.args[1])
+    filling = node.args[1] if node.target is torch.full else None
+    if isinstance(filling, torch.fx.Node) and filling.target is not numbers.saturated:
+        return tensor.tracer.proxy(filling)
     return None
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..translate import Numbers, Old, Size, folds, translates
+from ..translate import Numbers, Old, Size, fitted, folds, translates
 
 
 @translates("flip", "reverse", Old("flip", axis=["axis", "dims"]), Old("reverse"))
@@ -39,7 +39,7 @@ def diag(x: Tensor, *, offset: int = 0, padding_value: float = 0.0) -> Tensor:
     matrix = torch.diag(vector, offset)
     if padding_value == 0:
         return matrix
-    return torch.full_like(matrix, padding_value).diagonal_scatter(vector, offset)
+    return torch.full_like(matrix, fitted(padding_value, x)).diagonal_scatter(vector, offset)
 
 
 @translates("diag_embed", Old("diag_embed"))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..translate import Old, Several, Size, call, translates
+from ._elementwise import in_dtype_of
 
 
 @translates("expand", Old("expand_v2", shape=["Shape", "expand_shapes_tensor", "shape"]))
@@ -32,7 +33,9 @@ def broadcast_tensors(x: list[Tensor]) -> Several:
 
 @translates("meshgrid", Old("meshgrid"))
 def meshgrid(x: list[Tensor]) -> Several:
-    return Several(call(torch.meshgrid, *x, indexing="ij"))
+    first, *others = x
+    others = [in_dtype_of(first, each) for each in others]
+    return Several(call(torch.meshgrid, first, *others, indexing="ij"))
 
 
 @translates(

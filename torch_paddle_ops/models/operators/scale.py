@@ -1,12 +1,15 @@
 """A tensor times a number, plus a number."""
 
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..translate import Number, Numbers, Old, Scalar, call, folds, is_constant, translates
-from ._elementwise import INDEX_DTYPES, is_integral
+from ._elementwise import INDEX_DTYPES, is_integral, product
 
 
 @translates("scale", Old("scale", scale=["ScaleTensor", "scale"]))
@@ -18,7 +21,7 @@ def scale(
     if is_integral(x.dtype):  # Paddle first converts both numbers to the tensor's dtype
         factor = int(scale) if is_constant(scale) else call(torch.as_tensor, scale, dtype=x.dtype)
         bias = int(bias)
-    return _affine(x, factor, bias, bias_after_scale)
+    return _affine(x, factor, bias, bias_after_scale, functools.partial(product, dtype=x.dtype))
 
 
 @folds("scale")
@@ -41,11 +44,17 @@ def fold_scale(
     return Numbers(tuple(map(scaled, x.items)), x.dtype, x.ndim)
 
 
-def _affine(x: Any, scale: Any, bias: float, bias_after_scale: bool) -> Any:
+def _affine(
+    x: Any,
+    scale: Any,
+    bias: float,
+    bias_after_scale: bool,
+    multiply: Callable[..., Any] = operator.mul,
+) -> Any:
     if bias and not bias_after_scale:
         x = x + bias
     if not (is_constant(scale) and scale == 1):
-        x = x * scale
+        x = multiply(x, scale)
     return x + bias if bias and bias_after_scale else x
 
 

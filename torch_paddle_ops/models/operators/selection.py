@@ -5,15 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..translate import Number, Numbers, Old, Scalar, call, folds, is_constant, translates
+from ..translate import Number, Numbers, Old, Scalar, call, fitted, folds, is_constant, translates
 from ._elementwise import INDEX_DTYPES, is_integral, operands
-
-_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
 @translates("where", Old("where"))
 def where(condition: Tensor, x: Tensor | Numbers, y: Tensor | Numbers) -> Tensor:
-    return torch.where(condition, *operands(x, y))
+    if_true, if_false = operands(x, y)
+    if is_constant(if_true):
+        if_true = fitted(if_true, if_false)
+    elif is_constant(if_false):
+        if_false = fitted(if_false, if_true)
+    return torch.where(condition, if_true, if_false)
 
 
 @translates("clip", Old("clip", min=["Min", "min"], max=["Max", "max"]))
@@ -29,11 +32,7 @@ def clip(x: Tensor, min: Scalar, max: Scalar) -> Tensor:
 def _constant_bound(x: Tensor, bound: float) -> Any:
     if is_integral(x.dtype):
         return _integer_bound(x.dtype, bound)
-    if abs(bound) != _LARGEST_FLOAT32 or x.dtype == torch.float64:
-        return bound
-    # This is Paddle's missing bound. It makes infinities finite, and fits no narrower dtype.
-    limits = call(torch.finfo, call(getattr, x, "dtype"))
-    return limits.max if bound > 0 else limits.min
+    return fitted(bound, x)  # Paddle's missing bound is the largest float32
 
 
 def _integer_bound(dtype: torch.dtype, bound: float) -> int:

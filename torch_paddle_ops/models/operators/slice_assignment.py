@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ..runtime import slicing
 from ..runtime.slicing import Cut
-from ..translate import Number, Numbers, Old, Size, as_tensor, call, is_constant, translates
+from ..translate import Number, Numbers, Old, Size, as_tensor, call, fitted, is_constant, translates
 from .creation import listed
 from .slicing import cuts_of, note_old_ends, opened_end
 
@@ -24,13 +24,14 @@ def set_value_with_tensor(
     cuts = cuts_of(x, axes, starts, ends, steps, decrease_axes)
     if changed := _with_numbers_set(x, cuts, value):
         return changed
+    x = as_tensor(x)
     if isinstance(value, Numbers) and len(value.items) == 1:
-        (source,) = value.items
+        source = fitted(value.items[0], x)
     else:
         source = as_tensor(value)
     if none_axes:
-        return call(slicing.with_slice_set, as_tensor(x), cuts, source, none_axes)
-    return call(slicing.with_slice_set, as_tensor(x), cuts, source)
+        return call(slicing.with_slice_set, x, cuts, source, none_axes)
+    return call(slicing.with_slice_set, x, cuts, source)
 
 
 def _with_numbers_set(

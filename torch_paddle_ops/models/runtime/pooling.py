@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..._core.torch_private import is_exporting
 from .padding import in_pad_order
 
 Sizes = Sequence[int]
@@ -89,7 +90,7 @@ def lp_pool(
 
 def adaptive_avg_pool(x: Tensor, output_size: Sizes) -> Tensor:
     """An export of torch's own would keep the windows of its example, at any size."""
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         pool: Any = F.adaptive_avg_pool2d if len(output_size) == 2 else F.adaptive_avg_pool3d
         return pool(x, output_size)
     # Each turn pools the last dimension, and moves it ahead of the other spatial ones.
@@ -102,7 +103,7 @@ def adaptive_avg_pool(x: Tensor, output_size: Sizes) -> Tensor:
 
 def adaptive_max_pool(x: Tensor, output_size: Sizes) -> tuple[Tensor, Tensor]:
     """The maxima and their indices, likewise."""
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         pool: Any = F.adaptive_max_pool2d if len(output_size) == 2 else F.adaptive_max_pool3d
         return pool(x, output_size, return_indices=True)
     indices = _number_elements(x).expand_as(x)

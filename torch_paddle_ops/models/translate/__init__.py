@@ -6,7 +6,7 @@ These are the names that a translation uses.
 from ..registry import Old, folds, translates
 from .arguments import Array, Number, Scalar, Size
 from .layer_calls import LayerCall, rule_for, stored_shape, tell_rule
-from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare
+from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare, fitted, may_overflow
 from .tracing import (
     UnsupportedError,
     call,
@@ -37,11 +37,13 @@ __all__ = [
     "create",
     "declare",
     "declared_shape",
+    "fitted",
     "folds",
     "is_constant",
     "is_stored",
     "is_training",
     "mark_as_statistic",
+    "may_overflow",
     "rule_for",
     "stored_shape",
     "tell_rule",
