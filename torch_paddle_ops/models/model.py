@@ -64,7 +64,7 @@ class Model(Group):
         """The subclass whose forward is defined by `code`."""
         file_name = f"<paddle model {hashlib.sha256(code.encode()).hexdigest()[:12]}>"
         linecache.cache[file_name] = (len(code), None, code.splitlines(keepends=True), file_name)
-        definitions: dict[str, Any] = {"__name__": __name__}
+        definitions: dict[str, Any] = {}  # given a __name__, Dynamo would look in that module
         exec(compile(code, file_name, "exec"), definitions)
         return type("Model", (Model,), {"forward": definitions["forward"], "code": code})
 
