@@ -122,6 +122,8 @@ class Expressions:
             callee = self.function(target)
         arguments = [self.expression(argument) for argument in args]
         arguments += [f"{name}={self.expression(value)}" for name, value in node.kwargs.items()]
+        if through := node.meta.get("through"):
+            callee, arguments = self.function(through), [callee, *arguments]
         return f"{callee}({', '.join(arguments)})"
 
     def function(self, function: Callable[..., Any]) -> str:

@@ -128,4 +128,4 @@ def _call_layer(graph: fx.Graph, layer: Layer, node: fx.Node, bias: Bias | None)
     assert call is not None
     node.op, node.target = "call_module", "layer"
     node.args, node.kwargs = call.inputs, {}
-    node.meta["layer"] = layer
+    node.meta["layer"], node.meta["through"] = layer, call.through

@@ -23,6 +23,7 @@ class LayerCall:
     tensors: dict[str, Any]  # by the layer's names for them; the first names the layer
     bias_axis: int | None = None  # if set, it can take over a bias that is added along this axis
     transposes_weight: bool = False
+    through: Callable[..., Any] | None = None  # if set, it is called with the layer and the inputs
 
 
 Rule = Callable[..., LayerCall | None]
