@@ -12,7 +12,8 @@ from torch.distributed.tensor.parallel import loss_parallel
 from torch.nn.parallel import DistributedDataParallel
 
 import torch_paddle_ops as ops
-from support.harness import evaluate, inputs, kernels_run, with_one_output
+from models.graphs import NEW, recorded
+from support.harness import each, evaluate, inputs, kernels_run, with_one_output
 from support.table import TABLE, supporting
 
 SHAPE = (8, 3, 2)
@@ -106,6 +107,21 @@ def check_training(mesh):
         torch.testing.assert_close(train(wrap(copy.deepcopy(model)), rows, own_part), expected)
 
 
+def check_loaded_model(name, mesh):
+    """In eval mode, where the samples of a batch do not affect each other."""
+
+    def gradients(model, batch):
+        for _ in range(2):  # DDP notices an unused parameter in the second step
+            each(model(*batch))[0][..., 0].mean().backward()
+        return [whole(p.grad) for p in model.parameters() if p.requires_grad]
+
+    model, batch = ops.load_model(NEW / name), recorded(NEW / name)[0].values()
+    own_part = [tensor.chunk(mesh.size())[mesh.get_rank()] for tensor in batch]
+    expected = gradients(copy.deepcopy(model), batch)
+    for wrap in (DistributedDataParallel, lambda module: fully_shard(module, mesh=mesh)):
+        torch.testing.assert_close(gradients(wrap(copy.deepcopy(model)), own_part), expected)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     dist.init_process_group("gloo")
@@ -114,5 +130,7 @@ if __name__ == "__main__":
         check_dtensor(row, mesh)
     check_classes_sharded(mesh)
     check_training(mesh)
+    for name in ("classifier", "tagger"):
+        check_loaded_model(name, mesh)
     print(f"rank {dist.get_rank()} matches")
     dist.destroy_process_group()

@@ -45,6 +45,18 @@ def test_compiling_is_noticed():
     assert torch.export.export(Probe(), (x,), strict=False).module()(x) == 1, MOVED
 
 
+def test_tracing_of_rnns_is_noticed():
+    def probe(x):
+        return x + private.is_tracing_rnns()
+
+    for allowed in (False, True):
+        torch.compiler.reset()
+        with torch._dynamo.config.patch(allow_rnn=allowed):
+            assert probe(0) == 0, MOVED
+            compiled = torch.compile(probe, backend="eager", fullgraph=True)
+            assert compiled(torch.zeros(())) == allowed, MOVED
+
+
 def test_bare_apply_builds_a_graph():
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * 2)

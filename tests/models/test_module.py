@@ -192,8 +192,10 @@ def test_dtypes_and_devices(version, name):
     with torch.autocast("cpu"):
         result = each(ops.load_model(version / name)(**inputs))[0]
     assert_close(result.float(), expected[0], rtol=0.1, atol=0.1)
-    if name == "classifier":  # packing must read the tagger's lengths
-        assert ops.load_model(version / name).to("meta")(inputs["image"].to("meta")).is_meta
+    if name != "decoder":  # whose branch must read a value
+        on_meta = ops.load_model(version / name).to("meta")
+        result = each(on_meta(*(tensor.to("meta") for tensor in inputs.values())))[0]
+        assert result.is_meta and result.shape == expected[0].shape
 
 
 @each_version

@@ -59,6 +59,11 @@ def _exporting_flag() -> bool:
 is_exporting = _exporting_flag if torch.__version__ < "2.13" else torch.compiler.is_exporting
 
 
+def is_tracing_rnns() -> bool:
+    """Whether Dynamo is running, and has been told not to break its graph at an RNN."""
+    return is_dynamo_compiling() and torch._dynamo.config.allow_rnn
+
+
 def assert_on_device(condition: Tensor, message: str) -> None:
     """Fails if the one element of `condition` is false, without waiting for a GPU."""
     torch._assert_async(condition, message)

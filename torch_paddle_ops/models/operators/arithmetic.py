@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ..runtime import arithmetic
 from ..translate import Numbers, Old, Scalar, as_tensor, call, folds, is_constant, translates
@@ -74,7 +74,10 @@ def floor_divide(
 
 @folds("floor_divide")
 def fold_floor_divide(x: Numbers, y: Numbers, *, truncates: bool = False) -> Numbers | None:
-    return fold_trunc_divide(x, y) if truncates else fold_pairs(x, y, operator.floordiv)
+    if truncates:
+        return fold_trunc_divide(x, y)
+    on_traced = functools.partial(_quotient, arithmetic.floored_quotient)
+    return fold_pairs(x, y, operator.floordiv, on_traced)
 
 
 @translates("trunc_divide")
@@ -85,7 +88,23 @@ def trunc_divide(x: Tensor | Numbers, y: Tensor | Numbers) -> Tensor:
 @folds("trunc_divide")
 def fold_trunc_divide(x: Numbers, y: Numbers) -> Numbers | None:
     on_tensors = functools.partial(torch.div, rounding_mode="trunc")
-    return fold_pairs(x, y, on_tensors, lambda a, b: call(arithmetic.truncated_quotient, a, b))
+    return fold_pairs(x, y, on_tensors, functools.partial(_quotient, arithmetic.truncated_quotient))
+
+
+def _quotient(of_any_sign: Callable[[int, int], int], dividend: Any, divisor: Any) -> Any:
+    if _is_never_negative(dividend) and _is_never_negative(divisor):
+        return dividend // divisor
+    return call(of_any_sign, dividend, divisor)
+
+
+def _is_never_negative(number: Any, depth: int = 4) -> bool:
+    """True for a size, and for the sums, products and quotients of a few sizes."""
+    node = number.node if isinstance(number, fx.Proxy) else number
+    if not isinstance(node, fx.Node):
+        return bool(number >= 0)
+    if depth and node.target in (operator.add, operator.mul, operator.floordiv):
+        return all(_is_never_negative(each, depth - 1) for each in node.args)
+    return node.target in ("size", "numel")
 
 
 @translates("elementwise_pow", old_elementwise("pow"))

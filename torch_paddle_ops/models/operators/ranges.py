@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import numbers, ranges
+from ..runtime import arithmetic, numbers, ranges
 from ..translate import (
     Numbers,
     Old,
@@ -58,7 +58,8 @@ def _constant_range(start: float, end: float, step: float, dtype: torch.dtype) -
 def _reachable_end(start: Any, end: Any, step: Any) -> Size:
     """Where the end lies before the start, Paddle's range is empty and torch raises."""
     if not is_constant(step):
-        return start + step * call(torch.sym_max, 0, -((start - end) // step))
+        length = -call(arithmetic.floored_quotient, start - end, step)
+        return start + step * call(torch.sym_max, 0, length)
     is_size = not is_constant(end) and end.node.target == "size"
     if is_size and is_constant(start) and start <= 0 < step:
         return end

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, fx
 
 from ..runtime import recurrent
@@ -34,11 +33,12 @@ def rnn(
 
     result: Any = call(
         recurrent.run,
-        x if sequence_length is None else call(recurrent.pack, x, sequence_length),
+        x,
         tuple(pre_state) if is_lstm else pre_state[0],
         _in_torch_order(weight_list),
         mode,
         is_training(),
+        sequence_length,
         input_size=input_size,
         hidden_size=hidden_size,
         num_layers=num_layers,
@@ -46,15 +46,7 @@ def rnn(
         dropout=dropout_prob if num_layers > 1 else 0.0,  # it acts between layers
     )
     output, state = result[0], result[1]
-    states = [state[0], state[1]] if is_lstm else [state]
-    if sequence_length is None:
-        return output, None, states
-
-    # A sequence of no steps keeps its first state.
-    has_steps = (sequence_length > 0).unsqueeze(-1)
-    pairs = zip(states, pre_state, strict=True)
-    states = [torch.where(has_steps, last, first) for last, first in pairs]
-    return call(recurrent.unpack, output, sequence_length, x.size(0)), None, states
+    return output, None, [state[0], state[1]] if is_lstm else [state]
 
 
 def _in_torch_order(tensors: list[Tensor]) -> list[Tensor]:
@@ -66,9 +58,18 @@ def _in_torch_order(tensors: list[Tensor]) -> list[Tensor]:
 
 @rule_for(recurrent.run)
 def _as_layer(
-    x: fx.Node, state: Any, weights: list[fx.Node], mode: str, training: fx.Node, **options: Any
+    x: fx.Node,
+    state: Any,
+    weights: list[fx.Node],
+    mode: str,
+    training: fx.Node,
+    lengths: fx.Node | None,
+    **options: Any,
 ) -> LayerCall:
     kind, options_of_mode = recurrent.LAYERS[mode]
     names = recurrent.weight_names(options["num_layers"], options["bidirectional"])
     tensors = dict(zip(names, weights, strict=True))
-    return LayerCall(kind, options | options_of_mode, (x, state), tensors)
+    options |= options_of_mode
+    if lengths is None:
+        return LayerCall(kind, options, (x, state), tensors)
+    return LayerCall(kind, options, (x, state, lengths), tensors, through=recurrent.with_lengths)

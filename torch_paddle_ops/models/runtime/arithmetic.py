@@ -3,12 +3,22 @@
 import torch
 from torch import Tensor
 
+from ..._core.torch_private import is_exporting
+
+
+def floored_quotient(dividend: int, divisor: int) -> int:
+    """As `//`, which torch exports to ONNX as a division that rounds towards zero."""
+    if is_exporting():
+        dividend -= dividend % divisor
+    return dividend // divisor
+
 
 def truncated_quotient(dividend: int, divisor: int) -> int:
     """Integer division that rounds towards zero."""
-    if dividend < 0:
-        return -dividend // -divisor if divisor < 0 else -(-dividend // divisor)
-    return -(dividend // -divisor) if divisor < 0 else dividend // divisor
+    if divisor < 0:
+        dividend, divisor = -dividend, -divisor
+    # An export would keep only the branch that its example's sign takes.
+    return torch.sym_max(dividend, 0) // divisor - torch.sym_max(-dividend, 0) // divisor
 
 
 def round_ties_away(x: Tensor) -> Tensor:

@@ -1,9 +1,35 @@
-"""Loops, and the lists of tensors that they fill."""
+"""Branches and loops, and the lists of tensors that they fill."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
+
+from ..._core.torch_private import is_exporting
+
+_CANNOT_EXPORT = (
+    "this model cannot be exported, since one of its loops or branches depends on {}, and an "
+    "exported program would always go the way of its example. {}"
+)
+
+
+def truth(condition: Any) -> bool:
+    """Of a tensor with one element, or of a comparison of sizes."""
+    if is_exporting():
+        _refuse_unless_fixed(condition)
+    return True if condition else False  # noqa: SIM210 (at bool(), Dynamo would log a warning)
+
+
+def _refuse_unless_fixed(condition: Any) -> None:
+    """torch would only note its assumption about a size, and ONNX would drop the note."""
+    from torch.fx.experimental import symbolic_shapes  # slow to import
+
+    way_round = "Cut the graph before that with outputs=, or use torch.compile."
+    if isinstance(condition, Tensor):
+        raise RuntimeError(_CANNOT_EXPORT.format("the values of a tensor", way_round))
+    if not symbolic_shapes.has_static_value(condition):
+        way_round = f"If that is the size of an input, export with it fixed. {way_round}"
+        raise RuntimeError(_CANNOT_EXPORT.format("a size that can change", way_round))
 
 
 def while_loop(
@@ -14,7 +40,7 @@ def while_loop(
     torch.compile gives up on a function that has to break its graph inside a loop. Here that costs
     nothing, and the body and the code around the loop are still compiled.
     """
-    while state[0]:
+    while truth(state[0]):
         state = body(model, *state, *given)
     return state
 

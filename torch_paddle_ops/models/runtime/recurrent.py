@@ -6,6 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from ..._core.torch_private import is_exporting, is_tracing_rnns
+from .unpacked import run_unpacked
+
+State = Tensor | tuple[Tensor, ...]  # an LSTM has two
+
 # For each of Paddle's modes, torch's layer and the options that select it.
 LAYERS: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
     "LSTM": (nn.LSTM, {}),
@@ -25,6 +30,26 @@ def unpack(packed: PackedSequence, lengths: Tensor, steps: int) -> Tensor:
     return padded.masked_fill((lengths <= 0).unsqueeze(-1), 0)
 
 
+def with_lengths(
+    layer: nn.RNNBase, x: Tensor, state: State, lengths: Tensor
+) -> tuple[Tensor, State]:
+    """Calls the layer on padded sequences. Its output is zero in the padding."""
+    is_lstm = isinstance(state, tuple)
+    firsts = list(state) if isinstance(state, tuple) else [state]
+    if x.is_meta or is_exporting() or is_tracing_rnns():
+        counted = lengths.long().clamp(1, x.size(0))
+        output, lasts = run_unpacked(layer, x, firsts, counted)
+        output = output.masked_fill((lengths <= 0).unsqueeze(-1), 0)
+    else:
+        packed, last = layer(pack(x, lengths), state)
+        output, lasts = unpack(packed, lengths, x.size(0)), list(last) if is_lstm else [last]
+
+    # A sequence of no steps keeps its first state.
+    has_steps = (lengths > 0).unsqueeze(-1)
+    lasts = [torch.where(has_steps, *pair) for pair in zip(lasts, firsts, strict=True)]
+    return output, tuple(lasts) if is_lstm else lasts[0]
+
+
 def weight_names(num_layers: int, bidirectional: bool) -> list[str]:
     return [
         f"{tensor}_l{layer}{direction}"
@@ -35,11 +60,12 @@ def weight_names(num_layers: int, bidirectional: bool) -> list[str]:
 
 
 def run(
-    x: Tensor | PackedSequence,
-    state: Tensor | tuple[Tensor, ...],
+    x: Any,
+    state: State,
     weights: list[Tensor],
     mode: str,
     training: bool,
+    lengths: Tensor | None = None,
     **options: Any,
 ) -> Any:
     """Calls the layer that has these options, with weights that it does not hold."""
@@ -53,4 +79,7 @@ def run(
             raise ValueError(
                 f"rnn: {name} should have shape {tuple(expected)}, but has {tuple(tensor.shape)}"
             )
-    return torch.func.functional_call(layer, tensors, (x, state))
+        # The layer is this call's own, so it can hold tensors that are no Parameters.
+        delattr(layer, name)
+        setattr(layer, name, tensor)
+    return layer(x, state) if lengths is None else with_lengths(layer, x, state, lengths)

@@ -14,8 +14,9 @@ import torch
 from torch import fx
 
 from ..graph import Block, Operation, Value
+from ..runtime import control_flow
 from .numbers import Numbers, as_tensor
-from .tracing import Traced, call
+from .tracing import Traced, call, is_constant
 
 if TYPE_CHECKING:
     from .translator import Translator
@@ -166,7 +167,8 @@ class ControlFlow:
     def _truth(self, value: Value) -> Any:
         """A Python bool. An old `if` tests one condition three times, and this reads it once."""
         if isinstance(self.values[value], Numbers):
-            return self._condition(value)
+            condition = self._condition(value)
+            return condition if is_constant(condition) else call(control_flow.truth, condition)
         if value not in self.truths:
             maker = self.translator.makers.get(value)
             operands = list(maker.operands()) if maker else []
@@ -176,7 +178,7 @@ class ControlFlow:
             elif maker and is_of_bool and maker.operator == "cast":
                 self.truths[value] = self._truth(operands[0])
             else:
-                self.truths[value] = call(bool, self.values[value])
+                self.truths[value] = call(control_flow.truth, self.values[value])
         return self.truths[value]
 
     def _bind(self, argument: Value, value: Any) -> None:

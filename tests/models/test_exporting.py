@@ -1,0 +1,173 @@
+"""Compile, export and ONNX on a loaded model, each at other sizes than its example's."""
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.utils import counters
+from torch.export import Dim
+from torch.testing import assert_close
+
+import torch_paddle_ops as ops
+from models.graphs import NEW, OLD, JsonGraph, each_version, recorded
+from support.harness import each
+from torch_paddle_ops.models.runtime import control_flow, recurrent
+from torch_paddle_ops.models.runtime.unpacked import run_unpacked
+
+pytestmark = pytest.mark.host
+slow = pytest.mark.slow
+
+OTHER_INPUTS = {
+    "classifier": lambda: (torch.randn(3, 3, 9, 4),),
+    "tagger": lambda: (torch.randint(7, (3, 6)), torch.tensor([2, 6, 0])),
+}
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def open_sizes(model):
+    """As the manual has it."""
+    return [
+        {axis: Dim.DYNAMIC for axis, size in enumerate(each.shape) if size is None}
+        for each in model.declared_inputs
+    ]
+
+
+def example_of(folder):
+    return tuple(recorded(folder)[0].values())
+
+
+def through_export(model, example, sizes):
+    return torch.export.export(model, example, dynamic_shapes=sizes).module()
+
+
+def through_onnx(model, example, sizes):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    program = torch.onnx.export(model, example, dynamic_shapes=sizes, verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+
+    def run(*inputs):
+        feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
+        return tuple(map(torch.as_tensor, session.run(None, feed)))
+
+    return run
+
+
+each_route = pytest.mark.parametrize(
+    "route", [through_export, pytest.param(through_onnx, marks=slow)], ids=["export", "onnx"]
+)
+
+
+@each_route
+@pytest.mark.parametrize("version", [pytest.param(OLD, marks=slow), NEW], ids=lambda v: v.name)
+def test_every_open_size_stays_open(route, version):
+    model = ops.load_model(version / "classifier")
+    exported = route(model, example_of(version / "classifier"), open_sizes(model))
+    other = OTHER_INPUTS["classifier"]()
+    assert_close(each(exported(*other)), each(model(*other)))
+
+
+def test_model_compiles_inside_another_module():
+    model = nn.Sequential(ops.load_model(NEW / "classifier"), nn.Tanh())
+    (image,) = OTHER_INPUTS["classifier"]()
+    assert_close(torch.compile(model, fullgraph=True, backend="eager")(image), model(image))
+
+
+@slow
+@each_version
+def test_compiled_training_step(version):
+    eager, compiled = (ops.load_model(version / "classifier").train() for _ in range(2))
+    compiled.compile(fullgraph=True, dynamic=True, backend="aot_eager")
+    (image,) = OTHER_INPUTS["classifier"]()
+    for model in (eager, compiled):
+        torch.manual_seed(0)
+        model(image)[:, 0].sum().backward()
+    assert_close(compiled.state_dict(), eager.state_dict())
+    assert_close([p.grad for p in compiled.parameters()], [p.grad for p in eager.parameters()])
+
+
+@slow
+@each_route
+def test_quotients_of_negative_sizes(route, tmp_path):
+    graph = JsonGraph()
+    size = graph.add("shape64", graph.input(shape=[-1]), shape=[1], of="i64")
+    below = graph.add("subtract", size, graph.integers(6), shape=[1], of="i64")
+    quotients = [
+        graph.add(name, below, graph.integers(4), shape=[1], of="i64")
+        for name in ("floor_divide", "trunc_divide")
+    ]
+    model = ops.load_model(graph.save(tmp_path, *quotients))
+    exported = route(model, (torch.ones(11),), open_sizes(model))
+    for size, expected in [(3, [-1, 0]), (15, [2, 2])]:
+        assert torch.cat(exported(torch.ones(size))).tolist() == expected
+        assert torch.cat(model(torch.ones(size))).tolist() == expected
+
+
+@slow
+def test_rrelu_in_onnx(tmp_path):
+    graph = JsonGraph()
+    result = graph.add("rrelu", graph.input(), lower=0.25, upper=0.75)
+    model = ops.load_model(graph.save(tmp_path, result))
+    exported = through_onnx(model, (torch.ones(2, 2),), open_sizes(model))
+    assert exported(torch.tensor([[-1.0, 2.0]]))[0].tolist() == [[-0.5, 2]]
+
+
+@pytest.mark.parametrize("mode", recurrent.LAYERS)
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_rnn_without_packing_equals_the_packed_one(mode, bidirectional):
+    kind, options = recurrent.LAYERS[mode]
+    layer = kind(3, 4, num_layers=2, bidirectional=bidirectional, **options)
+    x, lengths = torch.randn(5, 3, 3), torch.tensor([2, 5, 1])
+    x[2:, 0] = torch.nan  # padding may hold anything
+    states = [torch.randn(2 + 2 * bidirectional, 3, 4) for _ in range(1 + (mode == "LSTM"))]
+    state = tuple(states) if mode == "LSTM" else states[0]
+    output, last = recurrent.with_lengths(layer, x, state, lengths)
+    assert_close(run_unpacked(layer, x, states, lengths), (output, list(each(last))))
+
+
+@slow
+def test_rnn_with_lengths_exports_with_fixed_steps():
+    model = ops.load_model(NEW / "tagger")
+    example = torch.randint(7, (2, 6)), torch.tensor([6, 3])
+    exported = through_export(model, example, [{0: Dim.DYNAMIC}] * 2)
+    other = OTHER_INPUTS["tagger"]()
+    assert_close(exported(*other), model(*other))
+
+
+@slow
+def test_rnn_with_lengths_compiles_whole_if_dynamo_may_trace_it():
+    model, other = ops.load_model(NEW / "tagger"), OTHER_INPUTS["tagger"]()
+    assert_close(torch.compile(model, backend="eager")(*other), model(*other))
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(allow_rnn=True):
+        assert_close(torch.compile(model, fullgraph=True, backend="eager")(*other), model(*other))
+
+
+@each_version
+def test_export_of_a_loop_is_refused_with_the_reason(version):
+    model, example = ops.load_model(version / "decoder"), example_of(version / "decoder")
+    with pytest.raises(RuntimeError, match=r"depends on the values of a tensor.*outputs="):
+        through_export(model, example, None)
+
+
+def test_branch_on_a_size_exports_only_with_that_size_fixed():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x + 1 if control_flow.truth(x.size(0) > 3) else x
+
+    example = (torch.zeros(4, 2),)
+    with pytest.raises(RuntimeError, match=r"depends on a size that can change.* with it fixed"):
+        through_export(Branching(), example, [{0: Dim.AUTO}])
+    assert through_export(Branching(), example, [{1: Dim.DYNAMIC}])(torch.zeros(4, 3)).sum() == 12
+
+
+@slow
+@each_version
+def test_compiled_graph_breaks_only_at_conditions(version):
+    model, example = ops.load_model(version / "decoder"), example_of(version / "decoder")
+    counters.clear()
+    assert_close(torch.compile(model, backend="eager", dynamic=True)(*example), model(*example))
+    reasons = {reason.splitlines()[0] for reason in counters["graph_break"]}
+    assert reasons == {"Data-dependent branching"}
