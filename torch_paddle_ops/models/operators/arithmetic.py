@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ..runtime import arithmetic
 from ..translate import Numbers, Old, Scalar, as_tensor, call, folds, is_constant, translates
-from ._elementwise import aligned, fold_pairs, is_integral, old_elementwise, operands
+from ._elementwise import aligned, fold_pairs, is_integral, old_elementwise, operands, product
 
 _FIRST_VERSION_THAT_FLOORS = 2_005_000
 
@@ -27,8 +27,17 @@ def _register_infix(name: str, old_suffix: str, function: Callable[[Any, Any], A
 
 _register_infix("add", "add", operator.add)
 _register_infix("subtract", "sub", operator.sub)
-_register_infix("multiply", "mul", operator.mul)
 _register_infix("remainder", "mod", operator.mod)
+
+
+@translates("multiply", old_elementwise("mul"))
+def multiply(x: Tensor | Numbers, y: Tensor | Numbers, *, axis: int = -1) -> Tensor:
+    return product(*operands(x, y, axis), x.dtype)
+
+
+@folds("multiply")
+def fold_multiply(x: Numbers, y: Numbers) -> Numbers | None:
+    return None if x.dtype == torch.bool else fold_pairs(x, y, operator.mul)
 
 
 @translates("add_n", Old("sum", inputs="X"))
@@ -65,7 +74,10 @@ def floor_divide(
 
 @folds("floor_divide")
 def fold_floor_divide(x: Numbers, y: Numbers, *, truncates: bool = False) -> Numbers | None:
-    return fold_trunc_divide(x, y) if truncates else fold_pairs(x, y, operator.floordiv)
+    if truncates:
+        return fold_trunc_divide(x, y)
+    on_traced = functools.partial(_quotient, arithmetic.floored_quotient)
+    return fold_pairs(x, y, operator.floordiv, on_traced)
 
 
 @translates("trunc_divide")
@@ -76,7 +88,23 @@ def trunc_divide(x: Tensor | Numbers, y: Tensor | Numbers) -> Tensor:
 @folds("trunc_divide")
 def fold_trunc_divide(x: Numbers, y: Numbers) -> Numbers | None:
     on_tensors = functools.partial(torch.div, rounding_mode="trunc")
-    return fold_pairs(x, y, on_tensors, lambda a, b: call(arithmetic.truncated_quotient, a, b))
+    return fold_pairs(x, y, on_tensors, functools.partial(_quotient, arithmetic.truncated_quotient))
+
+
+def _quotient(of_any_sign: Callable[[int, int], int], dividend: Any, divisor: Any) -> Any:
+    if _is_never_negative(dividend) and _is_never_negative(divisor):
+        return dividend // divisor
+    return call(of_any_sign, dividend, divisor)
+
+
+def _is_never_negative(number: Any, depth: int = 4) -> bool:
+    """True for a size, and for the sums, products and quotients of a few sizes."""
+    node = number.node if isinstance(number, fx.Proxy) else number
+    if not isinstance(node, fx.Node):
+        return bool(number >= 0)
+    if depth and node.target in (operator.add, operator.mul, operator.floordiv):
+        return all(_is_never_negative(each, depth - 1) for each in node.args)
+    return node.target in ("size", "numel")
 
 
 @translates("elementwise_pow", old_elementwise("pow"))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import ranges
+from ..runtime import arithmetic, numbers, ranges
 from ..translate import (
     Numbers,
     Old,
@@ -26,8 +26,9 @@ def _size_behind(tensor: Any) -> Any:
     node = tensor.node
     while node.target == "to":
         node = node.args[0]
-    if node.target is torch.full and isinstance(node.args[1], torch.fx.Node):
-        return tensor.tracer.proxy(node.args[1])
+    filling = node.args[1] if node.target is torch.full else None
+    if isinstance(filling, torch.fx.Node) and filling.target is not numbers.saturated:
+        return tensor.tracer.proxy(filling)
     return None
 
 
@@ -57,7 +58,8 @@ def _constant_range(start: float, end: float, step: float, dtype: torch.dtype) -
 def _reachable_end(start: Any, end: Any, step: Any) -> Size:
     """Where the end lies before the start, Paddle's range is empty and torch raises."""
     if not is_constant(step):
-        return start + step * call(torch.sym_max, 0, -((start - end) // step))
+        length = -call(arithmetic.floored_quotient, start - end, step)
+        return start + step * call(torch.sym_max, 0, length)
     is_size = not is_constant(end) and end.node.target == "size"
     if is_size and is_constant(start) and start <= 0 < step:
         return end
