@@ -19,6 +19,7 @@ from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
 from .ops.nms import matrix_nms, multiclass_nms
 from .ops.parallel_cross_entropy import parallel_cross_entropy
+from .ops.roi_align import roi_align
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from .ops.temporal_shift import temporal_shift
@@ -49,6 +50,7 @@ __all__ = [
     "multiclass_nms",
     "nn",
     "parallel_cross_entropy",
+    "roi_align",
     "run_check",
     "set_state_dict",
     "sigmoid_focal_loss",

@@ -31,6 +31,7 @@ from ..ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from ..ops.maxout import maxout
 from ..ops.modified_huber_loss import modified_huber_loss
 from ..ops.parallel_cross_entropy import check_group, parallel_cross_entropy
+from ..ops.roi_align import read_output_size, roi_align
 from ..ops.temporal_shift import DATA_FORMATS, temporal_shift
 from ..ops.temporal_shift import check_options as check_shift_options
 from ..ops.viterbi_decode import viterbi_decode
@@ -50,6 +51,7 @@ __all__ = [
     "Maxout",
     "ModifiedHuberLoss",
     "ParallelCrossEntropy",
+    "RoIAlign",
     "TemporalShift",
     "ViterbiDecoder",
 ]
@@ -323,6 +325,24 @@ class TemporalShift(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return temporal_shift(x, self.seg_num, self.shift_ratio, data_format=self.data_format)
+
+
+class RoIAlign(Layer):
+    """``roi_align(x, boxes, boxes_num)``. As in Paddle, ``aligned`` belongs to the call."""
+
+    _options = ("output_size", "spatial_scale")
+    spatial_scale: float
+
+    def __init__(
+        self, output_size: int | tuple[int, int] | list[int], spatial_scale: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.output_size = read_output_size("RoIAlign", output_size)
+        scale = option.number("RoIAlign", "spatial_scale", spatial_scale)
+        self._set_number("spatial_scale", spatial_scale, scale)
+
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
+        return roi_align(x, boxes, boxes_num, self.output_size, self.spatial_scale, aligned=aligned)
 
 
 class ViterbiDecoder(Layer):

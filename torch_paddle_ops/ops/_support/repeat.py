@@ -24,6 +24,13 @@ def repeat_while(
         while condition(given, *state):
             state = step(given, *state)
         return state
+    return repeat_in_graph(condition, step, state, given)
+
+
+def repeat_in_graph(
+    condition: Callable[..., Tensor], step: Callable[..., State], state: State, given: Any
+) -> State:
+    """The same, as one node of the graph that is being traced."""
     if is_dynamo_compiling():
         return torch.while_loop(
             lambda *state: condition(given, *state), lambda *state: step(given, *state), state
