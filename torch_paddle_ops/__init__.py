@@ -8,9 +8,13 @@ from .files._load import load
 from .files._placeholder import Placeholder
 from .files._state_dict import set_state_dict
 from .models._load import load_model
+from .ops.box_coder import box_coder
 from .ops.crf_loss import crf_loss
 from .ops.cross_entropy import cross_entropy
+from .ops.deform_conv2d import deform_conv2d
+from .ops.distribute_fpn_proposals import distribute_fpn_proposals
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
+from .ops.generate_proposals import generate_proposals
 from .ops.hardsigmoid import hardsigmoid
 from .ops.label_smooth import label_smooth
 from .ops.log_loss import log_loss
@@ -19,6 +23,7 @@ from .ops.maxout import maxout
 from .ops.modified_huber_loss import modified_huber_loss
 from .ops.nms import matrix_nms, multiclass_nms
 from .ops.parallel_cross_entropy import parallel_cross_entropy
+from .ops.prior_box import prior_box
 from .ops.roi_align import roi_align
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
@@ -29,14 +34,18 @@ from .ops.yolo_box import yolo_box
 
 __all__ = [
     "Placeholder",
+    "box_coder",
     "build_info",
     "crf_loss",
     "cross_entropy",
+    "deform_conv2d",
+    "distribute_fpn_proposals",
     "elementwise_add",
     "elementwise_div",
     "elementwise_mul",
     "elementwise_sub",
     "export_kernels",
+    "generate_proposals",
     "hardsigmoid",
     "label_smooth",
     "load",
@@ -50,6 +59,7 @@ __all__ = [
     "multiclass_nms",
     "nn",
     "parallel_cross_entropy",
+    "prior_box",
     "roi_align",
     "run_check",
     "set_state_dict",

@@ -1,6 +1,6 @@
 """The operators as layers. Each takes the options of its function, and checks them when built.
 
-A pickle names a class by the module that defines it, so the layers are all defined here.
+A pickle names a class by its module, so each layer is defined here or takes this module's name.
 """
 
 import copy
@@ -35,10 +35,12 @@ from ..ops.roi_align import read_output_size, roi_align
 from ..ops.temporal_shift import DATA_FORMATS, temporal_shift
 from ..ops.temporal_shift import check_options as check_shift_options
 from ..ops.viterbi_decode import viterbi_decode
+from ._deform_conv import DeformConv2D
 from ._layer import Layer
 
 __all__ = [
     "CrossEntropyLoss",
+    "DeformConv2D",
     "ElementwiseAdd",
     "ElementwiseDiv",
     "ElementwiseMul",
@@ -55,6 +57,8 @@ __all__ = [
     "TemporalShift",
     "ViterbiDecoder",
 ]
+
+DeformConv2D.__module__ = __name__
 
 
 class _Loss(Layer):

@@ -57,7 +57,9 @@ def export(case, folder):
         with paddle.static.scope_guard(paddle.static.Scope()):
             saved, names, fetches = paddle.static.load_inference_model(prefix, executor)
             used_feed = {name: feed[name] for name in names}
-            results = executor.run(saved, used_feed, fetches)
+            # The executor would refuse to convert a result that has a LoD.
+            results = executor.run(saved, used_feed, fetches, return_numpy=False)
+            results = [np.array(result) for result in results]
 
         arrays = {f"input {name}": array for name, array in used_feed.items()}
         arrays |= {f"output {position}": result for position, result in enumerate(results)}

@@ -23,3 +23,12 @@ def result_dtype(x: Tensor, y: Tensor) -> torch.dtype:
     if x_priority == y_priority:
         return torch.promote_types(x.dtype, y.dtype)
     return x.dtype if x_priority > y_priority else y.dtype
+
+
+def common_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:
+    """What floating tensors promote to. None stands for a tensor that was left out."""
+    dtype = first.dtype
+    for tensor in others:
+        if tensor is not None:
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    return dtype
