@@ -1,6 +1,5 @@
 """Writes docs/model-operators.md from the registry of load_model's translations."""
 
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,9 +9,11 @@ from torch_paddle_ops.models.registry import OPERATORS, Operator
 PAGE = Path(__file__).parents[1] / "docs/model-operators.md"
 INTRODUCTION = """# The operators of an exported model
 
-[`load_model`](models.md) translates these {count} operators. A name is Paddle 3's. Names in brackets are those of the older
-`.pdmodel` format, where they differ, and an operator that has only those is one that Paddle 3 has dropped. The in-place form of an
-operator, whose name ends in `_`, works too. `tools/list_operators.py` writes this page.
+[`load_model`](models.md) translates these {count} operators. A name is Paddle 3's.
+Names in brackets are those of the older `.pdmodel` format, where they differ. The in-place form of
+an operator, whose name ends in `_`, works too. `tools/list_operators.py` writes this page.
+
+It also runs `while` and `if` (`conditional_block`, `select_input`).
 """
 
 
@@ -29,7 +30,7 @@ def page() -> str:
         by_module[operator.translation.__module__].append(entry(operator))
     lines = [INTRODUCTION.format(count=len(OPERATORS)), "| Subject | Operators |", "|---|---|"]
     for module, entries in sorted(by_module.items()):
-        subject = (sys.modules[module].__doc__ or "").splitlines()[0].removesuffix(".")
+        subject = module.rpartition(".")[2].replace("_", " ").capitalize()
         lines.append(f"| {subject} | {'; '.join(sorted(entries))} |")
     return "\n".join(lines) + "\n"
 

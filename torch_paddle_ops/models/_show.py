@@ -25,7 +25,9 @@ def describe_model(path: Path) -> str:
         lines.append(f"  {_describe(value.name, value)}{mark}")
     lines += ["Outputs:", *(f"  {_describe(name, value)}" for name, value in graph.outputs)]
     lines += ["Operators:", *_describe_operations(graph.operations, translator, indent="  ")]
-    counts = Counter(p for each, found in translator.problems.items() if _is_in_file(each) for p in found)
+    counts = Counter(
+        p for each, found in translator.problems.items() if _is_in_file(each) for p in found
+    )
     if counts:
         lines += ["Missing:", *(f"  {count} x {each}" for each, count in sorted(counts.items()))]
     # A file's text must not be able to steer the terminal.
@@ -38,7 +40,7 @@ def _describe(name: str, value: Value) -> str:
 
 
 def _is_in_file(operation: Operation) -> bool:
-    """A reader adds an operation with no operands for each variable that has no value."""
+    """A reader adds an operation for each variable that nothing has written."""
     return operation.type not in ("parameter", "variable")
 
 
@@ -54,6 +56,6 @@ def _describe_operations(
         operands = ", ".join(value.name for value in operation.operands())
         mark = f"  MISSING: {'; '.join(found)}" if found else ""
         yield f"{indent}{results} = {operation.type}({operands}){mark}"
-        for block in operation.blocks:
+        for block in (each for each in operation.blocks if each.operations):
             yield f"{indent}  block:"
             yield from _describe_operations(block.operations, translator, f"{indent}    ")
