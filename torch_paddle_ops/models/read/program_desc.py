@@ -9,13 +9,14 @@ from google.protobuf.message import DecodeError
 from ..._core.warning import warn
 from ...files._records import DTYPES
 from ...files._stream import BadFileError, damaged
-from ..graph import Block, Graph, Operation, Stored, Value
+from ..graph import Block, Graph, Operation, Shape, Stored, Value
 from ..registry import BY_OLD_NAME, Old, Operator
 from .attributes import has_no_effect
 from .program_messages import ATTRIBUTE_FIELDS, SCALAR_FIELDS, Program
 from .scope import Scope, check_stored, declared_shape, like
 
 _FIRST_UNKNOWN_VERSION = 3_004_000
+_PADDLE_1 = range(1_000_000, 2_000_000)
 
 # Kinds of variable.
 _TENSOR, _ARRAY = 7, 13
@@ -97,6 +98,8 @@ class _Reader:
     def read_node(self, node: "_Node", scope: Scope) -> None:
         if node.type == "feed":
             value = self.write(node.only_output("Out"), scope)
+            if self.version in _PADDLE_1 and value.shape and len(value.shape) == 4:
+                value.shape = _with_open_image_size(value.shape)
             self.inputs.append((node.column(), value))
         elif node.type == "fetch":
             name = node.only_input("X")
@@ -292,6 +295,12 @@ def _plain(name: str) -> str:
 def _slots(messages: Message) -> dict[str, list[str]]:
     slots = {_text(each.name): [_text(name) for name in each.variables] for each in messages}
     return {slot: names for slot, names in slots.items() if names and names != [_UNUSED]}
+
+
+def _with_open_image_size(shape: Shape) -> Shape:
+    """Paddle 1's models declare the size that they were trained at, and are run at others."""
+    has_channels_first = shape[1] in (1, 3)
+    return (*shape[:2], None, None) if has_channels_first else shape
 
 
 def _declared_value(name: str, variable: Message) -> Value:
