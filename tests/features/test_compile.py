@@ -15,11 +15,11 @@ from support.harness import (
     KernelLog,
     each,
     evaluate,
-    every_row,
     inputs,
     leaves,
     needs_kernels,
     over,
+    rows_with_kernel,
     upstream_for,
     with_one_output,
 )
@@ -192,7 +192,7 @@ def test_autocast_inside_a_compiled_function(row, device):
         torch.testing.assert_close(*(evaluate(f, tensors, row.grads) for f in (compiled, row)))
 
 
-@every_row
+@rows_with_kernel
 @needs_kernels
 def test_opcheck(row, device):
     tensors = inputs(row, device=device)

@@ -105,7 +105,7 @@ def test_memory_stays_flat_over_100000_steps():
             if output.requires_grad:
                 output.sum().backward()
 
-    steps = [(row, leaves(inputs(row), row.grads)) for row in TABLE]
+    steps = [(row, leaves(inputs(row), row.grads)) for row in TABLE if row.has_kernel]
     run(2000)
     before = resident_bytes()
     run(100_000)

@@ -8,7 +8,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import torch_paddle_ops as ops
-from support.harness import inputs, kernels_run, over
+from support.harness import each, inputs, kernels_run, over
 from support.table import TABLE
 
 ROWS = [row for row in TABLE if row.syncs]
@@ -22,7 +22,7 @@ class Model(torch.nn.Module):
         self.row = row
 
     def forward(self, tensors):
-        return [result + 1 for result in self.row(tensors)]
+        return [result + 1 for result in each(self.row(tensors))]
 
 
 def larger(row, device):
@@ -71,7 +71,7 @@ def test_export_can_keep_our_operator(row, strict, device):
     with ops.export_kernels():
         options = {"dynamic_shapes": (shapes,), "strict": strict}
         program = torch.export.export(Model(row), (example,), **options)
-    assert f"torch_paddle_ops.{row.kernel_name}" in program.graph_module.code
+    assert (f"torch_paddle_ops.{row.kernel_name}" in program.graph_module.code) == row.has_kernel
     torch.export.save(program, saved := io.BytesIO())
     loaded, tensors = torch.export.load(io.BytesIO(saved.getvalue())).module(), larger(row, device)
     with kernels_run(row.kernel_name):
@@ -83,8 +83,8 @@ def test_export_can_keep_our_operator(row, strict, device):
 def test_fake_tensors(row, device):
     tensors = inputs(row, dtype=torch.float16, device=device)
     with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode:
-        fakes = row({name: mode.from_tensor(tensor) for name, tensor in tensors.items()})
-    assert [(t.dim(), t.dtype) for t in fakes] == [(t.dim(), t.dtype) for t in row(tensors)]
+        fakes = each(row({name: mode.from_tensor(tensor) for name, tensor in tensors.items()}))
+    assert [(t.dim(), t.dtype) for t in fakes] == [(t.dim(), t.dtype) for t in each(row(tensors))]
     assert any(isinstance(size, torch.SymInt) for fake in fakes for size in fake.shape)
 
 

@@ -25,6 +25,7 @@ from support.harness import (
     leaves,
     needs_kernels,
     over,
+    rows_with_kernel,
     upstream_for,
     with_one_output,
 )
@@ -194,7 +195,7 @@ def test_lazily_negated_input(row, device):
     )
 
 
-@every_row
+@rows_with_kernel
 @needs_kernels
 def test_profiler_names_the_kernels(row, device):
     with torch.profiler.profile() as profiler, KernelLog() as log:

@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import torch_paddle_ops as ops
-from support.harness import KernelLog, each, evaluate, every_row, inputs
+from support.harness import KernelLog, each, evaluate, inputs, rows_with_kernel
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
 INTEGERS = {"rois_num", "lengths"}
@@ -108,7 +108,7 @@ def described(outputs):
     return [None if t is None else (shape(t), t.dtype) for t in each(outputs)]
 
 
-@every_row
+@rows_with_kernel
 @pytest.mark.host
 def test_each_wrong_argument_is_refused(row):
     for op, kernel, arguments in recorded_calls(row):
@@ -122,7 +122,7 @@ def test_each_wrong_argument_is_refused(row):
                 pytest.fail(f"{kernel} took {name}={value!r}")
 
 
-@every_row
+@rows_with_kernel
 @pytest.mark.host
 def test_each_odd_argument_is_refused_or_gives_what_the_fake_says(row):
     refusals = (

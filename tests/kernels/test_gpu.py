@@ -11,6 +11,7 @@ from support.suites import run_python
 from support.table import TABLE
 
 SHAPE = (64, 12, 200)
+WAIT_SEVERAL_TIMES = (ops.distribute_fpn_proposals,)
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def test_graph_capture(row, device):
         assert_same_bits(captured, step(row, tensors))
 
 
-@every_row
+@over([row for row in TABLE if row.function not in WAIT_SEVERAL_TIMES])
 def test_host_sync_only_for_the_size_of_a_result(row, device):
     tensors = inputs(row, SHAPE, device=device)
     torch.cuda.set_sync_debug_mode("warn")

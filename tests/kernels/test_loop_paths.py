@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from support import layouts
-from support.harness import check_against_reference, every_dtype, every_row, inputs, over
+from support.harness import check_against_reference, every_dtype, inputs, over, rows_with_kernel
 from support.sequence_calls import assert_matches_float64, labelled
 from support.table import TABLE
 from support.table.detection import yolo_row
@@ -19,7 +19,7 @@ def named(*names):
     return [row for row in TABLE if row.name in names]
 
 
-@every_row
+@rows_with_kernel
 @every_dtype
 def test_whole_steps_and_tails(row, dtype, device):
     for shape in row.shapes[:1] or [(2, 1, 3), (2, 3, 67)]:

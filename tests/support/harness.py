@@ -44,6 +44,7 @@ def over(rows):
 
 needs_kernels = pytest.mark.skipif(not HAS_LIBRARY, reason="the kernels are off")
 every_row = over(TABLE)
+rows_with_kernel = over([row for row in TABLE if row.has_kernel])
 rows_of_any_shape = over([row for row in TABLE if not row.shapes])
 differentiable_rows = over([row for row in TABLE if row.grads or row.rare_grads])
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda d: str(d).removeprefix("torch."))
@@ -68,7 +69,8 @@ class KernelLog(TorchDispatchMode):
 
 @contextlib.contextmanager
 def kernels_run(*names):
-    """With the kernels off, the same tests check the references."""
+    """With the kernels off, the same tests check the references. None stands for no kernel."""
+    names = [name for name in names if name]
     with KernelLog() as log:
         yield
     if HAS_LIBRARY:
@@ -97,7 +99,10 @@ def route(request):
     """Runs a test on the kernels, which it must reach, and again on the reference."""
     with reference_route() if request.param == "reference" else KernelLog() as log:
         yield request.param
-    assert request.param == "reference" or log.names, "no kernel ran"
+    row = request.node.callspec.params.get("row")
+    assert request.param == "reference" or log.names or (row and not row.has_kernel), (
+        "no kernel ran"
+    )
 
 
 def inputs(row, shape=SMALL, dtype=torch.float32, device="cpu"):
@@ -121,8 +126,10 @@ def upstream_for(output):
 
 
 def each(output):
-    """The tensors of a result that may have one or several."""
-    return [output] if torch.is_tensor(output) else list(output)
+    """The tensors of a result that may have one or several, or lists of them."""
+    if not isinstance(output, tuple | list):
+        return [output]
+    return [tensor for part in output for tensor in each(part)]
 
 
 def joined(output):
@@ -194,7 +201,8 @@ def check_against_reference(row, tensors, wrt=None, upstream=upstream_for):
     """Runs the kernels, checks their results, and returns them."""
     wrt = row.grads if wrt is None else wrt
     expected_kernels = [row.kernel_name]
-    if wrt and set(wrt) <= set(row.grads) and not passes_gradient_through(row, tensors, wrt):
+    is_served = row.has_kernel and wrt and set(wrt) <= set(row.grads)
+    if is_served and not passes_gradient_through(row, tensors, wrt):
         expected_kernels.append(f"{row.kernel_name}_backward")
     before = {name: tensor.clone() for name, tensor in tensors.items()}
     with kernels_run(*expected_kernels):

@@ -1,6 +1,7 @@
 """Boxes as offsets from prior boxes, and back. It is composed of torch's operators."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -100,14 +101,12 @@ def _check_offsets(offsets: Tensor, priors: Tensor, axis: int) -> None:
     )
 
 
-def _read_variances(
-    variances: Tensor | Sequence[float] | None, priors: Tensor, target: Tensor
-) -> Tensor:
+def _read_variances(variances: Any, priors: Tensor, target: Tensor) -> Tensor:
     """In shape (M, 4) or (4,)."""
-    if not isinstance(variances, Tensor):
-        values = (
-            [1.0] * 4 if variances is None else read_numbers(_OP, "prior_box_var", variances, 4)
-        )
+    if variances is None:
+        variances = [1.0] * 4
+    if isinstance(variances, Sequence) and not any(isinstance(v, Sequence) for v in variances):
+        values = read_numbers(_OP, "prior_box_var", variances, 4)
         return as_vector(values, compute_dtype(common_dtype(priors, target)), priors.device)
     check.floating(_OP, "prior_box_var", variances)
     if not has_shape(variances, (4,)):

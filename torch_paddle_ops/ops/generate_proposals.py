@@ -81,7 +81,7 @@ def generate_proposals(
 
     best_scores, best = _best_anchors(scores.detach().to(dtype), pre_nms_top_n)
     boxes = _decode_best(best, bbox_deltas, anchors, variances, dtype, extra)
-    extent = img_size.detach().to(scores.device, dtype, non_blocking=img_size.is_cpu).flip(1)
+    extent = img_size.detach().to(scores.device, dtype).flip(1)
     boxes, is_usable = _clip(boxes, extent[:, None], min_size, extra)
     boxes, best_scores = _with_stand_in(boxes, torch.where(is_usable, best_scores, DROPPED))
 

@@ -10,7 +10,7 @@ import torch_paddle_ops as ops
 from support import harness
 
 
-@harness.every_row
+@harness.rows_with_kernel
 def test_every_row_launches_a_grid(row, library):
     before = library.emulated_launches()
     row(harness.inputs(row))

@@ -29,6 +29,7 @@ class Row:
     compiles_to_kernel_from: int | None = None  # elements of the main tensor, on the CPU
     fuses_on_cuda: bool = False  # whether CUDA compiles the reference all the same
     kernel: str = ""  # if it is not the function's name
+    has_kernel: bool = True  # False if it is composed of torch's operators alone
     grads: tuple = ()  # arguments that the grad kernel serves
     rare_grads: tuple = ()  # arguments that the reference or another kernel serves
     labels: tuple = ()  # arguments whose dtype does not decide the result's
@@ -50,7 +51,7 @@ class Row:
 
     @property
     def kernel_name(self):
-        return self.kernel or self.function.__name__
+        return (self.kernel or self.function.__name__) if self.has_kernel else None
 
     def __call__(self, tensors):
         return self.function(**tensors, **self.options)
