@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from . import classes, detection, elementwise, layers, losses, sequences
+from . import classes, detection, elementwise, layers, losses, regions, sequences
 from .case import Case, Shape, Spelling
 from .model import compiled_model
 
@@ -14,7 +14,7 @@ __all__ = ["GROUPS", "Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_case
 # Each group has figures of its own. The general operators give the headline.
 GROUPS = {
     "general": (losses, layers, elementwise, classes),
-    "detection": (detection,),
+    "detection": (detection, regions),
     "sequences": (sequences,),
 }
 FAMILIES = [family for group in GROUPS.values() for family in group]

@@ -6,6 +6,7 @@
 #include "jobs/label_smooth.h"
 #include "jobs/maxout.h"
 #include "jobs/nms.h"
+#include "jobs/roi_align.h"
 #include "jobs/sequences.h"
 #include "jobs/temporal_shift.h"
 #include "jobs/yolo_box.h"
@@ -15,6 +16,6 @@ namespace tpo {
 using OwnLoopJobs =
     JobList<CrossEntropyJob, CrossEntropyShardJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
             SmoothIndicesJob, TemporalShiftJob, NmsJob, DetectionRowsJob, YoloBoxJob, TagTablesJob,
-            ViterbiJob, CrfLossJob, CrfGradJob>;
+            ViterbiJob, CrfLossJob, CrfGradJob, RoiAlignJob, RoiAlignGradJob>;
 
 }  // namespace tpo

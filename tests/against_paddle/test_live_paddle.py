@@ -18,7 +18,7 @@ pytestmark = [
 
 def test_seeded_calls():
     passed = run_python("-m", "against_paddle.live.compare_with_paddle").stdout.split()
-    assert passed == ["multiclass_nms", "matrix_nms", "yolo_box", "viterbi_decode"]
+    assert passed == ["multiclass_nms", "matrix_nms", "yolo_box", "viterbi_decode", "roi_align"]
 
 
 def test_every_layer_gives_paddles_output_and_is_in_the_manual():

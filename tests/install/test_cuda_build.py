@@ -29,6 +29,8 @@ WIDE_ACCESSES = {
     "unpool_tiles": ("st",),
     "shift_kernel.*Li[248]EEEv": ("ld", "st"),
     "find_candidates": ("ld",),
+    "roi_align_kernel.*Lb1E": ("ld",),
+    "roi_align_grad_kernel.*Lb1E": ("st",),
     "yolo_box_kernel": ("st",),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),

@@ -15,7 +15,7 @@ import torch_paddle_ops as ops
 from support.harness import KernelLog, each, evaluate, every_row, inputs
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
-INTEGERS = {"rois_num", "lengths"}
+INTEGERS = {"rois_num", "boxes_num", "lengths"}
 FLOATING_LABELS = {("label_smooth", "label"), ("cross_entropy_label_backward", "label")}
 EXTREMES = [-(2**63), -2]
 OUT_OF_RANGE = {
@@ -26,6 +26,9 @@ OUT_OF_RANGE = {
     "classes": [*EXTREMES, 0],
     "nms_top_k": EXTREMES,
     "keep_top_k": EXTREMES,
+    "rows": [*EXTREMES, 0, 2**62],
+    "columns": [*EXTREMES, 0, 2**62],
+    "sampling_ratio": [1025, 2**62],
     "ratio": [0.0, 0.5, -1e30, float("nan")],
     "dtype": [torch.int64, torch.complex64],
 }

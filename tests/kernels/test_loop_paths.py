@@ -89,3 +89,11 @@ def test_crf_with_tags_that_underflow_and_many_tags(dtype, device):
         assert_matches_float64(
             labelled(shape, device, scale, dtype), rtol=tolerance, atol=tolerance
         )
+
+
+@over(named("roi_align-unaligned"))
+@every_dtype
+def test_boxes_on_whole_and_partial_steps_of_channels(row, dtype, device):
+    tensors = inputs(row, (2, 40, 9, 15), dtype, device)
+    for layout in (torch.clone, layouts.channels_last):
+        check_against_reference(row, {**tensors, "x": layout(tensors["x"])})

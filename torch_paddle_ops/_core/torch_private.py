@@ -35,6 +35,18 @@ def is_tracing() -> bool:
     return any(torch._C._get_dispatch_mode(mode) is not None for mode in modes)
 
 
+def is_making_graph() -> bool:
+    """Whether make_fx is recording."""
+    if torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PreDispatch):
+        return True
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def is_fake(tensor: Tensor) -> bool:
+    """Whether this is a fake tensor, or wraps one."""
+    return torch._subclasses.fake_tensor.is_fake(tensor)
+
+
 def holds_its_values(tensor: Tensor) -> bool:
     """False for a meta tensor, a transform's wrapper, and a subclass that dispatches in Python."""
     functorch = torch._C._functorch

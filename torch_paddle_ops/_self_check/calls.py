@@ -56,6 +56,7 @@ def calls(dtype: torch.dtype) -> Iterator[Call]:
         yield from _class_losses(random, logit_shape)
     yield from _yolo_box(random)
     yield from _nms(random)
+    yield from _roi_align(random)
     for tags in (5, 70):
         yield from _sequences(random, tags)
 
@@ -160,6 +161,15 @@ def _nms(random: _Random) -> Iterator[Call]:
     yield Call(ops.multiclass_nms, constants=tensors, options=options, expected=expected)
     options = {**options, "post_threshold": 0.1}
     yield Call(ops.matrix_nms, constants=tensors, options=options, expected=expected)
+
+
+def _roi_align(random: _Random) -> Iterator[Call]:
+    corners = random.eighths((9, 2), bound=4) + 3
+    boxes = torch.cat([corners, corners + 2 ** random.integers((9, 2), 4)], 1)
+    constants = {"boxes": boxes, "boxes_num": torch.tensor([5, 0, 4])}
+    for layout in (torch.contiguous_format, torch.channels_last):
+        x = random.uniform((3, 40, 11, 13)).contiguous(memory_format=layout)
+        yield Call(ops.roi_align, {"x": x}, constants, {"output_size": (2, 4)})
 
 
 def _sequences(random: _Random, tags: int) -> Iterator[Call]:

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.gradients import Gradients, reference_gradients
+from .._core.kernel import Kernel
 from .._core.overrides import overridable
-from .._core.route import runs_plainly
+from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.box_samples import Axis, average_samples
@@ -86,6 +88,41 @@ def read_output_size(op: str, output_size: Any) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
+class RoIAlignFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        boxes: Tensor,
+        boxes_num: Tensor,
+        rows: int,
+        columns: int,
+        scale: float,
+        ratio: int,
+        aligned: bool,
+    ) -> Tensor:
+        ctx.save_for_backward(boxes, boxes_num)
+        ctx.x_shape = x.shape
+        ctx.channels_last = x.stride(1) == 1
+        ctx.bins = (rows, columns)
+        ctx.sampling = (scale, ratio, aligned)
+        return _kernel(x, boxes, boxes_num, rows, columns, scale, ratio, aligned)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        boxes, boxes_num = ctx.saved_tensors
+        if backward_needs_reference(grad):
+            # The result is linear in x, so any x gives the same gradient.
+            x = torch.zeros(ctx.x_shape, dtype=grad.dtype, device=grad.device, requires_grad=True)
+            args = (x, boxes, boxes_num, *ctx.bins, *ctx.sampling)
+            return reference_gradients(ctx, grad, roi_align_reference, *args)
+        height, width = ctx.x_shape[2:]
+        grad_x = _grad_kernel(
+            grad, boxes, boxes_num, height, width, *ctx.sampling, ctx.channels_last
+        )
+        return grad_x, None, None, None, None, None, None, None
+
+
 def roi_align_reference(
     x: Tensor,
     boxes: Tensor,
@@ -123,7 +160,36 @@ def _check_values(x: Tensor, boxes: Tensor, boxes_num: Tensor, *_: Any) -> None:
     require(counts.sum() == total, ValueError, rule, lambda: f", but adds up to {counts.sum()}")
 
 
-def _route(*args: Any) -> Tensor:
-    if runs_plainly(*args):
-        _check_values(*args)
-    return roi_align_reference(*args)
+def _fake(x: Tensor, boxes: Tensor, boxes_num: Tensor, rows: int, columns: int, *_: Any) -> Tensor:
+    return x.new_empty((boxes.shape[0], x.shape[1], rows, columns))
+
+
+def _grad_fake(
+    grad: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    height: int,
+    width: int,
+    scale: Number,
+    ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return torch.empty(
+        (boxes_num.shape[0], grad.shape[1], height, width),
+        dtype=grad.dtype,
+        device=grad.device,
+        memory_format=torch.channels_last if channels_last else torch.contiguous_format,
+    )
+
+
+_kernel = Kernel("roi_align", _fake)
+_grad_kernel = Kernel("roi_align_backward", _grad_fake)
+_kernel.register_backward(RoIAlignFunction)
+_route = Route(
+    _kernel,
+    RoIAlignFunction,
+    roi_align_reference,
+    check_values=_check_values,
+    compiles_to_kernel={"cpu": 0, "cuda": 0},
+)

@@ -62,7 +62,31 @@ def viterbi_decode(seed):
     assert_same(ops.viterbi_decode, paddle.text.viterbi_decode, tensors, options, rtol=0, atol=0)
 
 
-for compare in (multiclass_nms, matrix_nms, yolo_box, viterbi_decode):
+def roi_align(seed):
+    torch.manual_seed(seed)
+    channels, height, width, rows, columns = torch.randint(1, 20, (5,)).tolist()
+    boxes_num = torch.randint(5, (3,), dtype=torch.int32) + torch.tensor([0, 0, 1]).int()
+    scale, has_small_boxes = (1.0, 0.25, 0.3)[seed % 3], seed % 5 == 0
+    corners = torch.rand(boxes_num.sum(), 2) * 24 - 4
+    sizes = torch.rand_like(corners) ** 3 * 50 + (0.01 if has_small_boxes else 1.01)
+    boxes = torch.cat([corners, corners + sizes], 1) / scale
+    options = ((rows, columns), scale, (-1, -1, 1, 2)[seed % 4], seed % 7 > 1)
+
+    x = torch.randn(3, channels, height, width, requires_grad=True)
+    out = ops.roi_align(x, boxes, boxes_num, *options)
+    their_x, *others = (paddle.to_tensor(t.detach().numpy()) for t in (x, boxes, boxes_num))
+    their_x.stop_gradient = False
+    theirs = paddle.vision.ops.roi_align(their_x, *others, *options)
+    torch.testing.assert_close(out, torch.tensor(theirs.numpy()))
+    if has_small_boxes:  # for which Paddle's gradient is wrong
+        return
+    upstream = torch.randn_like(out)
+    (grad,) = torch.autograd.grad(out, x, upstream)
+    (their_grad,) = paddle.grad(theirs, their_x, paddle.to_tensor(upstream.numpy()))
+    torch.testing.assert_close(grad, torch.tensor(their_grad.numpy()), rtol=1e-4, atol=1e-4)
+
+
+for compare in (multiclass_nms, matrix_nms, yolo_box, viterbi_decode, roi_align):
     for seed in range(200):
         try:
             compare(seed)

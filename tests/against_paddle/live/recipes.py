@@ -1,6 +1,5 @@
 """Run by test_live_paddle.py: evaluates both spellings in each row of the guide's traps."""
 
-import inspect
 import re
 import sys
 from pathlib import Path
@@ -56,10 +55,6 @@ def batch_norm():
     assert (theirs._variance - 0.9).tolist() == approx(((ours.running_var - 0.9) * 3 / 4).tolist())
 
 
-def roi_align():
-    assert inspect.signature(paddle.vision.ops.roi_align).parameters["aligned"].default is True
-
-
 def rms_prop():
     theirs = paddle.create_parameter([1], "float32")
     ours = torch.tensor(theirs.tolist())
@@ -85,5 +80,5 @@ for theirs, ours in rows:
         atol=1e-4,
         msg=lambda m, c=theirs: f"{c}: {m}",
     )
-batch_norm(), rms_prop(), roi_align()
+batch_norm(), rms_prop()
 print(len(rows))

@@ -119,6 +119,7 @@ def paddle_3():
     yield from suppressions()
     yield from detection_heads()
     yield from decodings()
+    yield from pooled_boxes()
 
 
 def porting_set():
@@ -252,6 +253,15 @@ def decodings():
         tensors["lengths"] = np.array([5, 1, 2, 4])
         options = {"include_bos_eos_tag": with_ends}
         yield record_outputs("viterbi_decode", paddle.text.viterbi_decode, tensors, options)
+
+
+def pooled_boxes():
+    """Boxes inside the map, across its border and outside it. None is smaller than a cell."""
+    boxes = np.array([[1, 0.5, 8.5, 7], [-5, -3, 6, 4], [4, 3, 19, 14], [30, 0, 36, 4]])
+    tensors = {"x": noise(3, 2, 4, 5), "boxes": boxes, "boxes_num": np.array([3, 0, 1], "int32")}
+    for options in [{}, {"aligned": False}, {"sampling_ratio": 2}]:
+        options = {"output_size": (2, 3), "spatial_scale": 0.5, **options}
+        yield record("roi_align", paddle.vision.ops.roi_align, tensors, ["x"], options)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """The table of operators. A row here gets every shared check."""
 
-from . import cross_entropy, detection, elementwise, others, pointwise_losses, sequences
+from . import cross_entropy, detection, elementwise, others, pointwise_losses, regions, sequences
 from .row import EVERY_FEATURE, Row
 
 __all__ = ["EVERY_FEATURE", "TABLE", "Row", "supporting"]
 
 TABLE = [*pointwise_losses.ROWS, *elementwise.ROWS, *others.ROWS, *cross_entropy.ROWS]
 TABLE += detection.ROWS + sequences.ROWS
+TABLE += regions.ROWS
 
 
 def supporting(feature):

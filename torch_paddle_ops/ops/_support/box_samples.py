@@ -11,7 +11,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._core.torch_private import is_exporting, is_jit_tracing, is_tracing
+from ..._core.torch_private import (
+    is_exporting,
+    is_fake,
+    is_jit_tracing,
+    is_making_graph,
+    is_transforming,
+)
 from .repeat import repeat_in_graph
 
 MAX_BIN_SIZE = 2**24  # as in csrc/math/roi_align.h
@@ -30,6 +36,7 @@ class Axis(NamedTuple):
     def between(
         start: Tensor, stop: Tensor, bins: int, cells: int, ratio: int, aligned: bool
     ) -> "Axis":
+        start = start.clone()  # a graph's loop takes no two views of one tensor
         extent = stop - start if aligned else (stop - start).clamp(min=1)
         # CUDA would multiply by the reciprocal of a Python number, which rounds differently.
         bin_size = extent / torch.full_like(extent, bins)
@@ -139,12 +146,18 @@ def average_samples(
     sums = pixels[-1:].repeat(boxes * area, 1)
     state: Any = (torch.zeros((), dtype=torch.int64, device=x.device), sums)
 
-    if ratio <= 0 and (is_dynamo_compiling() or is_exporting() or is_tracing()):
+    if ratio <= 0 and _needs_loop_in_graph():
         state = repeat_in_graph(_has_more, _add_chunk, state, work)
     else:
         for _ in range(ratio * ratio if ratio > 0 else _count_steps(work)):
             state = _add_chunk(work, *state)
     return state[1].view(boxes, *bins, channels).permute(0, 3, 1, 2)
+
+
+def _needs_loop_in_graph() -> bool:
+    if is_transforming():
+        return False  # which torch's loop does not support, so torch.compile leaves the graph
+    return is_dynamo_compiling() or is_exporting() or is_making_graph()
 
 
 def _count_steps(work: _Work) -> int:
@@ -155,6 +168,6 @@ def _count_steps(work: _Work) -> int:
         )
     # Under vmap this holds all members of the batch. A step too many adds nothing.
     ends = torch.func.debug_unwrap(work.ends)
-    if ends.is_meta or ends.numel() == 0:
+    if ends.is_meta or is_fake(ends) or ends.numel() == 0:
         return 0
     return -(-int(ends.max()) // len(work.chunk))
