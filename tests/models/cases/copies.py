@@ -34,3 +34,18 @@ case(
     gradients=False,
 )
 case("print", lambda x: paddle.static.Print(x, message="x") * 2, floats(-2, 3), gradients=False)
+
+
+def assigned_in_place(x, y):
+    target = x * 2
+    paddle.assign(y, target)
+    return target + x
+
+
+case("assign_out", assigned_in_place, floats(2, 3), floats(2, 3), gradients=False, only=PDMODEL)
+case(
+    "empty_like",
+    lambda x: paddle.shape(paddle._C_ops.empty_like(x, x.dtype, paddle.base.core.Place())),
+    floats(-2, 3),
+    only=JSON,
+)
