@@ -28,11 +28,8 @@ holders = pytest.mark.parametrize(("layer_type", "name", "options", "arguments")
 
 
 def test_every_layer_is_in_the_table():
-    tested_apart = {
-        "DeformConv2D",
-        "LinearChainCrf",
-        "ViterbiDecoder",
-    }  # which hold a row's tensors
+    # These hold some of a row's tensors.
+    tested_apart = {"DeformConv2D", "LinearChainCrf", "ViterbiDecoder"}
     assert {row.layer.__name__ for row in TABLE if row.layer} == set(ops.nn.__all__) - tested_apart
 
 

@@ -7,6 +7,7 @@ from torch.profiler import ProfilerActivity, profile
 import torch_paddle_ops as ops
 from support.harness import inputs, leaves, over
 from support.table import TABLE
+from torch_paddle_ops.ops import deform_conv2d
 
 
 def largest_allocation(function):
@@ -69,3 +70,27 @@ def test_sequences_take_no_memory_for_each_pair_of_tags_at_each_step():
         < 5 * x.nbytes
     )
     assert 0 < largest_allocation(lambda: ops.viterbi_decode(x, moves, lengths)) < x.nbytes
+
+
+def test_deform_conv2d_keeps_no_columns_and_holds_few_at_once(monkeypatch):
+    x, offset = torch.randn(32, 16, 8, 8, requires_grad=True), torch.randn(32, 18, 8, 8)
+    weight = torch.randn(16, 16, 3, 3, requires_grad=True)
+    monkeypatch.setattr(deform_conv2d, "COLUMNS_AT_ONCE", x.numel() // 2)
+
+    def forward():
+        return ops.deform_conv2d(x, offset, weight, padding=1)
+
+    assert saved_bytes(forward) == x.nbytes + offset.nbytes + weight.nbytes
+    assert 0 < largest_allocation(lambda: forward().sum().backward()) < 3 * x.nbytes
+
+
+def test_proposals_take_no_memory_for_each_pair_of_boxes():
+    corners = torch.rand(4000, 2) * 1000
+    anchors = torch.cat([corners, corners + 20], 1)
+    head = (torch.rand(1, 1, 40, 100), torch.zeros(1, 4, 40, 100), torch.tensor([[999, 999]]))
+
+    def propose():
+        rois, _, _ = ops.generate_proposals(*head, anchors, torch.ones(4000, 4), -1, -1)
+        return ops.distribute_fpn_proposals(rois, 2, 5, 4, 224)
+
+    assert 0 < largest_allocation(propose) < 10 * anchors.nbytes

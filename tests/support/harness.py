@@ -100,9 +100,8 @@ def route(request):
     with reference_route() if request.param == "reference" else KernelLog() as log:
         yield request.param
     row = request.node.callspec.params.get("row")
-    assert request.param == "reference" or log.names or (row and not row.has_kernel), (
-        "no kernel ran"
-    )
+    if request.param == "kernel" and (row is None or row.has_kernel):
+        assert log.names, "no kernel ran"
 
 
 def inputs(row, shape=SMALL, dtype=torch.float32, device="cpu"):

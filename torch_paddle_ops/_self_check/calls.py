@@ -57,6 +57,9 @@ def calls(dtype: torch.dtype) -> Iterator[Call]:
     yield from _yolo_box(random)
     yield from _nms(random)
     yield from _roi_align(random)
+    yield from _deform_conv2d(random)
+    yield from _priors(random)
+    yield from _proposals(random)
     for tags in (5, 70):
         yield from _sequences(random, tags)
 
@@ -170,6 +173,51 @@ def _roi_align(random: _Random) -> Iterator[Call]:
     for layout in (torch.contiguous_format, torch.channels_last):
         x = random.uniform((3, 40, 11, 13)).contiguous(memory_format=layout)
         yield Call(ops.roi_align, {"x": x}, constants, {"output_size": (2, 4)})
+
+
+def _deform_conv2d(random: _Random) -> Iterator[Call]:
+    inputs = {
+        "x": random.eighths((2, 6, 5, 7), bound=1),
+        "offset": random.eighths((2, 18, 5, 7), bound=2),
+        "weight": random.eighths((4, 6, 3, 3), bound=1),
+        "mask": random.eighths((2, 9, 5, 7), bound=1),
+    }
+    yield Call(ops.deform_conv2d, inputs, options={"padding": 1})
+
+
+def _priors(random: _Random) -> Iterator[Call]:
+    maps = {"input": random.uniform((1, 1, 3, 5)), "image": random.uniform((1, 1, 24, 40))}
+    yield Call(ops.prior_box, constants=maps, options={"min_sizes": [6], "aspect_ratios": [2]})
+    corners = random.eighths((5, 2), bound=2)
+    priors = {"prior_box": torch.cat([corners, corners + 2], 1)}
+    offsets = {"target_box": random.eighths((3, 5, 4), bound=1)}
+    options = {"prior_box_var": [1, 1, 0.5, 0.5], "code_type": "decode_center_size"}
+    yield Call(ops.box_coder, offsets, priors, options)
+
+
+def _proposals(random: _Random) -> Iterator[Call]:
+    """Three anchors that stay where they are. The second suppresses the first."""
+    anchors = torch.tensor([[0.0, 0, 8, 6], [0, 0, 8, 8], [9, 9, 11, 11]])
+    tensors = {
+        "scores": torch.tensor([2.0, 3, 1]).view(1, 3, 1, 1),
+        "bbox_deltas": torch.zeros(1, 12, 1, 1),
+        "img_size": torch.tensor([[16.0, 16]]),
+        "anchors": anchors,
+        "variances": torch.ones(3, 4),
+    }
+    yield Call(
+        ops.generate_proposals,
+        constants={name: tensor.to(random.dtype) for name, tensor in tensors.items()},
+        options={"return_rois_num": True},
+        expected=[anchors[1:], torch.tensor([[3], [1]]), torch.tensor([2])],
+    )
+    restore_index, counts = torch.tensor([[1], [2], [0]]), torch.tensor([[1], [2]])
+    yield Call(
+        ops.distribute_fpn_proposals,
+        constants={"fpn_rois": anchors.to(random.dtype), "rois_num": torch.tensor([3])},
+        options={"min_level": 2, "max_level": 3, "refer_level": 3, "refer_scale": 4},
+        expected=[anchors[2:], anchors[:2], restore_index, *counts],
+    )
 
 
 def _sequences(random: _Random, tags: int) -> Iterator[Call]:

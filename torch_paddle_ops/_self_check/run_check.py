@@ -74,7 +74,9 @@ def _output_gradient(output: Tensor) -> Tensor:
 
 
 def _as_list(output: Any) -> list[Tensor]:
-    return [output] if isinstance(output, Tensor) else list(output)
+    if isinstance(output, Tensor):
+        return [output]
+    return [tensor for part in output for tensor in _as_list(part)]
 
 
 def _results_of_reference(call: Call) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -105,7 +106,10 @@ def _read_variances(variances: Any, priors: Tensor, target: Tensor) -> Tensor:
     """In shape (M, 4) or (4,)."""
     if variances is None:
         variances = [1.0] * 4
-    if isinstance(variances, Sequence) and not any(isinstance(v, Sequence) for v in variances):
+    is_flat = isinstance(variances, Sequence) and not any(
+        isinstance(item, Sequence) for item in variances
+    )
+    if is_flat or isinstance(variances, np.ndarray):
         values = read_numbers(_OP, "prior_box_var", variances, 4)
         return as_vector(values, compute_dtype(common_dtype(priors, target)), priors.device)
     check.floating(_OP, "prior_box_var", variances)
