@@ -74,17 +74,17 @@ struct RoiAxis {
     }
   }
 
-  // False only if no bin in [from, to) reads the cell.
-  TPO_INLINE bool may_read(int from, int to, int cell) const {
+  // False only if no bin in [from, to) reads a cell from `low` to `high`.
+  TPO_INLINE bool may_read(int from, int to, int low, int high) const {
     const S one_edge = start + bin_size * S(from);
     const S other_edge = start + bin_size * S(to);
-    return max(one_edge, other_edge) >= S(cell - 1) && min(one_edge, other_edge) <= S(cell + 1);
+    return max(one_edge, other_edge) >= S(low - 1) && min(one_edge, other_edge) <= S(high + 1);
   }
 
   // weight(bin, cell) of the formula above.
   TPO_INLINE S weight(int bin, int cell) const {
     S sum = 0;
-    if (!may_read(bin, bin + 1, cell)) return sum;
+    if (!may_read(bin, bin + 1, cell, cell)) return sum;
     for_each_tap(bin, [&](int tapped, S weight) { sum += tapped == cell ? weight : S(0); });
     return sum;
   }

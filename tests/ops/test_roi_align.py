@@ -9,6 +9,7 @@ from support.harness import (
     assert_values,
     bad_arguments,
     evaluate,
+    kernels_run,
     needs_kernels,
     reference_route,
 )
@@ -96,6 +97,30 @@ def test_many_channels_bins_and_pixels(layout, route, device):
     tensors = scene([3, 2], channels=40, device=device, size=(14, 19))
     tensors["x"] = tensors["x"].contiguous(memory_format=layout)
     assert_matches_definition(tensors, output_size=(12, 11), sampling_ratio=-1, aligned=True)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_many_boxes_spread_over_a_wide_map(layout, route, device):
+    tensors = scene([70, 0, 33], channels=8, device=device, size=(5, 75))
+    tensors["x"] = tensors["x"].contiguous(memory_format=layout)
+    tensors["boxes"][:, ::2] += 65 * torch.rand(103, 1, device=device)
+    assert_matches_definition(tensors, output_size=(1, 2), sampling_ratio=-1, aligned=True)
+
+
+@needs_kernels
+def test_determinism_flag_changes_nothing(device):
+    tensors = scene([40, 9], dtype=torch.float32, device=device)
+
+    def step():
+        with kernels_run("roi_align", "roi_align_backward"):
+            return evaluate(lambda t: ops.roi_align(**t, output_size=3), tensors, ["x"])
+
+    expected = step()
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.testing.assert_close(step(), expected, rtol=0, atol=0)
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 @needs_kernels

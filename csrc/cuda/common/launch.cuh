@@ -20,6 +20,7 @@ namespace tpo::cuda {
 
 constexpr int kWarpBits = 5;
 constexpr int kWarp = 1 << kWarpBits;
+constexpr unsigned kWholeWarp = 0xffffffffu;  // as a mask of lanes
 constexpr int kThreadBits = 8;
 constexpr int kThreads = 1 << kThreadBits;
 // The second argument of __launch_bounds__: the blocks that must fit one SM. Three blocks allow 80
@@ -60,6 +61,11 @@ void launch_over(void (*kernel)(Params...), int64_t items, const Context& contex
 // This thread's index in the whole grid.
 __device__ __forceinline__ int64_t global_thread() {
   return int64_t(blockIdx.x) * kThreads + threadIdx.x;
+}
+
+// The first lane that is set in a ballot, or -1 if there is none.
+__device__ __forceinline__ int lowest_lane(unsigned lanes) {
+  return __ffs(lanes) - 1;
 }
 
 // log2(n), rounded up.

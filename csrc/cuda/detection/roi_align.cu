@@ -2,7 +2,8 @@
 //
 // A first kernel describes each box. In the forward, a thread then computes one bin for a group of
 // channels. In the backward, a thread computes one pixel for a group of channels, by going through
-// the boxes of its image in order. So nothing is atomic, and results are repeatable.
+// the boxes of its image in order. So nothing is atomic, and results are repeatable. Most boxes
+// miss a pixel, so a warp first tests 32 at a time against the region that its pixels lie in.
 //
 // A map is "packed" if its channels come last, and each group moves in aligned 128-bit accesses.
 // Neighbouring threads then take neighbouring groups, and otherwise neighbouring bins or pixels.
@@ -159,36 +160,76 @@ __global__ void __launch_bounds__(kThreads, kBlocks<T>)
   store_group<false>(static_cast<T*>(job.out) + offset, shape.bins(), place.channels, sum);
 }
 
+// A rectangle of pixels, with its last row and column.
+struct Region {
+  int top, bottom;
+  int left, right;
+
+  // Holds the pixels of all threads from the one at `first` to the one at `last`.
+  template <bool kPacked>
+  static __device__ __forceinline__ Region between(const Place& first, const Place& last,
+                                                   const math::RoiSampling& sampling) {
+    const bool starts_over = first.item != last.item || (!kPacked && first.channel != last.channel);
+    if (starts_over) return {0, sampling.height - 1, 0, sampling.width - 1};
+    if (first.row != last.row) return {first.row, last.row, 0, sampling.width - 1};
+    return {first.row, last.row, first.column, last.column};
+  }
+
+  template <class S>
+  __device__ __forceinline__ bool may_be_read_by(const math::Roi<S>& roi,
+                                                 const math::RoiSampling& sampling) const {
+    return roi.down.may_read(0, sampling.rows, top, bottom) &&
+           roi.across.may_read(0, sampling.columns, left, right);
+  }
+};
+
+// Adds what one box gives to the gradient of a thread's pixel. `grads` is at the box's first bin.
+template <class T>
+__device__ __forceinline__ void add_box(Group<T>& sum, const math::Roi<Acc<T>> roi, const T* grads,
+                                        const Place& place, const RoiAlignShape& shape) {
+  using S = Acc<T>;
+  const int columns = shape.sampling.columns;
+  const Region pixel{place.row, place.row, place.column, place.column};
+  if (!pixel.may_be_read_by(roi, shape.sampling)) return;
+  for (int row = 0; row < shape.sampling.rows; ++row) {
+    const S y_weight = roi.down.weight(row, place.row);
+    if (y_weight == 0) continue;
+    for (int column = 0; column < columns; ++column) {
+      const S x_weight = roi.across.weight(column, place.column);
+      if (x_weight == 0) continue;
+      const T* grad = grads + int64_t(row) * columns + column;
+      add_weighted(sum, y_weight * x_weight, load_group<false>(grad, shape.bins(), place.channels));
+    }
+  }
+}
+
 template <class T, bool kPacked>
 __global__ void __launch_bounds__(kThreads, kBlocks<T>)
     roi_align_grad_kernel(const RoiAlignGradJob job, const Places places,
                           const Box<Acc<T>>* boxes) {
-  using S = Acc<T>;
-  if (global_thread() >= places.threads) return;
   const RoiAlignShape& shape = job.shape;
-  const Place place = places.of<kPacked>(global_thread());
-  const int rows = shape.sampling.rows;
-  const int columns = shape.sampling.columns;
+  const int lane = threadIdx.x & (kWarp - 1);
+  const int64_t warp_start = global_thread() - lane;
+  if (warp_start >= places.threads) return;
+  // Spare lanes repeat the last thread, because a ballot needs the whole warp.
+  const Place place = places.of<kPacked>(min(global_thread(), places.threads - 1));
+  const Place first = places.of<kPacked>(warp_start);
+  const Place last = places.of<kPacked>(min(warp_start + kWarp, places.threads) - 1);
+  const Region region = Region::between<kPacked>(first, last, shape.sampling);
 
-  Group<T> sum = splat<kGroup>(S(0));
-  const int64_t end = shape.box_ends[place.item];
-  for (int64_t box = shape.first_box(place.item); box < end; ++box) {
-    if (!boxes[box].roi.down.may_read(0, rows, place.row)) continue;
-    if (!boxes[box].roi.across.may_read(0, columns, place.column)) continue;
-    const math::Roi<S> roi = boxes[box].roi;
-    const T* grads = static_cast<const T*>(job.grad) + shape.pooled_offset(box, place.channel, 0);
-    for (int row = 0; row < rows; ++row) {
-      const S y_weight = roi.down.weight(row, place.row);
-      if (y_weight == 0) continue;
-      for (int column = 0; column < columns; ++column) {
-        const S x_weight = roi.across.weight(column, place.column);
-        if (x_weight == 0) continue;
-        const T* grad = grads + int64_t(row) * columns + column;
-        add_weighted(sum, y_weight * x_weight,
-                     load_group<false>(grad, shape.bins(), place.channels));
-      }
+  Group<T> sum = splat<kGroup>(Acc<T>(0));
+  const int64_t end = shape.box_ends[last.item];
+  for (int64_t chunk = shape.first_box(first.item); chunk < end; chunk += kWarp) {
+    const bool is_near =
+        chunk + lane < end && region.may_be_read_by(boxes[chunk + lane].roi, shape.sampling);
+    for (unsigned near = __ballot_sync(kWholeWarp, is_near); near != 0; near &= near - 1) {
+      const int64_t box = chunk + lowest_lane(near);
+      if (boxes[box].image != place.item) continue;
+      const T* grads = static_cast<const T*>(job.grad) + shape.pooled_offset(box, place.channel, 0);
+      add_box(sum, boxes[box].roi, grads, place, shape);
     }
   }
+  if (global_thread() >= places.threads) return;
   const int64_t offset = shape.map_offset(place.item, place.channel, place.position);
   store_group<kPacked>(static_cast<T*>(job.grad_x) + offset, shape.channel_stride(), place.channels,
                        sum);

@@ -44,7 +44,6 @@ struct ClassCandidates {
   // other lanes with it, and repeats. The later warps then compare their boxes with those it kept.
   __device__ __forceinline__ int greedy_nms() const {
     constexpr int kWarps = kThreads / kWarp;
-    constexpr unsigned kWholeWarp = 0xffffffffu;
     __shared__ Box boxes[kThreads];
     __shared__ unsigned kept_lanes_of_warp[kWarps];
     const int warp = threadIdx.x >> kWarpBits;
@@ -185,9 +184,6 @@ struct ClassCandidates {
   __device__ __forceinline__ Box box_of(const Candidate<S>& candidate) const {
     return load_box(job.inputs, image, candidate, side_offset);
   }
-
-  // The lowest set bit, or -1 if there is none.
-  static __device__ __forceinline__ int lowest_lane(unsigned lanes) { return __ffs(lanes) - 1; }
 
   // Replaces the contents of an array in shared memory with one value from each thread.
   template <class T>

@@ -55,7 +55,9 @@ def roi_row(name, each, options=None, **fields):
 # The tests of captured programs give all tensors one batch size, and so each image one box.
 # Without a fixed grid, neither jit.trace nor a compiled transform gives one graph.
 ROWS = [
-    roi_row("roi_align", 1, features=EVERY_FEATURE - {"dtensor", "trace", "func"}, layer=ops.nn.RoIAlign),
+    roi_row(
+        "roi_align", 1, features=EVERY_FEATURE - {"dtensor", "trace", "func"}, layer=ops.nn.RoIAlign
+    ),
     roi_row("roi_align-fixed-grid", 1, {"sampling_ratio": 2}, features=EVERY_FEATURE - {"dtensor"}),
     roi_row("roi_align-unaligned", 3, {"aligned": False}, features=frozenset({"func"})),
 ]
