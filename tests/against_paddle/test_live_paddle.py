@@ -9,6 +9,7 @@ import pytest
 import torch_paddle_ops as ops
 from files.samples import sliced_file
 from support.suites import ROOT, run_python
+from support.table import composed
 
 pytestmark = [
     pytest.mark.host,
@@ -19,6 +20,11 @@ pytestmark = [
 def test_seeded_calls():
     passed = run_python("-m", "against_paddle.live.compare_with_paddle").stdout.split()
     assert passed == ["multiclass_nms", "matrix_nms", "yolo_box", "viterbi_decode", "roi_align"]
+
+
+def test_seeded_calls_of_the_composed_operators():
+    passed = run_python("-m", "against_paddle.live.composed_detection").stdout.split()
+    assert set(passed) == {row.function.__name__ for row in composed.ROWS}
 
 
 def test_every_layer_gives_paddles_output_and_is_in_the_manual():

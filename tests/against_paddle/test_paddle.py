@@ -8,6 +8,7 @@ import torch
 
 import torch_paddle_ops as ops
 from support.harness import evaluate
+from support.table import TABLE
 
 CASES = [
     pytest.param(case, id=f"{path.stem}-{number}-{case['function']}")
@@ -25,8 +26,22 @@ def test_every_operator_was_recorded():
     assert recorded == set(ops.__all__) - not_operators - NOT_RECORDED
 
 
-@pytest.mark.parametrize("case", CASES)
+def cases_of(has_kernel):
+    composed = {row.function.__name__ for row in TABLE if not row.has_kernel}
+    return [param for param in CASES if (param.values[0]["function"] in composed) != has_kernel]
+
+
+@pytest.mark.parametrize("case", cases_of(has_kernel=True))
 def test_matches_paddle(case, route, device):
+    assert_matches(case, device)
+
+
+@pytest.mark.parametrize("case", cases_of(has_kernel=False))
+def test_composed_operator_matches_paddle(case, device):
+    assert_matches(case, device)
+
+
+def assert_matches(case, device):
     dtype, function = getattr(torch, case["dtype"]), getattr(ops, case["function"])
 
     def tensor(values):

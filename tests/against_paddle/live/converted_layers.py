@@ -57,6 +57,8 @@ def plain_cases():
                 getattr(m, name)(N, N, N, groups=groups) for m, name in ((pnn, theirs), (nn, ours))
             ]
             yield Case(*layers, volume(d))
+    deformable = [module.DeformConv2D(N, N, N) for module in (paddle.vision.ops, ops.nn)]
+    yield Case(*deformable, [*volume(2), (3, 2 * N * N, 1, 1), (3, N * N, 1, 1)])
 
 
 def normalization_cases():

@@ -41,6 +41,12 @@ def record(function, oracle, tensors, wrt, options=None, dtype="float32"):
     }
 
 
+def flat(outputs):
+    if not isinstance(outputs, tuple | list):
+        return [outputs]
+    return [tensor for part in outputs for tensor in flat(part)]
+
+
 def record_outputs(function, oracle, tensors, options):
     """For an operator with several outputs and no gradient."""
     narrow = {"f": "float32", "i": "int64" if function == "viterbi_decode" else "int32"}
@@ -50,7 +56,7 @@ def record_outputs(function, oracle, tensors, options):
         "dtype": "float32",
         "tensors": {name: array.tolist() for name, array in tensors.items()},
         "options": options,
-        "outputs": [output.numpy().tolist() for output in oracle(**values, **options)],
+        "outputs": [output.numpy().tolist() for output in flat(oracle(**values, **options))],
         "grads": {},
     }
 
@@ -120,6 +126,9 @@ def paddle_3():
     yield from detection_heads()
     yield from decodings()
     yield from pooled_boxes()
+    yield from deformed_convolutions()
+    yield from proposals()
+    yield from priors()
 
 
 def porting_set():
@@ -262,6 +271,54 @@ def pooled_boxes():
     for options in [{}, {"aligned": False}, {"sampling_ratio": 2}]:
         options = {"output_size": (2, 3), "spatial_scale": 0.5, **options}
         yield record("roi_align", paddle.vision.ops.roi_align, tensors, ["x"], options)
+
+
+def deformed_convolutions():
+    """Some taps lie exactly on a pixel, and some outside the image."""
+    tensors = {"x": noise(2, 2, 3, 3), "offset": eighths(2, 8, 2, 3), "weight": noise(2, 1, 2, 1)}
+    options = {"deformable_groups": 2, "groups": 2}
+    for others in [{}, {"mask": noise(2, 4, 2, 3), "bias": noise(2)}]:
+        oracle, arguments = paddle.vision.ops.deform_conv2d, tensors | others
+        yield record("deform_conv2d", oracle, arguments, list(arguments), options, "float64")
+
+
+def random_boxes(*shape):
+    corners = np.abs(eighths(*shape, 2, limit=64))
+    return np.concatenate([corners, corners + np.abs(eighths(*shape, 2, limit=64)) + 1], -1)
+
+
+def proposals():
+    """The second image is too small for any box."""
+    tensors = {
+        "scores": rng.permutation(24).reshape(2, 2, 2, 3) / 32,
+        "bbox_deltas": eighths(2, 8, 2, 3, limit=4),
+        "img_size": np.array([[10.0, 12], [0.5, 0.5]]),
+        "anchors": random_boxes(2, 3, 2),
+        "variances": np.abs(eighths(2, 3, 2, 4, limit=8)),
+    }
+    for options in [{"post_nms_top_n": 5}, {"pixel_offset": True, "min_size": 3.0}]:
+        options = {"nms_thresh": 0.3, "return_rois_num": True, **options}
+        oracle = paddle.vision.ops.generate_proposals
+        yield record_outputs("generate_proposals", oracle, tensors, options)
+
+    tensors = {"fpn_rois": random_boxes(9), "rois_num": np.array([5, 0, 4])}
+    options = {"min_level": 2, "max_level": 3, "refer_level": 3, "refer_scale": 5}
+    oracle = paddle.vision.ops.distribute_fpn_proposals
+    yield record_outputs("distribute_fpn_proposals", oracle, tensors, options)
+
+
+def priors():
+    tensors = {"input": np.zeros((1, 1, 2, 1)), "image": np.zeros((1, 1, 6, 5))}
+    options = {"min_sizes": [2.0], "max_sizes": [4.0], "aspect_ratios": [2.0], "flip": True}
+    yield record_outputs("prior_box", paddle.vision.ops.prior_box, tensors, options)
+
+    for target, options in [
+        (random_boxes(3), {"box_normalized": False}),
+        (eighths(2, 3, 4), {"code_type": "decode_center_size", "axis": 1}),
+    ]:
+        tensors = {"prior_box": random_boxes(2), "target_box": target}
+        options["prior_box_var"] = [0.5, 0.5, 0.25, 0.25]
+        yield record_outputs("box_coder", paddle.vision.ops.box_coder, tensors, options)
 
 
 if __name__ == "__main__":

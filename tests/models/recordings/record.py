@@ -21,6 +21,7 @@ sys.path.insert(0, str(HERE.parents[1]))
 from models.cases import select  # noqa: E402
 from models.cases.case import PDMODEL  # noqa: E402
 from models.live.export_cases import export_all, remove_call_stacks  # noqa: E402
+from models.recordings.detectors import record_detectors  # noqa: E402
 
 
 class Block(nn.Layer):
@@ -155,5 +156,6 @@ if __name__ == "__main__":
     shutil.rmtree(HERE / paddle.__version__, ignore_errors=True)
     for name, description in MODELS.items():
         record_model(*description, HERE / paddle.__version__ / name)
+    record_detectors(HERE / paddle.__version__)
     if paddle.__version__ == "2.6.2":
         record_operators()

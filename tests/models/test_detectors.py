@@ -1,0 +1,83 @@
+"""Whole detectors, from recordings/detectors.py: their rows, and training them without the NMS."""
+
+import numpy as np
+import pytest
+import torch
+
+import torch_paddle_ops as ops
+from models.compare import arrays_of, assert_close, compare_gradients
+from models.graphs import each_version
+from torch_paddle_ops.models.read.export import open_export
+
+pytestmark = pytest.mark.host
+each_detector = pytest.mark.parametrize("name", ["one_stage", "two_stage"])
+
+
+def recorded_run(folder, run):
+    saved = np.load(folder / f"{run}.npz")
+    return {name: torch.tensor(array) for name, array in arrays_of(saved, "input").items()}, saved
+
+
+def cut_before_nms(folder):
+    """A model that gives the boxes and the scores."""
+    with open_export(folder) as export:
+        (nms,) = [each for each in export.read_graph().operations if "_nms" in each.type]
+    boxes, scores, *_ = nms.operands()
+    return ops.load_model(folder, outputs=[boxes.name, scores.name])
+
+
+@each_version
+@each_detector
+def test_rows_are_paddles_in_paddles_order(version, name):
+    model = ops.load_model(version / name)
+    for run in ("batch", "nothing", "single"):
+        inputs, saved = recorded_run(version / name, run)
+        rows, counts = model(**inputs)
+        assert_close(rows, saved["output 0"], 1e-5, f"the rows of {run}")
+        assert_close(counts, saved["output 1"], 0, f"the counts of {run}")
+        assert torch.equal(counts > 0, inputs["gain"].flatten() != 0)
+
+
+@each_version
+def test_two_stage_gradients_are_paddles(version):
+    model = cut_before_nms(version / "two_stage")
+    inputs, saved = recorded_run(version / "two_stage", "batch")
+    _, scores = model(**inputs)
+    assert len(arrays_of(saved, "gradient")) == 4
+    compare_gradients(model, inputs, [scores], saved, tolerance=1e-5)
+
+
+@each_version
+def test_gradients_through_a_yolo_head(version):
+    model = cut_before_nms(version / "one_stage").double()
+    inputs, _ = recorded_run(version / "one_stage", "single")
+    image = inputs.pop("image").double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: model(image=x, **inputs), [image], fast_mode=True)
+
+
+@each_version
+@each_detector
+def test_trains_when_cut_before_nms(version, name):
+    model = cut_before_nms(version / name).train()
+    inputs, _ = recorded_run(version / name, "batch")
+    # The proposals have no gradient, as in Paddle, so only their head's own outputs can train it.
+    idle = 2 if name == "two_stage" else 0
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.02), []
+    for _ in range(5):
+        boxes, scores = model(**inputs)
+        loss = scores.square().mean() + (boxes / 16 - 0.5).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0]
+    assert sum(each.grad is None or not each.grad.any() for each in model.parameters()) == idle
+
+
+@each_version
+@each_detector
+def test_autocast_keeps_the_rows_in_float32(version, name):
+    inputs, _ = recorded_run(version / name, "batch")
+    with torch.autocast("cpu", torch.bfloat16):
+        rows, counts = ops.load_model(version / name)(**inputs)
+    assert rows.dtype == torch.float32 and len(rows) == counts.sum() > 0
