@@ -1,13 +1,17 @@
 """Whole detectors, from recordings/detectors.py: their rows, and training them without the NMS."""
 
+import re
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 import torch_paddle_ops as ops
 from models.compare import arrays_of, assert_close, compare_gradients
-from models.graphs import each_version
-from torch_paddle_ops.models.read.export import open_export
+from models.graphs import OLD, each_version
+from torch_paddle_ops.models._show import describe_model
+from torch_paddle_ops.models.read.program_messages import Program
 
 pytestmark = pytest.mark.host
 each_detector = pytest.mark.parametrize("name", ["one_stage", "two_stage"])
@@ -19,11 +23,9 @@ def recorded_run(folder, run):
 
 
 def cut_before_nms(folder):
-    """A model that gives the boxes and the scores."""
-    with open_export(folder) as export:
-        (nms,) = [each for each in export.read_graph().operations if "_nms" in each.type]
-    boxes, scores, *_ = nms.operands()
-    return ops.load_model(folder, outputs=[boxes.name, scores.name])
+    """A model that gives the boxes and the scores, whose names are found as a user would."""
+    names = re.search(r"_nms3?\((.*)\)", describe_model(folder))[1].split(", ")
+    return ops.load_model(folder, outputs=names[:2])
 
 
 @each_version
@@ -81,3 +83,16 @@ def test_autocast_keeps_the_rows_in_float32(version, name):
     with torch.autocast("cpu", torch.bfloat16):
         rows, counts = ops.load_model(version / name)(**inputs)
     assert rows.dtype == torch.float32 and len(rows) == counts.sum() > 0
+
+
+def test_paddle_1_takes_images_of_any_size(tmp_path):
+    inputs, _ = recorded_run(OLD / "one_stage", "single")
+    inputs["image"] = inputs["image"].repeat(1, 1, 2, 3)
+    with pytest.raises(ValueError, match="image"):
+        ops.load_model(OLD / "one_stage")(**inputs)
+    graph = shutil.copytree(OLD / "one_stage", tmp_path / "old") / "inference.pdmodel"
+    program = Program.FromString(graph.read_bytes())
+    program.version.number = 1_008_004
+    graph.write_bytes(program.SerializeToString())
+    boxes, _ = cut_before_nms(graph.parent)(**inputs)
+    assert boxes.shape == (1, 8 * 12, 4)

@@ -45,7 +45,7 @@ def assert_reach_every_operator(format, cases, root):
     reached = set()
     for case in cases:
         with open_export(root / case.id) as export:
-            reached.update(types_in(export.read_graph().operations))
+            reached.update(types_in(export.read_graph()[0].operations))
     registered = BY_NEW_NAME if format == JSON else BY_OLD_NAME
     assert registered.keys() - reached == NOT_WRITTEN_HERE[format]
 
