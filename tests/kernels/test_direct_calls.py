@@ -12,10 +12,10 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import torch_paddle_ops as ops
-from support.harness import KernelLog, each, evaluate, every_row, inputs
+from support.harness import KernelLog, each, evaluate, inputs, rows_with_kernel
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
-INTEGERS = {"rois_num", "lengths"}
+INTEGERS = {"rois_num", "boxes_num", "lengths"}
 FLOATING_LABELS = {("label_smooth", "label"), ("cross_entropy_label_backward", "label")}
 EXTREMES = [-(2**63), -2]
 OUT_OF_RANGE = {
@@ -26,6 +26,9 @@ OUT_OF_RANGE = {
     "classes": [*EXTREMES, 0],
     "nms_top_k": EXTREMES,
     "keep_top_k": EXTREMES,
+    "rows": [*EXTREMES, 0, 2**62],
+    "columns": [*EXTREMES, 0, 2**62],
+    "sampling_ratio": [1025, 2**62],
     "ratio": [0.0, 0.5, -1e30, float("nan")],
     "dtype": [torch.int64, torch.complex64],
 }
@@ -108,7 +111,7 @@ def described(outputs):
     return [None if t is None else (shape(t), t.dtype) for t in each(outputs)]
 
 
-@every_row
+@rows_with_kernel
 @pytest.mark.host
 def test_each_wrong_argument_is_refused(row):
     for op, kernel, arguments in recorded_calls(row):
@@ -122,7 +125,7 @@ def test_each_wrong_argument_is_refused(row):
                 pytest.fail(f"{kernel} took {name}={value!r}")
 
 
-@every_row
+@rows_with_kernel
 @pytest.mark.host
 def test_each_odd_argument_is_refused_or_gives_what_the_fake_says(row):
     refusals = (

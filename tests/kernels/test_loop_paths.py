@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from support import layouts
-from support.harness import check_against_reference, every_dtype, every_row, inputs, over
+from support.harness import check_against_reference, every_dtype, inputs, over, rows_with_kernel
 from support.sequence_calls import assert_matches_float64, labelled
 from support.table import TABLE
 from support.table.detection import yolo_row
@@ -19,7 +19,7 @@ def named(*names):
     return [row for row in TABLE if row.name in names]
 
 
-@every_row
+@rows_with_kernel
 @every_dtype
 def test_whole_steps_and_tails(row, dtype, device):
     for shape in row.shapes[:1] or [(2, 1, 3), (2, 3, 67)]:
@@ -89,3 +89,11 @@ def test_crf_with_tags_that_underflow_and_many_tags(dtype, device):
         assert_matches_float64(
             labelled(shape, device, scale, dtype), rtol=tolerance, atol=tolerance
         )
+
+
+@over(named("roi_align-unaligned"))
+@every_dtype
+def test_boxes_on_whole_and_partial_steps_of_channels(row, dtype, device):
+    tensors = inputs(row, (2, 40, 9, 15), dtype, device)
+    for layout in (torch.clone, layouts.channels_last):
+        check_against_reference(row, {**tensors, "x": layout(tensors["x"])})

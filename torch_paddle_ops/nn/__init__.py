@@ -1,6 +1,6 @@
 """The operators as layers. Each takes the options of its function, and checks them when built.
 
-A pickle names a class by the module that defines it, so the layers are all defined here.
+A pickle names a class by its module, so each layer is defined here or takes this module's name.
 """
 
 import copy
@@ -31,13 +31,16 @@ from ..ops.margin_rank_loss import margin_rank_loss, margin_ranking_loss
 from ..ops.maxout import maxout
 from ..ops.modified_huber_loss import modified_huber_loss
 from ..ops.parallel_cross_entropy import check_group, parallel_cross_entropy
+from ..ops.roi_align import read_output_size, roi_align
 from ..ops.temporal_shift import DATA_FORMATS, temporal_shift
 from ..ops.temporal_shift import check_options as check_shift_options
 from ..ops.viterbi_decode import viterbi_decode
+from ._deform_conv import DeformConv2D
 from ._layer import Layer
 
 __all__ = [
     "CrossEntropyLoss",
+    "DeformConv2D",
     "ElementwiseAdd",
     "ElementwiseDiv",
     "ElementwiseMul",
@@ -50,9 +53,12 @@ __all__ = [
     "Maxout",
     "ModifiedHuberLoss",
     "ParallelCrossEntropy",
+    "RoIAlign",
     "TemporalShift",
     "ViterbiDecoder",
 ]
+
+DeformConv2D.__module__ = __name__
 
 
 class _Loss(Layer):
@@ -323,6 +329,24 @@ class TemporalShift(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return temporal_shift(x, self.seg_num, self.shift_ratio, data_format=self.data_format)
+
+
+class RoIAlign(Layer):
+    """``roi_align(x, boxes, boxes_num)``. As in Paddle, ``aligned`` belongs to the call."""
+
+    _options = ("output_size", "spatial_scale")
+    spatial_scale: float
+
+    def __init__(
+        self, output_size: int | tuple[int, int] | list[int], spatial_scale: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.output_size = read_output_size("RoIAlign", output_size)
+        scale = option.number("RoIAlign", "spatial_scale", spatial_scale)
+        self._set_number("spatial_scale", spatial_scale, scale)
+
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
+        return roi_align(x, boxes, boxes_num, self.output_size, self.spatial_scale, aligned=aligned)
 
 
 class ViterbiDecoder(Layer):
