@@ -52,7 +52,8 @@ def compare(case, folder):
 
 @torch.no_grad()
 def assert_runs_in_other_dtypes(model, inputs, outputs):
-    with torch.autocast("cpu"):
+    # oneDNN's LSTM fails under autocast on a processor without bfloat16 instructions.
+    with torch.autocast("cpu"), torch.backends.mkldnn.flags(False, allow_tf32=None):
         model(*inputs)
         # Inside a model, any one operand may come from a layer that autocast has lowered.
         for lowered in (x for x in inputs if x.dtype == torch.float32):

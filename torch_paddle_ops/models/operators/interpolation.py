@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime import interpolation
+from ..runtime import interpolation, linear
 from ..translate import Old, Scalar, Size, UnsupportedError, call, is_constant, translates
 from ._images import are_constants, channels_first, check_sizes, in_layout
 
@@ -104,9 +104,9 @@ def interpolate_with_antialiasing(
         check_sizes(2, size=size)
     elif any(1 < each < 1.5 for each in scales):  # torch skips a dimension that keeps its size.
         raise UnsupportedError(f"scale={scales}")
-    x = channels_first(x, data_format)
-    y = call(F.interpolate, x, size, scales, interp_method, align_corners, antialias=True)
-    return in_layout(y, data_format)
+    widened = call(linear.at_least_float32, channels_first(x, data_format))  # as the CPU needs
+    y = call(F.interpolate, widened, size, scales, interp_method, align_corners, antialias=True)
+    return in_layout(y.type_as(x), data_format)
 
 
 def _scales(rank: int, tensor: list[Any] | None, attribute: list[float] | None) -> list[Any] | None:

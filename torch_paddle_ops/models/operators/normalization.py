@@ -53,6 +53,7 @@ def batch_norm(
 ) -> Tensor:
     mark_as_statistic(mean)
     mark_as_statistic(variance)
+    mean, variance, scale, bias = _as_weights(mean, variance, scale, bias)
     statistics: tuple[Tensor | None, Tensor | None] = (mean, variance)
     training = is_training()
     if trainable_statistics and not use_global_stats:  # the batch's own, in eval mode too
@@ -105,7 +106,9 @@ def layer_norm(
     # Paddle's weights are vectors, however many dimensions they span.
     is_last_axis = begin_norm_axis in (-1, x.ndim - 1)
     rows = x if is_last_axis else x.flatten(begin_norm_axis)
-    scale, bias = (t.flatten() if t is not None and t.ndim != 1 else t for t in (scale, bias))
+    ranks = [None if each is None else each.ndim for each in (scale, bias)]
+    pairs = zip(_as_weights(scale, bias), ranks, strict=True)
+    scale, bias = (each if rank in (None, 1) else each.flatten() for each, rank in pairs)
     length = scale.shape[0] if scale is not None and is_stored(scale) else rows.size(-1)
     y = call(F.layer_norm, rows, [length], scale, bias, eps=_as_typed(epsilon))
     return y if is_last_axis else y.reshape_as(x)
@@ -152,7 +155,7 @@ def group_norm(
     if groups < 1:
         raise UnsupportedError(f"groups={groups}")
     x = channels_first(x, data_format)
-    y = call(F.group_norm, x, groups, scale, bias, eps=_as_typed(epsilon))
+    y = call(F.group_norm, x, groups, *_as_weights(scale, bias), eps=_as_typed(epsilon))
     return in_layout(y, data_format)
 
 
@@ -173,6 +176,7 @@ def instance_norm(
 ) -> Tensor:
     if x.ndim not in _INSTANCE_NORMS:
         raise UnsupportedError(f"an input of rank {x.ndim}")
+    scale, bias = _as_weights(scale, bias)
     y = call(F.instance_norm, x, weight=scale, bias=bias, eps=_as_typed(epsilon))
     return tell_rule(y, ndim=x.ndim)
 
@@ -223,6 +227,11 @@ def spectral_norm(
     mark_as_statistic(u)
     mark_as_statistic(v)
     return call(normalization.spectral_norm, weight, u, v, dim, power_iters, _as_typed(eps))
+
+
+def _as_weights(*tensors: Tensor | None) -> list[Any]:
+    """torch wants them in one dtype, and autocast may have lowered one that is computed."""
+    return [each if each is None or is_stored(each) else each.to(each.dtype) for each in tensors]
 
 
 def _as_typed(number: float) -> float:

@@ -14,13 +14,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..._core.torch_private import is_exporting
+from .linear import at_least_float32
 from .padding import in_pad_order
 
 Sizes = Sequence[int]
 
+
+def avg_pool3d(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    """On a CPU, torch's own has no half precision."""
+    return F.avg_pool3d(at_least_float32(x), *args, **options).to(x.dtype)
+
+
 # By the number of spatial dimensions.
 MAX_POOLS: dict[int, Callable[..., Any]] = {2: F.max_pool2d, 3: F.max_pool3d}
-AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: F.avg_pool3d}
+AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: avg_pool3d}
 
 
 def max_pool(

@@ -31,10 +31,10 @@ def exact_operations(operations: Sequence[Operation]) -> set[Operation]:
 
     needed: set[Value] = set()
     for operation in reversed(candidates):
-        made = _floats_made(operation)
-        if not made or not needed.isdisjoint(made):
+        read, made = _floats_read(operation), _floats_made(operation)
+        if (read and not made) or not needed.isdisjoint(made):
             exact.add(operation)
-            needed.update(_floats_read(operation))
+            needed.update(read)
     return exact
 
 
