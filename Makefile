@@ -72,8 +72,9 @@ figures: build $(PADDLE)
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
 	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \
 	  --group $$group --dtype float32 --training-only --out results/$$group || exit; done
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group two-stage --dtype float32 --out results/two-stage
 	$(HUGE_PAGES) $(VENV)/bin/torchrun --nproc-per-node=2 -m benchmarks.sharded
-	cp $(patsubst %,results/%.json,huge-pages defaults detection sequences sharded) $(FIGURES)
+	cp $(patsubst %,results/%.json,huge-pages defaults detection two-stage sequences sharded) $(FIGURES)
 	$(VENV)/bin/python -m benchmarks.publish
 
 fuzz: build

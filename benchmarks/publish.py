@@ -125,6 +125,18 @@ def detection() -> str:
     return beside_each_peer("detection")
 
 
+def two_stage() -> str:
+    rows = load("two-stage")["rows"]
+    peers = report.peers_of(rows)
+    lines = [["Case", "Shape", "Pass", "Ours", *(PEERS.get(peer, peer) for peer in peers)]]
+    for row in rows:
+        time = report.duration(row["seconds"]["ours"])
+        lines.append(
+            [name_of(row), str(tuple(row["shape"])), row["pass"], time, *ratios(row, peers)]
+        )
+    return markdown(lines)
+
+
 def sequences() -> str:
     return beside_each_peer("sequences")
 
@@ -155,7 +167,8 @@ def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
 def other_headlines() -> str:
     """For each operator outside the headline, the range of its leads and who its peers are."""
     lines = [["Operator", "Speedup", "Compared with"]]
-    groups = report.by_operator(load("detection")["rows"] + load("sequences")["rows"])
+    runs = ("detection", "two-stage", "sequences")
+    groups = report.by_operator([row for run in runs for row in load(run)["rows"]])
     for name, rows in groups.items():
         span = f"{min(map(lead, rows)):.1f}\N{EN DASH}{max(map(lead, rows)):.1f}x"
         if name == "crf_loss":
@@ -209,6 +222,7 @@ BLOCKS: list[Callable[[], str]] = [
     model,
     memory,
     detection,
+    two_stage,
     sequences,
     across_ranks,
     other_headlines,

@@ -14,7 +14,8 @@ __all__ = ["GROUPS", "Case", "Spelling", "cpu_cases", "cuda_cases", "scaled_case
 # Each group has figures of its own. The general operators give the headline.
 GROUPS = {
     "general": (losses, layers, elementwise, classes),
-    "detection": (detection, regions, two_stage),
+    "detection": (detection,),
+    "two-stage": (regions, two_stage),
     "sequences": (sequences,),
 }
 FAMILIES = [family for group in GROUPS.values() for family in group]

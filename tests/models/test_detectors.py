@@ -9,7 +9,7 @@ import torch
 
 import torch_paddle_ops as ops
 from models.compare import arrays_of, assert_close, compare_gradients
-from models.graphs import OLD, each_version
+from models.graphs import OLD, JsonGraph, each_version
 from torch_paddle_ops.models._show import describe_model
 from torch_paddle_ops.models.read.program_messages import Program
 
@@ -96,3 +96,18 @@ def test_paddle_1_takes_images_of_any_size(tmp_path):
     graph.write_bytes(program.SerializeToString())
     boxes, _ = cut_before_nms(graph.parent)(**inputs)
     assert boxes.shape == (1, 8 * 12, 4)
+
+
+def test_masks_are_pasted_in_half_precision(tmp_path):
+    """Mask R-CNN samples its masks on a grid that it computes from the float32 rows of NMS."""
+    graph = JsonGraph()
+    boxes, scores = graph.input("boxes", shape=(1, 1, 4)), graph.input("scores", shape=(1, 1, 1))
+    limits = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
+    rows = graph.add("multiclass_nms3", boxes, scores, 0, shape=(-1, 6), **limits)
+    shape = graph.add("full_int_array", value=[1, 1, 3, 2], shape=(4,))
+    grid = graph.add("reshape", rows, shape, shape=(1, 1, 3, 2))
+    masks = graph.input("masks", shape=(1, 1, 2, 2))
+    pasted = graph.add("grid_sample", masks, grid, shape=(1, 1, 1, 3))
+    model = ops.load_model(graph.save(tmp_path, pasted)).bfloat16()
+    boxes, masks = torch.tensor([[[-1.0, -1, 1, 1]]]), torch.arange(4.0).view(1, 1, 2, 2)
+    assert model(boxes, torch.ones(1, 1, 1), masks).flatten().tolist() == [2.5, 0, 3]

@@ -136,6 +136,8 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
 ) -> Tensor:
+    # In a half-precision module, a grid that is made from the rows of NMS is still float32.
+    x = x.type_as(grid)
     return call(F.grid_sample, x, grid, mode, padding_mode, align_corners=align_corners)
 
 
