@@ -50,7 +50,7 @@ class Axis(NamedTuple):
         grid = bin_size.ceil().long()
 
         def as_sample(number: Tensor) -> Tensor:
-            return torch.minimum(number.clamp(0, float(bins * MAX_BIN_SIZE)).long(), grid * bins)
+            return torch.minimum(number.clamp(0.0, float(bins * MAX_BIN_SIZE)).long(), grid * bins)
 
         first = as_sample(((-1 - start) / spacing).floor() - 1)
         end = as_sample(((cells - start) / spacing).ceil() + 1)
@@ -121,7 +121,8 @@ def _add_chunk(work: _Work, done: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]
 
 
 def _has_more(work: _Work, done: Tensor, sums: Tensor) -> Tensor:
-    return (work.ends > done).any()
+    # Not any(), which in ONNX is true of an empty tensor.
+    return (work.ends > done).sum() > 0
 
 
 def average_samples(
