@@ -58,10 +58,14 @@ def test_onnx(tmp_path):
     assert_replays(run)
 
 
-def test_make_fx_keeps_the_loop():
-    graph = make_fx(LAYER)(*arguments([2, 3], 6, 7, 1))
+@pytest.mark.parametrize("ratio", [-1, 2])
+def test_make_fx_keeps_every_step(ratio):
+    def pool(x, boxes, boxes_num):
+        return ops.roi_align(x, boxes, boxes_num, (2, 3), 0.5, ratio)
+
+    graph = make_fx(pool)(*arguments([2, 3], 6, 7, 1))
     tensors = arguments([4, 1], 6, 7, 40)
-    torch.testing.assert_close(graph(*tensors), LAYER(*tensors))
+    torch.testing.assert_close(graph(*tensors), pool(*tensors))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")

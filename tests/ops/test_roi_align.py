@@ -176,6 +176,11 @@ def test_enormous_box_costs_no_more_than_the_map(route, device):
     assert out.item() == 36 / 2**42
 
 
+def test_finest_grid(route, device):
+    out = pool(ramp(device).double(), [1, 1, 3, 2], 1, sampling_ratio=1024)
+    assert out.item() == pytest.approx(5.5, abs=1e-9)
+
+
 @pytest.mark.parametrize("aligned", [True, False])
 @pytest.mark.parametrize("ratio", [-1, 2])
 def test_kernel_and_reference_agree_on_wild_boxes(ratio, aligned, device):

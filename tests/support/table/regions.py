@@ -58,6 +58,6 @@ ROWS = [
     roi_row(
         "roi_align", 1, features=EVERY_FEATURE - {"dtensor", "trace", "func"}, layer=ops.nn.RoIAlign
     ),
-    roi_row("roi_align-fixed-grid", 1, {"sampling_ratio": 2}, features=EVERY_FEATURE - {"dtensor"}),
+    roi_row("roi_align-fixed-grid", 1, {"sampling_ratio": 1}, features=EVERY_FEATURE - {"dtensor"}),
     roi_row("roi_align-unaligned", 3, {"aligned": False}, features=frozenset({"func"})),
 ]

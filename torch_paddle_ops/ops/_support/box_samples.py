@@ -1,10 +1,11 @@
 """The samples of roi_align in plain torch. csrc/math/roi_align.h says where they lie.
 
 Boxes have different numbers of samples. So the samples of all boxes are numbered in one sequence,
-and a loop takes a chunk of it at each step. A chunk is no larger than the input and the result
-together, and only the number of steps depends on the boxes.
+and a loop takes a chunk of it at each step. A chunk's size is linear in those of the input and the
+result, and only the number of steps depends on the boxes.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -16,11 +17,13 @@ from ..._core.torch_private import (
     is_fake,
     is_jit_tracing,
     is_making_graph,
+    is_tracing,
     is_transforming,
 )
 from .repeat import repeat_in_graph
 
 MAX_BIN_SIZE = 2**24  # as in csrc/math/roi_align.h
+MIN_CHUNK = 4096  # samples, below which a step's time is all overhead
 
 
 class Axis(NamedTuple):
@@ -132,7 +135,11 @@ def average_samples(
     _, channels, height, width = x.shape
     boxes, area = down.start.shape[0], bins[0] * bins[1]
     pixels = torch.nn.functional.pad(x.permute(0, 2, 3, 1).flatten(0, 2), (0, 0, 0, 1))
-    chunk_size = boxes * area if ratio > 0 else boxes * area + height * width + 1
+    if ratio > 0:
+        per_step = _samples_per_step(boxes * area, ratio)
+        chunk_size = boxes * area * per_step
+    else:
+        chunk_size = boxes * area + height * width + 1
     work = _Work(
         pixels=pixels,
         plane=counts.new_zeros(height, width, 0),
@@ -144,15 +151,23 @@ def average_samples(
         bins=bins,
     )
     # Zeros that come from x, so that it has a gradient even if the loop takes no step.
-    sums = pixels[-1:].repeat(boxes * area, 1)
+    sums = pixels[-1] + pixels.new_zeros(boxes * area, channels)
     state: Any = (torch.zeros((), dtype=torch.int64, device=x.device), sums)
 
     if ratio <= 0 and _needs_loop_in_graph():
         state = repeat_in_graph(_has_more, _add_chunk, state, work)
     else:
-        for _ in range(ratio * ratio if ratio > 0 else _count_steps(work)):
+        steps = math.ceil(ratio * ratio / per_step) if ratio > 0 else _count_steps(work)
+        for _ in range(steps):
             state = _add_chunk(work, *state)
     return state[1].view(boxes, *bins, channels).permute(0, 3, 1, 2)
+
+
+def _samples_per_step(bins: int, ratio: int) -> int:
+    """How many of each bin's samples a step takes, on a fixed grid."""
+    if is_dynamo_compiling() or is_exporting() or is_jit_tracing() or is_tracing():
+        return 1  # so that the steps of a graph do not depend on the number of boxes
+    return min(ratio * ratio, math.ceil(MIN_CHUNK / max(bins, 1)))
 
 
 def _needs_loop_in_graph() -> bool:
