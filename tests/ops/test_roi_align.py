@@ -141,8 +141,8 @@ def test_boxes_keep_their_precision_and_get_no_gradient(route, device):
 
 def test_no_boxes(route, device):
     x = ramp(device).requires_grad_()
-    out = pool(x, [], (2, 3))
-    assert out.shape == (0, 1, 2, 3)
+    out = pool(x, [], (2**20, 2**21))  # of which nothing may be allocated
+    assert out.shape == (0, 1, 2**20, 2**21)
     assert torch.equal(torch.autograd.grad(out.sum(), x)[0], torch.zeros_like(x))
 
 

@@ -157,7 +157,7 @@ class Worker {
         copier_(shape.dtype),
         is_read_(ceil_div(shape.pixels(), kRun)),
         plane_(new Channels<S>[round_up(shape.pixels(), kRun)]),
-        bins_(round_up(shape.bins(), kRun)) {}
+        bins_(shape.boxes > 0 ? round_up(shape.bins(), kRun) : 0) {}
 
   void work(const RoiAlignJob& job, int64_t image, int64_t channel) {
     std::fill(is_read_.begin(), is_read_.end(), false);
