@@ -141,8 +141,8 @@ def test_boxes_keep_their_precision_and_get_no_gradient(route, device):
 
 def test_no_boxes(route, device):
     x = ramp(device).requires_grad_()
-    out = pool(x, [], (2, 3))
-    assert out.shape == (0, 1, 2, 3)
+    out = pool(x, [], (2**20, 2**21))  # of which nothing may be allocated
+    assert out.shape == (0, 1, 2**20, 2**21)
     assert torch.equal(torch.autograd.grad(out.sum(), x)[0], torch.zeros_like(x))
 
 
@@ -174,6 +174,11 @@ def test_enormous_box_costs_no_more_than_the_map(route, device):
     # Of its 2^42 samples, those at -1, 0, ... 4 along each axis count.
     out = pool(torch.ones_like(ramp(device)).double(), [-(2**20), -(2**20), 2**20, 2**20], 1)
     assert out.item() == 36 / 2**42
+
+
+def test_finest_grid(route, device):
+    out = pool(ramp(device).double(), [1, 1, 3, 2], 1, sampling_ratio=1024)
+    assert out.item() == pytest.approx(5.5, abs=1e-9)
 
 
 @pytest.mark.parametrize("aligned", [True, False])
