@@ -26,8 +26,9 @@ def run_doctest(text, name, names):
 
 
 @pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"nn"}))
-def test_docstring(name, monkeypatch):
-    monkeypatch.chdir(ROOT / "tests/models/recordings/3.3.1")
+def test_docstring(name, monkeypatch, tmp_path):
+    (tmp_path / "classifier").symlink_to(ROOT / "tests/models/recordings/3.3.1/classifier")
+    monkeypatch.chdir(tmp_path)
     result, _ = run_doctest(getattr(ops, name).__doc__, name, {"torch": torch, **vars(ops)})
     assert result.attempted
     assert not result.failed

@@ -1,14 +1,19 @@
 """Compares load_model with what Paddle computed for an exported case."""
 
+import runpy
+import tempfile
 import traceback
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import torch_paddle_ops as ops
 from support.harness import each
+from torch_paddle_ops.models.convert import write_source
 
 
 def assert_close(actual, expected, tolerance, what):
@@ -47,7 +52,30 @@ def compare(case, folder):
     for name, tensor in inputs.items():
         assert_close(tensor, arrays[name], 0, f"afterwards, the input {name}")
     compare_gradients(model, inputs, outputs, saved, case.tolerance * 10)
-    assert_runs_in_other_dtypes(model, [inputs[name] for name in model.input_names], outputs)
+    in_order = [inputs[name].detach() for name in model.input_names]
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
+        assert_saves_the_same_files(model, folder, Path(scratch, "saved"))
+        write_source(folder, Path(scratch, "source"))
+        others = {"optimised": ops.optimize_for_inference(model)}
+        others["converted"] = converted_model(Path(scratch, "source"))
+        for kind, other in others.items():
+            results = each(other(*in_order))
+            for position, array in expected.items():
+                what = f"{kind}, output {position}"
+                assert_close(results[int(position)], array, case.tolerance, what)
+    assert_runs_in_other_dtypes(model, in_order, outputs)
+
+
+def converted_model(folder):
+    model = runpy.run_path(folder / "model.py")["Model"]()
+    model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
+    return model
+
+
+def assert_saves_the_same_files(model, original, path):
+    ops.save_model(model, path)
+    saved = {file.name: file.read_bytes() for file in path.iterdir()}
+    assert saved == {file.name: file.read_bytes() for file in original.iterdir()}
 
 
 @torch.no_grad()

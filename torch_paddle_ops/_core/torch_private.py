@@ -124,6 +124,14 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def copy_forward_hooks(source: torch.nn.Module, target: torch.nn.Module) -> None:
+    for key, hook in source._forward_pre_hooks.items():
+        with_kwargs = key in source._forward_pre_hooks_with_kwargs
+        target.register_forward_pre_hook(hook, with_kwargs=with_kwargs)
+    for key, hook in source._forward_hooks.items():
+        target.register_forward_hook(hook, with_kwargs=key in source._forward_hooks_with_kwargs)
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """Function.apply without its slow Python wrapper, which only serves torch.func."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]

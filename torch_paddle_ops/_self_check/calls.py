@@ -62,6 +62,8 @@ def calls(dtype: torch.dtype) -> Iterator[Call]:
     yield from _proposals(random)
     for tags in (5, 70):
         yield from _sequences(random, tags)
+    if dtype == torch.float32:
+        yield from _fused_layers(random)
 
 
 def _pointwise_losses(random: _Random, shape: Sequence[int]) -> Iterator[Call]:
@@ -243,3 +245,25 @@ def _sequences(random: _Random, tags: int) -> Iterator[Call]:
         options=options,
         expected=[8 * lengths + transition_scores.sum(1), label * in_sequence],
     )
+
+
+def _fused_layers(random: _Random) -> Iterator[Call]:
+    """Those of optimize_for_inference, whose kernels are for the CPU alone."""
+    from ..models.runtime.fused import Finish, FusedConv2d, FusedLinear
+
+    def fused_conv2d(x: Tensor, weight: Tensor) -> Tensor:
+        window, is_depthwise = (1, 1, 1, 1, 1, 1), weight.shape[1] == 1
+        return FusedConv2d(weight.cpu(), bias, Finish(), window, is_depthwise)(x.cpu())
+
+    def fused_linear(x: Tensor, weight: Tensor) -> Tensor:
+        return FusedLinear(weight.cpu(), bias, Finish())(x.cpu())
+
+    x, bias = random.eighths((1, 20, 15, 20), bound=1), random.eighths([20], bound=1)
+    for shape in [(20, 20, 2, 2), (20, 20, 3, 3), (20, 1, 3, 3)]:
+        weight = random.eighths(shape, bound=1)
+        exact = (x.double(), weight.double(), bias.double())
+        expected = torch.nn.functional.conv2d(*exact, padding=1, groups=20 // shape[1])
+        yield Call(fused_conv2d, constants={"x": x, "weight": weight}, expected=[expected])
+    weight = random.eighths((20, 20), bound=1)
+    expected = x.double() @ weight.double().T + bias
+    yield Call(fused_linear, constants={"x": x, "weight": weight}, expected=[expected])

@@ -46,7 +46,8 @@ std::vector<Binding>& bindings() {
 }
 
 std::string register_operator(torch::Library& library, const std::string& schema,
-                              torch::CppFunction&& cpu, [[maybe_unused]] torch::CppFunction&& cuda) {
+                              torch::CppFunction&& cpu,
+                              [[maybe_unused]] torch::CppFunction&& cuda) {
   const std::string name = schema.substr(0, schema.find('('));
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
   library.impl(name.c_str(), std::move(cpu));

@@ -17,7 +17,7 @@ from ..build.expressions import Expressions
 from ..build.names import Path
 from ..build.patterns import declared_value, is_call
 from ..build.plan import Plan
-from ..runtime import pooling
+from ..runtime import control_flow, pooling
 from ..translate.tracing import held_by
 
 # These round a Python float to their tensor's dtype, so more digits would make no difference.
@@ -39,6 +39,8 @@ def simplify(calls: fx.Graph) -> None:
             _use_plain_pool(node)
         elif is_call(node, pooling.adaptive_avg_pool):
             node.target = _ADAPTIVE_POOLS[len(node.args[1])]  # type: ignore[arg-type]
+        elif is_call(node, control_flow.truth):
+            node.target = bool
         elif is_call(node, getattr) and _is_example(node.args[0]):
             _share_variable(node, properties)
     for node in calls.nodes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
-from ..._core.torch_private import has_forward_hooks
+from ..._core.torch_private import copy_forward_hooks, has_forward_hooks
 from ..build.layers import Layer
 from ..build.module import assemble
 from ..build.names import Names
@@ -88,6 +88,7 @@ class Rewrite:
         optimized = assemble(plan, {held: held.elements for held in loose}, Optimized)  # type: ignore[misc]
         assert isinstance(optimized, Optimized)
         optimized.folded = list(self.folded)
+        copy_forward_hooks(self.model, optimized)
         for name, buffer in self.model.named_buffers(recurse=False):
             if name.startswith("_input_"):
                 setattr(optimized, name, buffer)

@@ -1,0 +1,136 @@
+"""Tunes Baidu's PP-OCRv4 recogniser in torch to read a meter's display, and saves it for Paddle."""
+
+import argparse
+import importlib.util
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from ocr import LINE_HEIGHT, as_batch, find_model, read_characters
+from PIL import Image, ImageDraw
+from torch import Tensor, nn
+
+import torch_paddle_ops as ops
+
+DIGITS_IN_LINE, LINE_WIDTH = 4, 128
+# A segment runs between two corners of a cell that is 1 wide and 2 high.
+SEGMENTS = {
+    "a": [(0, 0), (1, 0)],
+    "b": [(1, 0), (1, 1)],
+    "c": [(1, 1), (1, 2)],
+    "d": [(0, 2), (1, 2)],
+    "e": [(0, 1), (0, 2)],
+    "f": [(0, 0), (0, 1)],
+    "g": [(0, 1), (1, 1)],
+}
+LIT = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
+
+
+def draw_display(text: str, draw: random.Random) -> Image.Image:
+    """Seven-segment digits, whose unlit segments show through as they do on a real display."""
+    dark, bright = draw.randint(10, 50), draw.randint(200, 255)
+    faint = round(dark + (bright - dark) * draw.uniform(0.3, 0.5))
+    side, slant, start = draw.uniform(15, 18), draw.uniform(0, 0.2), draw.uniform(10, 16)
+    picture = Image.new("L", (LINE_WIDTH, LINE_HEIGHT), dark)
+    pen = ImageDraw.Draw(picture)
+    for place, digit in enumerate(text):
+        for name, ends in SEGMENTS.items():
+            left = start + 27 * place
+            points = [(left + (x + slant * (1 - y)) * side, 24 + (y - 1) * side) for x, y in ends]
+            pen.line(points, bright if name in LIT[int(digit)] else faint, width=4)
+    return picture.convert("RGB")
+
+
+def draw_lines(texts: list[str], draw: random.Random) -> Tensor:
+    pictures = [draw_display(text, draw) for text in texts]
+    return torch.cat([as_batch(each, LINE_WIDTH, LINE_HEIGHT) for each in pictures]) * 2 - 1
+
+
+def report_accuracy(
+    title: str, read: Callable[[Tensor], Tensor], lines: Tensor, labels: Tensor
+) -> None:
+    with torch.no_grad():
+        best = torch.cat([read(batch).argmax(-1) for batch in lines.split(8)])
+    # CTC repeats a character over several steps, and class 0 is its blank.
+    merged = [classes.unique_consecutive() for classes in best]
+    right = sum(torch.equal(m[m != 0], label) for m, label in zip(merged, labels, strict=True))
+    print(f"{title}: {right} of {len(lines)} unseen lines are read correctly")
+
+
+def train_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, lines: Tensor, labels: Tensor
+) -> float:
+    # The graph ends in a softmax, and CTC takes logarithms with the steps first.
+    log_probabilities = model(lines).clamp_min(1e-30).log().transpose(0, 1)
+    steps, lengths = (len(log_probabilities),) * len(lines), (DIGITS_IN_LINE,) * len(lines)
+    loss = F.ctc_loss(log_probabilities, labels, steps, lengths)
+    optimizer.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1)
+    optimizer.step()
+    return loss.item()
+
+
+def paddle_predictor(folder: Path) -> Callable[[Tensor], Tensor]:
+    from paddle import inference
+
+    (graph,) = [*folder.glob("inference.json"), *folder.glob("inference.pdmodel")]
+    config = inference.Config(str(graph), str(folder / "inference.pdiparams"))
+    config.disable_glog_info()
+    predictor = inference.create_predictor(config)
+
+    def read(lines: Tensor) -> Tensor:
+        (name,), (result,) = predictor.get_input_names(), predictor.get_output_names()
+        predictor.get_input_handle(name).copy_from_cpu(lines.contiguous().numpy())
+        predictor.run()
+        return torch.tensor(predictor.get_output_handle(result).copy_to_cpu())
+
+    return read
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    where = "a model's folder, or its name on Hugging Face"
+    parser.add_argument("--recogniser", default="PaddlePaddle/PP-OCRv4_mobile_rec", help=where)
+    parser.add_argument("--characters", type=Path, help="one a line, if there is no inference.yml")
+    parser.add_argument("--steps", type=int, default=100, help="of 8 lines each")
+    parser.add_argument("--unseen", type=int, default=200, help="lines to test on")
+    parser.add_argument("--out", type=Path, default=Path("results/tuned-recogniser"))
+    args = parser.parse_args()
+    if args.out.exists() and any(args.out.iterdir()):
+        parser.error(f"{args.out} is not empty; remove it, or pass another --out")
+
+    folder = find_model(args.recogniser, "--recogniser")
+    model = ops.load_model(folder)
+    characters = read_characters(folder, args.characters)
+    draw = random.Random(0)
+
+    def batch_of(texts: list[str]) -> tuple[Tensor, Tensor]:
+        labels = torch.tensor([[characters.index(digit) for digit in text] for text in texts])
+        return draw_lines(texts, draw), labels
+
+    readings = [f"{number:0{DIGITS_IN_LINE}}" for number in range(10**DIGITS_IN_LINE)]
+    draw.shuffle(readings)
+    unseen, for_training = batch_of(readings[: args.unseen]), readings[args.unseen :]
+    report_accuracy("Before", model, *unseen)
+
+    # It stays in eval mode, since batches this small would spoil the batch norms' statistics.
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+    start = time.perf_counter()
+    for step in range(1, args.steps + 1):
+        loss = train_step(model, optimizer, *batch_of(draw.sample(for_training, 8)))
+        if step % 10 == 0:
+            print(f"step {step}, {time.perf_counter() - start:.0f} s: loss {loss:.3f}", flush=True)
+    report_accuracy("After", ops.optimize_for_inference(model), *unseen)
+
+    ops.save_model(model, args.out)
+    print(f"Saved for Paddle in {args.out}")
+    if importlib.util.find_spec("paddle"):
+        report_accuracy("In Paddle", paddle_predictor(args.out), *unseen)
+
+
+if __name__ == "__main__":
+    main()

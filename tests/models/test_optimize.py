@@ -1,0 +1,151 @@
+"""optimize_for_inference. compare.py also optimises every case of the operators, and runs it."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import torch_paddle_ops as ops
+from models.cases.case import JSON, PDMODEL
+from models.compare import arrays_of
+from models.graphs import NEW, OLD, each_version, recorded
+from models.test_exporting import each_route, open_sizes
+from models.test_module import each_model
+from models.test_operators import run_in_paddle
+from support.harness import KernelLog, each, kernels_run
+
+pytestmark = [pytest.mark.host, pytest.mark.usefixtures("_no_gradients")]
+
+# The calls of torch that each network of live/export_rewrites.py must still make, and no others.
+LEFT_OVER = {
+    "folded": set(),
+    "spelled_out": {"native_layer_norm", "_scaled_dot_product_flash_attention_for_cpu"},
+    "shift_before_padding": {"add"},
+    "shared": {"native_batch_norm", "add"},
+    "upsampled": {"pixel_shuffle"},
+    "gated": {"mean"},
+}
+LAYOUT_CALLS = {"clone", "view", "_unsafe_view", "permute", "transpose", "empty", "detach"}
+
+
+@pytest.fixture
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(scope="module", params=[JSON, pytest.param(PDMODEL, marks=pytest.mark.slow)])
+def networks(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rewrites")
+    run_in_paddle(request.param, "export_rewrites.py", folder)
+    return folder
+
+
+class TorchLog(KernelLog):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.calls.append((func, args))
+        return func(*args, **(kwargs or {}))
+
+
+def test_rewrites(networks):
+    """One test, so that Paddle starts once."""
+    for name, left_over in LEFT_OVER.items():
+        inputs, expected = recorded(networks / name)
+        model = ops.load_model(networks / name)
+        for dtype in (torch.float64, torch.float32):
+            fast = ops.optimize_for_inference(copy.deepcopy(model).to(dtype))
+            with TorchLog() as log:
+                outputs = each(fast(**inputs))
+            assert_close(outputs, expected, check_dtype=False, rtol=1e-5, atol=1e-5, msg=name)
+            assert all(output.is_contiguous() for output in outputs)
+        fused = {"fused_conv2d", "fused_linear"}
+        assert fused & set(log.names), name
+        assert set(log.names) - LAYOUT_CALLS - fused == left_over, name
+
+
+@each_version
+@each_model
+def test_same_outputs_from_a_separate_module(version, name):
+    model, (inputs, expected) = ops.load_model(version / name).train(), recorded(version / name)
+    before = copy.deepcopy((model.state_dict(), inputs))
+    fast = ops.optimize_for_inference(model)
+    assert model.training and not fast.training
+    assert_close((model.state_dict(), inputs), before, rtol=0, atol=0)
+    for parameter in model.parameters():
+        nn.init.zeros_(parameter)
+    torch.save(fast, saved := io.BytesIO())
+    unpickled = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+    for other in (fast, copy.deepcopy(fast), unpickled):
+        with kernels_run("fused_linear"):
+            assert_close(each(other(**inputs)), expected)
+        with pytest.raises(RuntimeError, match="cannot train"):
+            other.train()
+    assert_close(inputs, before[1], rtol=0, atol=0)
+
+
+@each_version
+@pytest.mark.parametrize("name", ["one_stage", "two_stage"])
+def test_detectors(version, name):
+    model = ops.load_model(version / name)
+    fast = ops.optimize_for_inference(model)
+    for run in ("batch", "nothing"):
+        arrays = arrays_of(np.load(version / name / f"{run}.npz"), "input")
+        inputs = {name: torch.tensor(array) for name, array in arrays.items()}
+        assert_close(fast(**inputs), model(**inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_present_weights_replaced_layers_and_hooks_are_kept():
+    model, image = ops.load_model(OLD / "classifier"), torch.randn(2, 3, 7, 5)
+    model.blocks[0].norm.running_mean += 1
+    model.head = nn.Sequential(nn.Linear(4, 9), nn.Tanh())
+    model.blocks[1].conv.register_forward_hook(lambda layer, inputs, output: -output)
+    fast = ops.optimize_for_inference(model)
+    assert_close(fast(image), model(image))
+    assert sum(isinstance(layer, nn.BatchNorm2d) for layer in fast.modules()) == 1
+
+
+def test_hooks_of_the_whole_model_are_kept():
+    model, image = ops.load_model(OLD / "classifier"), torch.randn(2, 3, 7, 5)
+    model.register_forward_pre_hook(lambda _, inputs: (inputs[0] * 2,))
+    model.register_forward_hook(lambda _, inputs, output: output.log())
+    assert_close(ops.optimize_for_inference(model)(image), model(image))
+
+
+def test_other_dtypes_afterwards():
+    (inputs, (expected,)) = recorded(NEW / "classifier")
+    fast = ops.optimize_for_inference(ops.load_model(NEW / "classifier"))
+    with torch.autocast("cpu"):
+        assert_close(fast(**inputs).float(), expected, rtol=0.05, atol=0.05)
+    assert_close(fast.double()(**inputs).float(), expected)
+
+
+def test_compiled_model_keeps_the_kernels():
+    model = ops.load_model(NEW / "classifier")
+    compiled = torch.compile(ops.optimize_for_inference(model), fullgraph=True, dynamic=True)
+    for stance, shape in [("default", (2, 3, 5, 6)), ("fail_on_recompile", (7, 3, 8, 9))]:
+        image = torch.randn(shape)
+        with torch.compiler.set_stance(stance), torch.profiler.profile() as profile:
+            assert_close(compiled(image), model(image))
+    assert "torch_paddle_ops::fused_conv2d" in {event.name for event in profile.events()}
+
+
+@each_route
+def test_export_has_only_torchs_operators(route):
+    model, image = ops.load_model(NEW / "classifier"), torch.randn(3, 3, 9, 4)
+    example = (torch.randn(2, 3, 5, 6),)
+    exported = route(ops.optimize_for_inference(model), example, open_sizes(model))
+    with KernelLog() as log:
+        assert_close(each(exported(image)), [model(image)])
+    assert not log.names
+
+
+def test_refusals():
+    model = ops.load_model(OLD / "classifier")
+    with pytest.raises(TypeError, match="should come from load_model"):
+        ops.optimize_for_inference(model.head)
+    with pytest.raises(ValueError, match="on the meta device"):
+        ops.optimize_for_inference(model.to("meta"))

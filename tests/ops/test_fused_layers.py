@@ -1,0 +1,131 @@
+"""The convolution and the linear layer of optimize_for_inference."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from support.fused_calls import (
+    ACTIVATIONS,
+    assert_is_finished,
+    check_convolution,
+    convolution,
+    finish_of,
+)
+from support.harness import KernelLog, kernels_run, needs_kernels
+from torch_paddle_ops.models.runtime.fused import Finish, FusedLinear
+
+pytestmark = pytest.mark.host
+# Dense, depthwise, and by Winograd's method.
+each_loop = pytest.mark.parametrize(("outputs", "taps"), [(37, 1), (None, 3), (37, 3)])
+
+
+def test_random_convolutions():
+    draw = random.Random(0)
+    for _ in range(150):
+        taps, stride, padding, dilation = (
+            [draw.choice(choices) for _ in range(2)]
+            for choices in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [0, 1, 2, 6], [1, 1, 2, 4])
+        )
+        sizes = [(t - 1) * d + draw.randint(1, 14) for t, d in zip(taps, dilation, strict=True)]
+        check_convolution(
+            (draw.randint(1, 2), draw.choice([1, 3, 8, 17, 40, 83]), *sizes),
+            outputs=draw.choice([None, None, 1, 7, 16, 40, 70]),
+            taps=taps,
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            activation=draw.choice(list(ACTIVATIONS)),
+            has_residual=draw.random() < 0.5,
+        )
+
+
+@pytest.mark.parametrize("stride", [1, 2, (2, 1)], ids=str)
+@pytest.mark.parametrize("taps", [3, 5])
+@pytest.mark.parametrize("channels", [8, 24, 64])
+def test_usual_depthwise_windows(channels, taps, stride):
+    for width in (2, 7, 29):
+        options = {"taps": taps, "stride": stride, "padding": taps // 2}
+        check_convolution((1, channels, 5, width), "hardswish", outputs=None, **options)
+
+
+@pytest.mark.parametrize(
+    ("padding", "dilation"), [(0, 1), (1, 1), (3, 1), (2, 2), ((1, 3), (1, 3))]
+)
+@pytest.mark.parametrize(("channels", "outputs"), [(16, 16), (35, 81)])
+def test_winograd(channels, outputs, padding, dilation):
+    options = {"outputs": outputs, "taps": 3, "padding": padding, "dilation": dilation}
+    check_convolution((2, channels, 23, 22), "clamp", has_residual=True, **options)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("shape", [(5,), (0, 5), (2, 7, 300), (101, 1)], ids=str)
+def test_linear(shape, activation):
+    weight, bias = torch.randn(70, shape[-1]) / shape[-1] ** 0.5, torch.randn(70)
+    x, residual = torch.randn(shape), torch.randn(*shape[:-1], 70)
+    with kernels_run("fused_linear"):
+        actual = FusedLinear(weight, bias, finish_of(activation))(x, residual)
+    sums = F.linear(x.double(), weight.double(), bias.double())
+    assert_is_finished(actual, sums + residual, activation)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_extreme_values_give_what_torch_gives(activation):
+    x = torch.tensor([torch.nan, 1e38, -1e38, 200, -200, 0])[:, None]
+    with kernels_run("fused_linear"):
+        actual = FusedLinear(torch.ones(1, 1), torch.zeros(1), finish_of(activation))(x)
+    expected = ACTIVATIONS[activation][1](x.double()) * 0.5 - 1
+    assert_close(actual, expected.float(), equal_nan=True)
+
+
+@needs_kernels
+@each_loop
+def test_same_bits_on_any_number_of_threads(outputs, taps):
+    layer, _ = convolution(48, outputs, taps, padding=taps // 2, activation="silu")
+    x, before = torch.randn(2, 48, 30, 31), torch.get_num_threads()
+    results = []
+    try:
+        for threads in (1, 2, 5):
+            torch.set_num_threads(threads)
+            with kernels_run("fused_conv2d"):
+                results.append(layer(x))
+    finally:
+        torch.set_num_threads(before)
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+@each_loop
+def test_torchs_calls_serve_what_the_kernel_cannot(outputs, taps):
+    layer, exact_sums = convolution(20, outputs, taps, activation="gelu")
+    x = torch.randn(2, 20, 6, 5)
+    broadcast = torch.randn(1, 1, 1, 1)
+    with KernelLog() as log:
+        assert_is_finished(layer(x, broadcast), exact_sums(x) + broadcast, "gelu")
+        assert layer(x.clone().requires_grad_()).requires_grad
+        assert_is_finished(layer.double()(x.double()).float(), exact_sums(x), "gelu")
+    assert not log.names
+
+
+@needs_kernels
+@each_loop
+def test_kernel_agrees_with_its_fake_and_refuses_wrong_arguments(outputs, taps):
+    layer, _ = convolution(20, outputs, taps, padding=taps // 2)
+    with KernelLog() as log:
+        layer(torch.randn(1, 20, 16, 16), torch.randn(1, outputs or 20, 16, 16))
+        FusedLinear(torch.ones(3, 2), torch.ones(3), Finish())(torch.ones(4, 2), torch.ones(4, 3))
+    for op, arguments in log.calls:
+        torch.library.opcheck(op, arguments, test_utils=["test_schema", "test_faketensor"])
+        for position, value in enumerate(arguments):
+            for wrong in wrong_values(value):
+                with pytest.raises((TypeError, ValueError), match=r"^fused_"):
+                    op(*arguments[:position], wrong, *arguments[position + 1 :])
+
+
+def wrong_values(value):
+    if isinstance(value, list):
+        return [[], [0] * 6, [1, 1, -1, 0, 1, 1], [2**62] * 6]
+    if torch.is_tensor(value):
+        return [value.double(), value[..., :1].contiguous(), value.flatten()[:-1]]
+    return [] if value is None else [-1, len(ACTIVATIONS)]
