@@ -4,10 +4,10 @@ Set OMP_NUM_THREADS first. Paddle's oneDNN takes torch's number of threads, and 
 """
 
 import argparse
+import hashlib
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,16 +26,23 @@ from .runners import Runner, each
 PEERS = {"paddle": "Paddle", "onnxruntime": "onnxruntime"}
 OURS = {"loaded": "As loaded", "eager": "Optimised", "compiled": "And compiled"}
 TOLERANCE = 1e-3  # of an output's largest magnitude
+ONNX_FILES = Path("results/onnx")
+CONVERT = """import sys, onnxruntime, paddle2onnx
+paddle2onnx.export(*sys.argv[1:], opset_version=16, verbose=False)
+onnxruntime.InferenceSession(sys.argv[3])"""
 
 
 def make_inputs(model: Any, shapes: str) -> list[Tensor]:
-    """`shapes` is like 1x3x48x320, with commas between inputs. Integers, such as tokens, are 1."""
+    """`shapes` is like 1x3x48x320, with commas between inputs.
+
+    Integers are 1 in the first input, which may be tokens, and 0 in the others, such as their types.
+    """
     sizes = [[int(size) for size in shape.split("x")] for shape in shapes.split(",")]
     return [
         torch.rand(shape) * 2 - 1
         if declared.dtype.is_floating_point
-        else torch.ones(shape, dtype=declared.dtype)
-        for declared, shape in zip(model.declared_inputs, sizes, strict=True)
+        else torch.full(shape, position == 0, dtype=declared.dtype)
+        for position, (declared, shape) in enumerate(zip(model.declared_inputs, sizes, strict=True))
     ]
 
 
@@ -44,7 +51,7 @@ def our_runners(model: Any, inputs: Sequence[Tensor]) -> list[Runner]:
     spellings: dict[str, Any] = {
         "loaded": model,
         "eager": fast,
-        "compiled": torch.compile(fast, dynamic=False),
+        "compiled": torch.compile(fast, options={"cpp_wrapper": True}),
     }
 
     def runner(name: str, module: Callable[..., Any]) -> Runner:
@@ -82,19 +89,20 @@ def onnx_runner(file: Path, feeds: dict[str, np.ndarray]) -> Runner:
 
 
 def onnx_files(
-    model: Any, inputs: Sequence[Tensor], graph: Path, weights: Path, scratch: Path
+    model: Any, inputs: Sequence[Tensor], paths: Sequence[Path], kept: Path
 ) -> list[Path]:
-    """torch's export of the loaded model, and Paddle2ONNX's file if it can write one."""
-    ours, theirs = scratch / "torch.onnx", scratch / "paddle.onnx"
-    torch.onnx.export(model, tuple(inputs), ours, input_names=model.input_names, verbose=False)
-    # In a process of its own, since it aborts on a graph that it cannot convert.
-    program = "import sys, paddle2onnx; paddle2onnx.export(*sys.argv[1:], opset_version=16)"
-    converter = subprocess.run(
-        [sys.executable, "-c", program, graph, weights, theirs], capture_output=True
-    )
-    if converter.returncode:
-        print(f"Paddle2ONNX cannot convert {graph}.", file=sys.stderr)
-    return [ours] if converter.returncode else [ours, theirs]
+    """torch's export of the loaded model, and Paddle2ONNX's file if that is valid.
+
+    They take long to write, so they are kept for a run with another number of threads.
+    """
+    ours, theirs = kept / "torch.onnx", kept / "paddle.onnx"
+    if not ours.exists():
+        kept.mkdir(parents=True, exist_ok=True)
+        # In a process of its own, since it aborts on a graph that it cannot convert.
+        if subprocess.run([sys.executable, "-c", CONVERT, *paths, theirs]).returncode:
+            theirs.unlink(missing_ok=True)
+        torch.onnx.export(model, tuple(inputs), ours, input_names=model.input_names, verbose=False)
+    return [ours, theirs] if theirs.exists() else [ours]
 
 
 def check_equal(name: str, runners: Sequence[Runner]) -> None:
@@ -119,9 +127,9 @@ def time_model(paddle: Any, name: str, folder: Path, shapes: str, seconds: float
     inputs = make_inputs(model, shapes)
     feeds = {name: each.numpy() for name, each in zip(model.input_names, inputs, strict=True)}
     runners = [*our_runners(model, inputs), paddle_runner(paddle, graph, weights, feeds)]
-    with tempfile.TemporaryDirectory() as scratch:
-        files = onnx_files(model, inputs, graph, weights, Path(scratch))
-        runners += [onnx_runner(file, feeds) for file in files]
+    digest = hashlib.sha256(graph.read_bytes() + weights.read_bytes() + shapes.encode())
+    files = onnx_files(model, inputs, [graph, weights], ONNX_FILES / digest.hexdigest()[:16])
+    runners += [onnx_runner(file, feeds) for file in files]
     check_equal(name, runners)
     times = measure.best_times(runners, measure.cpu_clock, seconds)
     return {"model": name, "shapes": shapes, "threads": torch.get_num_threads(), "seconds": times}

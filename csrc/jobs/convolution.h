@@ -40,6 +40,12 @@ struct ConvolutionJob {
       return pixel * stride - padding + tap * dilation;
     }
     TPO_INLINE bool holds(int64_t position) const { return position >= 0 && position < in; }
+    // Whether a pixel's window keeps clear of the padding.
+    TPO_INLINE bool lies_inside(int64_t pixel) const {
+      return source(pixel, 0) >= 0 && source(pixel, taps - 1) < in;
+    }
+    // The pixel after the last of those, if there is any.
+    TPO_INLINE int64_t end_of_inside() const { return (in - 1 - source(0, taps - 1)) / stride + 1; }
   };
 
   int64_t images, in_channels, out_channels;

@@ -26,10 +26,20 @@ LEFT_OVER = {
     "spelled_out": {"native_layer_norm", "_scaled_dot_product_flash_attention_for_cpu"},
     "shift_before_padding": {"add"},
     "shared": {"native_batch_norm", "add"},
-    "upsampled": {"pixel_shuffle"},
-    "gated": {"mean"},
+    "upsampled": set(),
+    "gated": {"mean", "mul"},
+    "from_tokens": {"upsample_bilinear2d"},
 }
-LAYOUT_CALLS = {"clone", "view", "_unsafe_view", "permute", "transpose", "empty", "detach"}
+LAYOUT_CALLS = {
+    "clone",
+    "view",
+    "_unsafe_view",
+    "permute",
+    "transpose",
+    "empty",
+    "detach",
+    "_to_copy",
+}
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 // A convolution as a product of matrices. A row is the window of one output pixel.
 //
-// The windows of a block of pixels are copied side by side, unless each is just one input pixel.
+// The windows of a block of pixels are copied side by side, unless each is just one input pixel, or
+// there are too few channels to copy as vectors.
 #pragma once
 
 #include "cpu/convolution/product.h"
@@ -33,85 +34,104 @@ inline void copy_window(const ConvolutionJob& job, const float* image, int64_t r
   }
 }
 
-inline bool lies_inside(const ConvolutionJob::Axis& axis, int64_t pixel) {
-  return axis.source(pixel, 0) >= 0 && axis.source(pixel, axis.taps - 1) < axis.in;
-}
-
-class Windows {
- public:
-  explicit Windows(const ConvolutionJob& job) : job_(job) {
-    if (job.in_channels >= kWidth) return;
-    for (int64_t row = 0; row < job.down.taps; ++row) {
-      for (int64_t column = 0; column < job.across.taps; ++column) {
-        const int64_t pixel =
-            row * job.down.dilation * job.across.in + column * job.across.dilation;
-        for (int64_t channel = 0; channel < job.in_channels; ++channel) {
-          offsets_.push_back(pixel * job.pixel_stride + channel * job.channel_stride);
-        }
-      }
-    }
-  }
-
-  void copy(const Block& block, int64_t depth, float* to) const {
-    const auto &down = job_.down, &across = job_.across;
-    int64_t column = block.first_row % across.out;
-    int64_t row = block.first_row / across.out % down.out;
-    int64_t index = block.first_row / across.out / down.out;
-    for (int64_t pixel = 0; pixel < block.rows; ++pixel, to += depth) {
-      const float* const image = job_.image(index);
-      if (!offsets_.empty() && lies_inside(down, row) && lies_inside(across, column)) {
-        const int64_t corner = down.source(row, 0) * across.in + across.source(column, 0);
-        const float* const from = image + corner * job_.pixel_stride;
-#pragma GCC unroll 4
-        for (int64_t k = 0; k < depth; ++k) to[k] = from[offsets_[k]];
-      } else {
-        copy_window(job_, image, row, column, to);
-      }
-      if (++column < across.out) continue;
-      column = 0;
-      if (++row < down.out) continue;
-      row = 0;
-      ++index;
-    }
-  }
-
- private:
-  const ConvolutionJob& job_;
-  // Of each element of a window from its corner, if there are too few channels for a vector.
-  std::vector<int64_t> offsets_;
-};
-
 inline bool is_one_to_one(const ConvolutionJob::Axis& axis) {
   return axis.taps == 1 && axis.stride == 1 && axis.padding == 0;
 }
 
+// Walks over the output's pixels in order.
+struct Cursor {
+  int64_t image, row, column;
+
+  Cursor(const ConvolutionJob& job, int64_t pixel)
+      : image(pixel / job.across.out / job.down.out),
+        row(pixel / job.across.out % job.down.out),
+        column(pixel % job.across.out) {}
+
+  // It must not pass the start of the next row.
+  void advance(const ConvolutionJob& job, int64_t pixels) {
+    if ((column += pixels) < job.across.out) return;
+    column = 0;
+    if (++row < job.down.out) return;
+    row = 0;
+    ++image;
+  }
+};
+
+inline void copy_windows(const ConvolutionJob& job, const Block& block, int64_t depth, float* to) {
+  Cursor at(job, block.first_row);
+  for (int64_t pixel = 0; pixel < block.rows; ++pixel, at.advance(job, 1)) {
+    copy_window(job, job.image(at.image), at.row, at.column, to + pixel * depth);
+  }
+}
+
+// Of each element of a window, from its corner.
+inline std::vector<int64_t> offsets_in_window(const ConvolutionJob& job) {
+  std::vector<int64_t> offsets;
+  for (int64_t row = 0; row < job.down.taps; ++row) {
+    for (int64_t column = 0; column < job.across.taps; ++column) {
+      const int64_t pixel = row * job.down.dilation * job.across.in + column * job.across.dilation;
+      for (int64_t channel = 0; channel < job.in_channels; ++channel) {
+        offsets.push_back(pixel * job.pixel_stride + channel * job.channel_stride);
+      }
+    }
+  }
+  return offsets;
+}
+
+// Reads each run of windows where it lies. One that reaches into the padding is copied to `spare`.
+inline void multiply_uncopied(const ConvolutionJob& job, const Block& block, Product product,
+                              const int64_t* offsets, float* spare) {
+  const auto &down = job.down, &across = job.across;
+  product.row_stride = across.stride * job.pixel_stride;
+  Cursor at(job, block.first_row);
+  for (int64_t left = block.rows; left > 0; left -= product.row_count) {
+    if (down.lies_inside(at.row) && across.lies_inside(at.column)) {
+      const int64_t corner = down.source(at.row, 0) * across.in + across.source(at.column, 0);
+      product.rows = job.image(at.image) + corner * job.pixel_stride;
+      product.row_count = min(left, across.end_of_inside() - at.column);
+      multiply(product, offsets);
+    } else {
+      copy_window(job, job.image(at.image), at.row, at.column, spare);
+      product.rows = spare;
+      product.row_count = 1;
+      multiply(product);
+    }
+    product.sums += product.row_count * kChunk;
+    at.advance(job, product.row_count);
+  }
+}
+
 inline void run_dense(const ConvolutionJob& job) {
   const int64_t depth = job.down.taps * job.across.taps * job.in_channels;
-  const bool reads_in_place =
+  const bool has_rows =
       is_one_to_one(job.down) && is_one_to_one(job.across) && job.channel_stride == 1;
+  const bool is_thin = !has_rows && job.in_channels < kWidth;
+  const std::vector<int64_t> offsets = is_thin ? offsets_in_window(job) : std::vector<int64_t>();
   const Blocks blocks(job, job.out_pixels(), kMostPixels);
   const int64_t most_rows = min(kMostPixels, job.out_pixels());
-  const Windows windows(job);
 
   parallel(blocks.count(), blocks.cost(depth), [&](int64_t begin, int64_t end) {
-    const Buffer sums(most_rows * kChunk), copies(reads_in_place ? 0 : most_rows * depth);
+    const Buffer sums(most_rows * kChunk), copies(has_rows ? 0 : most_rows * depth);
     for (int64_t index = begin; index < end; ++index) {
       const Block block = blocks[index];
-      if (!reads_in_place) windows.copy(block, depth, copies.data());
-      const float* const rows = reads_in_place ? job.x + block.first_row * depth : copies.data();
+      if (!has_rows && !is_thin) copy_windows(job, block, depth, copies.data());
       for (int64_t column = block.first_column; column < block.end_column; column += kChunk) {
-        const int64_t columns = min(kChunk, block.end_column - column);
-        multiply({.rows = rows,
-                  .row_count = block.rows,
-                  .row_stride = depth,
-                  .panels = job.weight + column * depth,
-                  .depth = depth,
-                  .columns = columns,
-                  .sums = sums.data()});
+        const Product product{.rows = has_rows ? job.x + block.first_row * depth : copies.data(),
+                              .row_count = block.rows,
+                              .row_stride = depth,
+                              .panels = job.weight + column * depth,
+                              .depth = depth,
+                              .columns = min(kChunk, block.end_column - column),
+                              .sums = sums.data()};
+        if (is_thin) {
+          multiply_uncopied(job, block, product, offsets.data(), copies.data());
+        } else {
+          multiply(product);
+        }
         finish(job, {.data = sums.data(),
                      .stride = kChunk,
                      .pixels = block.rows,
-                     .channels = columns,
+                     .channels = product.columns,
                      .first_pixel = block.first_row,
                      .first_channel = column});
       }

@@ -1,13 +1,12 @@
 // A convolution in which each channel has a filter of its own. Vectors run along the channels.
 //
-// Where windows lie inside the row, kGroup neighbouring pixels share each load of a weight.
+// A *group* of neighbouring pixels shares each load of a weight, if the same taps of their windows
+// lie inside the input.
 #pragma once
 
 #include "cpu/convolution/finish.h"
 
 namespace tpo::CPU_CAPABILITY::convolution {
-
-constexpr int kGroup = 4;
 
 // The taps of a window that lie inside the input, along one axis.
 struct TapRange {
@@ -20,6 +19,8 @@ struct TapRange {
     while (begin < end && !axis.holds(axis.source(pixel, end - 1))) --end;
     count = end - begin;
   }
+
+  bool operator==(const TapRange&) const = default;
 };
 
 // The windows of some neighbouring pixels, from their first tap that lies inside the input.
@@ -58,16 +59,29 @@ TPO_INLINE void sum_vectors(const ConvolutionJob& job, const Group& group, int64
 }
 
 template <int Pixels>
-__attribute__((noinline)) void sum_group(const ConvolutionJob& job, const Group group) {
-  constexpr int kVectors = Pixels == 1 ? 4 : 2;
+TPO_INLINE void sum_group(const ConvolutionJob& job, const Group& group) {
+  constexpr int kVectors = Pixels == 1 ? 4 : 8 / Pixels;
   const int64_t channels = job.in_channels;
   if (channels < kWidth) return sum_vectors<Pixels, 1>(job, group, 0, channels);
   int64_t channel = 0;
-  for (; channel + kVectors * kWidth <= channels; channel += kVectors * kWidth) {
+  for (; kVectors > 1 && channel + kVectors * kWidth <= channels; channel += kVectors * kWidth) {
     sum_vectors<Pixels, kVectors>(job, group, channel);
   }
   for (; channel < channels; channel += kWidth) {
     sum_vectors<Pixels, 1>(job, group, min(channel, channels - kWidth));
+  }
+}
+
+// For at least `Pixels` pixels that have the same taps. The last group may overlap the one before.
+template <int Pixels>
+__attribute__((noinline)) void sum_run(const ConvolutionJob& job, const Group first,
+                                       int64_t pixels) {
+  for (int64_t start = 0; start < pixels; start += Pixels) {
+    const int64_t skipped = min(start, pixels - Pixels) * job.in_channels;
+    Group group = first;
+    group.x += skipped * job.across.stride;
+    group.out += skipped;
+    sum_group<Pixels>(job, group);
   }
 }
 
@@ -78,23 +92,27 @@ inline void sum_row(const ConvolutionJob& job, const float* image, int64_t row, 
   const TapRange rows(down, row);
   for (int64_t column = 0; column < across.out;) {
     const TapRange columns(across, column);
+    int64_t pixels = 1;
+    if (across.lies_inside(column)) pixels = across.end_of_inside() - column;
+    while (columns.count && column + pixels < across.out &&
+           TapRange(across, column + pixels) == columns) {
+      ++pixels;
+    }
     const int64_t corner =
         down.source(row, rows.begin) * across.in + across.source(column, columns.begin);
-    const Group group{.x = rows.count && columns.count ? image + corner * channels : image,
+    const Group first{.x = rows.count && columns.count ? image + corner * channels : image,
                       .weight = job.weight + (rows.begin * across.taps + columns.begin) * channels,
                       .out = out + column * channels,
                       .tap_rows = columns.count ? rows.count : 0,
                       .tap_columns = columns.count};
-    const int64_t last = column + kGroup - 1;
-    const TapRange last_columns(across, last);
-    if (last < across.out && last_columns.begin == columns.begin &&
-        last_columns.count == columns.count && columns.count > 0) {
-      sum_group<kGroup>(job, group);
-      column += kGroup;
+    if (pixels >= 24) {
+      sum_run<8>(job, first, pixels);
+    } else if (pixels >= 4) {
+      sum_run<4>(job, first, pixels);
     } else {
-      sum_group<1>(job, group);
-      ++column;
+      sum_run<1>(job, first, pixels);
     }
+    column += pixels;
   }
 }
 

@@ -18,6 +18,13 @@ constexpr int kTileVectors = kWidth == 8 ? 2 : 4;  // AVX2 has 16 registers, and
 constexpr int64_t kTileColumns = kTileVectors * kWidth;
 constexpr int64_t kSliceDepth = 4096 / kTileColumns;
 
+// A row whose elements lie side by side. Any other row comes with a list of their offsets.
+struct Adjacent {
+  int64_t first = 0;
+  TPO_INLINE int64_t operator[](int64_t k) const { return first + k; }
+  TPO_INLINE Adjacent operator+(int64_t k) const { return {first + k}; }
+};
+
 struct Product {
   const float* rows;
   int64_t row_count, row_stride;
@@ -27,8 +34,8 @@ struct Product {
 };
 
 // Sums `depth` terms. With `continues`, it adds to the sums of the slices before.
-template <int Rows, int Vectors>
-__attribute__((noinline)) void multiply_tile(const float* rows, int64_t row_stride,
+template <int Rows, int Vectors, class Offsets>
+__attribute__((noinline)) void multiply_tile(const float* rows, int64_t row_stride, Offsets offsets,
                                              const float* panels, int64_t panel_stride,
                                              int64_t depth, float* sums, bool continues) {
   Floats totals[Rows][Vectors];
@@ -44,7 +51,7 @@ __attribute__((noinline)) void multiply_tile(const float* rows, int64_t row_stri
     }
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row) {
-      const Floats input(rows[row * row_stride + k]);
+      const Floats input(rows[row * row_stride + offsets[k]]);
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) totals[row][v] = fmadd(input, weights[v], totals[row][v]);
     }
@@ -69,7 +76,8 @@ TPO_INLINE void multiply_any_tile(int64_t rows, int64_t vectors, Arguments... ar
   multiply_tile<Rows, Vectors>(arguments...);
 }
 
-inline void multiply(const Product& product) {
+template <class Offsets = Adjacent>
+void multiply(const Product& product, Offsets offsets = {}) {
   const int64_t panel_stride = product.depth * kPanel;
   for (int64_t start = 0; start < product.depth; start += kSliceDepth) {
     const int64_t depth = min(kSliceDepth, product.depth - start);
@@ -77,10 +85,9 @@ inline void multiply(const Product& product) {
       const float* const panels = product.panels + column / kPanel * panel_stride + start * kPanel;
       const int64_t vectors = ceil_div(product.columns - column, kWidth);
       for (int64_t row = 0; row < product.row_count; row += kTileRows) {
-        multiply_any_tile(product.row_count - row, vectors,
-                          product.rows + row * product.row_stride + start, product.row_stride,
-                          panels, panel_stride, depth, product.sums + row * kChunk + column,
-                          start > 0);
+        multiply_any_tile(product.row_count - row, vectors, product.rows + row * product.row_stride,
+                          product.row_stride, offsets + start, panels, panel_stride, depth,
+                          product.sums + row * kChunk + column, start > 0);
       }
     }
   }

@@ -66,7 +66,14 @@ class Gated(Network):
 
     def forward(self, x):
         x = self.depthwise(x * F.hardsigmoid(self.pointwise(F.adaptive_avg_pool2d(x, 1))))
-        return self.pointwise(x * F.sigmoid(self.pointwise(F.adaptive_avg_pool2d(x, 1))))
+        return x + x * F.sigmoid(self.pointwise(F.adaptive_avg_pool2d(x, 1)))
+
+
+class FromTokens(Network):
+    def forward(self, x):
+        tokens = self.linear(x).flatten(1, 2)
+        image = tokens.transpose([0, 2, 1]).reshape([0, 6, 8, -1])
+        return F.interpolate(image, scale_factor=2, mode="bilinear")
 
 
 NETWORKS = {
@@ -76,6 +83,7 @@ NETWORKS = {
     "shared": Shared,
     "upsampled": Upsampled,
     "gated": Gated,
+    "from_tokens": FromTokens,
 }
 
 for name, kind in NETWORKS.items():

@@ -87,7 +87,7 @@ class Constructor:
         dtypes = [getattr(module, name).dtype for name in layer.tensors]
         if dtypes and dtypes[0] != torch.float32:
             arguments.append(f"dtype={dtypes[0]}")
-        return f"nn.{layer.kind.__name__}({', '.join(arguments)})"
+        return f"{self.text.layer_class(layer.kind)}({', '.join(arguments)})"
 
     def layer_arguments(self, layer: Layer) -> Iterator[str]:
         """The required ones go by position, and those at their defaults are left out."""

@@ -56,9 +56,8 @@ class ModelFile:
         imports = ["import torch"] if any("torch." in line for line in layers + forward) else []
         if any(" F." in line for line in forward):
             imports.append("import torch.nn.functional as F")
-        imports.append("from torch import Tensor, nn")
-        if package_imports := self.spelling.package_imports():
-            imports += ["", *package_imports]
+        imports += ["from torch import Tensor, nn", *self.spelling.package_imports()]
+        imports.sort(key=lambda line: not line.startswith("import "))  # as isort has them
         lines = [
             _DOCSTRING,
             *imports,

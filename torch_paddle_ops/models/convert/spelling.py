@@ -19,6 +19,7 @@ from ..build.patterns import declared_value, is_call
 from ..build.plan import Plan
 from ..runtime import control_flow, pooling
 from ..translate.tracing import held_by
+from .wrapping import INDENT, WIDTH
 
 # These round a Python float to their tensor's dtype, so more digits would make no difference.
 _ROUNDING_CALLS = (operator.add, operator.sub, operator.mul, F.leaky_relu, hardsigmoid, "clamp")
@@ -128,7 +129,17 @@ class Spelling(Expressions):
 
     def package_imports(self) -> list[str]:
         lines = [line for line in self.imports if "torch_paddle_ops" in line]
-        return lines + [f"from {_RUNTIME} import {each}" for each in sorted(self.subjects)]
+        statement = f"from {_RUNTIME} import "
+        subjects = sorted(self.subjects)
+        if len(statement + ", ".join(subjects)) > WIDTH:
+            return [*lines, f"{statement}(", *(f"{INDENT}{each}," for each in subjects), ")"]
+        return lines + [statement + ", ".join(subjects)] * bool(subjects)
+
+    def layer_class(self, kind: type) -> str:
+        if kind.__module__.startswith("torch.nn."):
+            return f"nn.{kind.__name__}"
+        self.imports.add("import torch_paddle_ops as ops")
+        return f"ops.nn.{kind.__name__}"
 
     def call(self, node: fx.Node) -> str:
         if is_call(node, list) and not node.args:

@@ -7,8 +7,8 @@ from .constants import fold_constants
 from .folding import find_products, fold_affine_maps
 from .fusion import build_layers
 from .graph import Rewrite
-from .memory import keep_outputs_contiguous, work_in_place
-from .spelled_out import replace_spelled_out
+from .memory import keep_channels_last, keep_outputs_contiguous, work_in_place
+from .spelled_out import merge_gated_shortcuts, replace_spelled_out
 
 
 def optimize(model: Model) -> Optimized:
@@ -18,10 +18,12 @@ def optimize(model: Model) -> Optimized:
         for step in (
             fold_constants,
             replace_spelled_out,
+            merge_gated_shortcuts,
             find_products,
             fold_affine_maps,
             build_layers,
             work_in_place,
+            keep_channels_last,
             keep_outputs_contiguous,
         ):
             step(rewrite)

@@ -12,7 +12,7 @@ from ..._core.extension import native
 from ...ops.hardsigmoid import hardsigmoid
 from ..build.layers import Layer
 from ..build.patterns import declared_value, is_call, only_user, other_operand
-from ..runtime.fused import Finish, FusedConv2d, FusedLinear
+from ..runtime.fused import Finish, FusedConv2d, FusedLinear, channels_to_pixels
 from .folding import Product, product_of
 from .graph import Rewrite, constant_of
 
@@ -49,7 +49,7 @@ def build_layers(rewrite: Rewrite) -> None:
         call = rewrite.add_call(last, "layer", *inputs)
         call.op, call.meta["layer"] = "call_module", layers[key]
         if finish is not None and product.kind is nn.ConvTranspose2d:
-            call = rewrite.add_call(last, F.pixel_shuffle, call, product.weight.shape[2])
+            call = rewrite.add_call(last, channels_to_pixels, call, product.weight.shape[2])
         rewrite.replace(last, call)
 
 
@@ -139,8 +139,8 @@ def _fused_layer(product: Product, finish: Finish) -> nn.Module:
     if product.kind is nn.Linear:
         return FusedLinear(weight, bias, finish)
     if product.kind is nn.ConvTranspose2d:
-        bias = bias.repeat_interleave(weight[0, 0].numel())
-        filters = weight.flatten(1).t()[..., None, None]
+        bias = bias.repeat(weight[0, 0].numel())
+        filters = weight.movedim(1, -1).flatten(1).t()[..., None, None]
         return FusedConv2d(filters, bias, finish, (1, 1, 0, 0, 1, 1), is_depthwise=False)
     window = (
         _pair(product, "stride", 1) + _pair(product, "padding", 0) + _pair(product, "dilation", 1)

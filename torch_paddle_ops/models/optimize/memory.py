@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 from ..build.patterns import is_call, only_user, rank_of
+from ..runtime.fused import with_channels_last
+from ..runtime.interpolation import interpolate
 from .graph import Rewrite, plain_layer
 
 _IN_PLACE_ACTIVATIONS = (F.relu, F.relu6, F.hardswish, F.hardsigmoid, F.silu, F.leaky_relu)
@@ -38,6 +40,22 @@ def _is_new_tensor(node: fx.Node) -> bool:
     return bool(is_floating) and (
         node.meta.get("is_new") or is_call(node, operator.add, operator.mul)
     )
+
+
+def keep_channels_last(rewrite: Rewrite) -> None:
+    """torch takes a map that is made from tokens to have its channels first, and so its results."""
+    for node in rewrite.nodes():
+        if not (is_call(node, "reshape") and _swaps_tokens_and_channels(node.args[0])):
+            continue
+        readers = [
+            each for each in node.users if is_call(each, torch.cat, F.interpolate, interpolate)
+        ]
+        for reader in readers if rank_of(node) == 4 else []:
+            reader.replace_input_with(node, rewrite.add_call(reader, with_channels_last, node))
+
+
+def _swaps_tokens_and_channels(node: Any) -> bool:
+    return is_call(node, "permute") and list(node.args[1]) == [0, 2, 1]
 
 
 def keep_outputs_contiguous(rewrite: Rewrite) -> None:

@@ -164,3 +164,20 @@ def _mask_fits(mask: fx.Node | None, scores: fx.Node) -> bool:
     return all(
         size != 1 or own == 1 for own, size in zip(mask_shape[::-1], shape[::-1], strict=False)
     )
+
+
+def merge_gated_shortcuts(rewrite: Rewrite) -> None:
+    """x + x * gate is x * (gate + 1), which saves a pass if the gate has one value a channel."""
+    for node in rewrite.nodes():
+        if not is_call(node, operator.mul) or len(node.all_input_nodes) != 2:
+            continue
+        total = only_user(node)
+        if not total or not is_call(total, operator.add):
+            continue
+        x = other_operand(total, node)
+        if x not in node.all_input_nodes:
+            continue
+        gate = other_operand(node, x)
+        if (shape_of(gate) or ())[2:] == (1, 1) and _is_floating(gate):
+            raised = rewrite.add_call(total, operator.add, gate, 1.0)
+            rewrite.replace(total, rewrite.add_call(total, operator.mul, x, raised))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...ops._support import fused_layers
-from ...ops._support.fused_layers import conv2d_kernel, kernel_can_run, linear_kernel
+from ...ops._support.fused_layers import conv2d_kernel, linear_kernel, way_to_call
 
 # Winograd's method needs enough channels to pay for its transforms, and four times the memory.
 _LEAST_WINOGRAD_CHANNELS, _MOST_WINOGRAD_FILTERS = 16, 512 * 512
@@ -63,8 +63,8 @@ class FusedLinear(_Fused):
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         weight, bias = self.weight, self.bias
         fits = residual is None or residual.shape == (*x.shape[:-1], bias.shape[0])
-        if fits and kernel_can_run(x, weight, residual):
-            return linear_kernel(x, weight, bias, residual, self.activation, self.coefficients)
+        if fits and (kernel := way_to_call(linear_kernel, x, weight, residual)) is not None:
+            return kernel(x, weight, bias, residual, self.activation, self.coefficients)
         return self.finished(
             F.linear(x, fused_layers.unpack(weight, bias.shape[0]), bias), residual
         )
@@ -105,8 +105,8 @@ class FusedConv2d(_Fused):
         fits = residual is None or residual.shape == fused_layers.convolved_shape(
             x, self.taps, window, channels
         )
-        if fits and kernel_can_run(x, weight, residual):
-            return conv2d_kernel(
+        if fits and (kernel := way_to_call(conv2d_kernel, x, weight, residual)) is not None:
+            return kernel(
                 x, weight, self.winograd, bias, residual, window, self.activation, self.coefficients
             )
         if self.is_depthwise:
@@ -119,3 +119,15 @@ class FusedConv2d(_Fused):
     def extra_repr(self) -> str:
         inputs = "depthwise" if self.is_depthwise else self.weight.shape[3]
         return f"{inputs}, {len(self.bias)}, {self.taps}, {self.finish.activation}"
+
+
+def channels_to_pixels(x: Tensor, side: int) -> Tensor:
+    """Like F.pixel_shuffle, but each new pixel's channels are neighbours, so whole rows move."""
+    images, _, height, width = x.shape
+    squares = x.movedim(1, -1).unflatten(-1, (side, side, -1))
+    pixels = squares.transpose(2, 3).reshape(images, height * side, width * side, squares.size(-1))
+    return pixels.movedim(-1, 1)
+
+
+def with_channels_last(x: Tensor) -> Tensor:
+    return x.to(memory_format=torch.channels_last)

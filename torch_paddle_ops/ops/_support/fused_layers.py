@@ -3,7 +3,7 @@
 csrc/jobs/convolution.h describes both. The kernels serve float32 on the CPU, and have no gradient.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -42,15 +42,18 @@ def pack_for_winograd(weight: Tensor) -> Tensor:
     return transformed.movedim(2, 0).to(weight.dtype, memory_format=torch.contiguous_format)
 
 
-def kernel_can_run(x: Tensor, weight: Tensor, residual: Tensor | None) -> bool:
-    if not (HAS_LIBRARY and x.is_cpu and x.dtype == weight.dtype == torch.float32):
-        return False
-    if torch.is_autocast_enabled("cpu") or not (residual is None or residual.dtype == x.dtype):
-        return False
+def way_to_call(
+    kernel: Kernel, x: Tensor, weight: Tensor, residual: Tensor | None
+) -> Callable[..., Tensor] | None:
+    """None where the kernel cannot run."""
+    if not (HAS_LIBRARY and x.is_cpu and x.dtype is weight.dtype is torch.float32):
+        return None
+    if torch.is_autocast_enabled("cpu") or not (residual is None or residual.dtype is x.dtype):
+        return None
     if not is_dynamo_compiling():
-        return native.route(x, weight, residual) == native.KERNEL
+        return kernel.binding if native.route(x, weight, residual) == native.KERNEL else None
     has_gradient = needs_gradient(x) or (residual is not None and needs_gradient(residual))
-    return runs_plainly(x, weight, residual) and not has_gradient
+    return kernel.registered if runs_plainly(x, weight, residual) and not has_gradient else None
 
 
 def convolved_shape(
