@@ -24,7 +24,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo demo-ocr demo-tagger test test-models bench sweep figures build lint format recordings clean
+.PHONY: demo demo-ocr demo-tune demo-tagger test test-models bench bench-models sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-without-kernels test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
@@ -34,6 +34,9 @@ demo: build
 # `make demo-ocr ARGS=photo.jpg` reads a picture of yours.
 demo-ocr: build
 	$(VENV)/bin/python examples/ocr.py $(ARGS)
+
+demo-tune: build
+	$(VENV)/bin/python examples/tune_ocr.py $(ARGS)
 
 demo-tagger: build $(LAC)
 	$(VENV)/bin/python examples/tagger.py $(LAC)
@@ -58,16 +61,23 @@ HUGE_PAGES := THP_MEM_ALLOC_ENABLE=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 bench: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks $(OP) $(ARGS)
 
+# `make bench-models ARGS="--model NAME FOLDER 1x3x224x224"` times whole exported models.
+THREADS ?= 1
+bench-models: build $(PADDLE)
+	$(VENV)/bin/pip install -qq --no-deps paddle2onnx==1.3.1
+	OMP_NUM_THREADS=$(THREADS) $(VENV)/bin/python -m benchmarks.whole_models $(ARGS)
+
 sweep: build
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep $(OP) $(ARGS)
 
-# Every figure in the manual. It takes about an hour, on a machine that is otherwise idle.
+# The manual's figures, but for those of bench-models. It takes about an hour, on a machine that is otherwise idle.
 FIGURES := benchmarks/figures
 figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.references --out $(FIGURES)/references.json
 	$(VENV)/bin/python -m benchmarks.models --out $(FIGURES)/models.json
+	$(VENV)/bin/python -m benchmarks.training --out $(FIGURES)/training.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
 	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \

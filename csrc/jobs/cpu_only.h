@@ -3,9 +3,10 @@
 
 #include "core/registry.h"
 #include "jobs/convolution.h"
+#include "jobs/lstm.h"
 
 namespace tpo {
 
-using CpuOnlyJobs = JobList<ConvolutionJob>;
+using CpuOnlyJobs = JobList<ConvolutionJob, LstmJob>;
 
 }  // namespace tpo

@@ -1,5 +1,5 @@
-// fused_conv2d and fused_linear: the layers of optimize_for_inference. Both launch a
-// ConvolutionJob, whose header gives the layouts of the weights.
+// fused_conv2d, fused_linear and fused_lstm: the layers of optimize_for_inference. The headers of
+// their jobs give the layouts of the tensors.
 #include <ATen/Parallel.h>
 
 #include "ops/common/call.h"
@@ -156,7 +156,42 @@ Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
   return launch_into(call, job, call.empty(shape, at::kFloat), residual);
 }
 
+std::tuple<Tensor, Tensor, Tensor> fused_lstm(const Tensor& gates, const Tensor& weight,
+                                              const Tensor& hidden, const Tensor& cell) {
+  constexpr int64_t kPanel = ConvolutionJob::kPanel;
+  Call call("fused_lstm", {&gates});
+  TORCH_CHECK_VALUE(weight.dim() == 4 && weight.numel() > 0 && weight.size(0) <= 2, call.name,
+                    ": the weight cannot have shape ", weight.sizes());
+  TORCH_CHECK_VALUE(gates.dim() == 3, call.name, ": gates has the wrong rank");
+  const int64_t directions = weight.size(0), width = weight.size(2);
+  const int64_t steps = gates.size(0), sequences = gates.size(1);
+  const auto copy_of_state = [&](const Tensor& state) {
+    floats_of(call, state, "the state");
+    call.expect_shape(state, {directions, sequences, width}, "the state");
+    return call.empty(state.sizes(), at::kFloat).copy_(state);
+  };
+  const Tensor last_hidden = copy_of_state(hidden), last_cell = copy_of_state(cell);
+  const Tensor dense_gates = gates.contiguous();
+  const std::array weight_shape{directions, ceil_div(4 * width, kPanel), width, kPanel};
+  LstmJob job{
+      .steps = steps,
+      .sequences = sequences,
+      .width = width,
+      .directions = directions,
+      .gates = packed(call, dense_gates, {steps, sequences, directions * 4 * width}, "gates"),
+      .weight = packed(call, weight, weight_shape, "weight"),
+      .hidden = last_hidden.mutable_data_ptr<float>(),
+      .cell = last_cell.mutable_data_ptr<float>()};
+  const Tensor out = call.empty({steps, sequences, directions * width}, at::kFloat);
+  job.out = out.mutable_data_ptr<float>();
+  if (out.numel() > 0) call.launch(job);
+  return {out, last_hidden, last_cell};
+}
+
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
+  define<fused_lstm>(m,
+                     "fused_lstm(Tensor gates, Tensor weight, Tensor hidden, Tensor cell)"
+                     " -> (Tensor, Tensor, Tensor)");
   define<fused_conv2d>(m,
                        "fused_conv2d(Tensor x, Tensor weight, Tensor? winograd, Tensor bias,"
                        " Tensor? residual, int[] window, int activation, Tensor coefficients)"

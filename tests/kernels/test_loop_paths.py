@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from support import layouts
-from support.fused_calls import check_convolution
+from support.fused_calls import check_convolution, check_lstm
 from support.harness import check_against_reference, every_dtype, inputs, over, rows_with_kernel
 from support.sequence_calls import assert_matches_float64, labelled
 from support.table import TABLE
@@ -105,3 +105,8 @@ def test_dense_depthwise_and_winograd_convolutions():
     check_convolution((1, 3, 5, 7), outputs=67, taps=3, stride=2, padding=1, activation="gelu")
     check_convolution((1, 83, 3, 9), outputs=None, taps=3, padding=1, activation="hardswish")
     check_convolution((1, 17, 12, 15), outputs=19, taps=3, padding=1, has_residual=True)
+
+
+@pytest.mark.host
+def test_lstm_with_whole_and_partial_tiles():
+    check_lstm(steps=3, sequences=7, width=19, layers=1, bidirectional=True)

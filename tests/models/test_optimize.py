@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.host, pytest.mark.usefixtures("_no_gradients")]
 # The calls of torch that each network of live/export_rewrites.py must still make, and no others.
 LEFT_OVER = {
     "folded": set(),
+    "recurrent": {"fused_lstm", "full", "split", "select", "cat"},
     "spelled_out": {"native_layer_norm", "_scaled_dot_product_flash_attention_for_cpu"},
     "shift_before_padding": {"add"},
     "shared": {"native_batch_norm", "add"},

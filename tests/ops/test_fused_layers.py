@@ -1,4 +1,4 @@
-"""The convolution and the linear layer of optimize_for_inference."""
+"""The convolution, the linear layer and the LSTM of optimize_for_inference."""
 
 import random
 
@@ -11,11 +11,12 @@ from support.fused_calls import (
     ACTIVATIONS,
     assert_is_finished,
     check_convolution,
+    check_lstm,
     convolution,
     finish_of,
 )
 from support.harness import KernelLog, kernels_run, needs_kernels
-from torch_paddle_ops.models.runtime.fused import Finish, FusedLinear
+from torch_paddle_ops.models.runtime.fused import Finish, FusedLinear, FusedLSTM
 
 pytestmark = pytest.mark.host
 # Dense, depthwise, and by Winograd's method.
@@ -71,6 +72,12 @@ def test_linear(shape, activation):
     assert_is_finished(actual, sums + residual, activation)
 
 
+@pytest.mark.parametrize("bidirectional", [False, True])
+@pytest.mark.parametrize(("steps", "sequences", "width"), [(1, 1, 1), (80, 1, 48), (9, 13, 70)])
+def test_lstm(steps, sequences, width, bidirectional):
+    check_lstm(steps, sequences, width, layers=2, bidirectional=bidirectional)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_extreme_values_give_what_torch_gives(activation):
     x = torch.tensor([torch.nan, 1e38, -1e38, 200, -200, 0])[:, None]
@@ -115,6 +122,8 @@ def test_kernel_agrees_with_its_fake_and_refuses_wrong_arguments(outputs, taps):
     with KernelLog() as log:
         layer(torch.randn(1, 20, 16, 16), torch.randn(1, outputs or 20, 16, 16))
         FusedLinear(torch.ones(3, 2), torch.ones(3), Finish())(torch.ones(4, 2), torch.ones(4, 3))
+        FusedLSTM(torch.nn.LSTM(2, 3))(torch.ones(4, 5, 2), tuple(torch.ones(2, 1, 5, 3)))
+    del log.calls[2]  # the LSTM's linear layer, which has no residual to pin its bias down
     for op, arguments in log.calls:
         torch.library.opcheck(op, arguments, test_utils=["test_schema", "test_faketensor"])
         for position, value in enumerate(arguments):

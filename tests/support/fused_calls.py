@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch.nn.modules.utils import _pair
 
 from support.harness import kernels_run
-from torch_paddle_ops.models.runtime.fused import Finish, FusedConv2d
+from torch_paddle_ops.models.runtime.fused import Finish, FusedConv2d, FusedLSTM
 
 # Each with its alpha and beta, and in torch's words.
 ACTIVATIONS = {
@@ -49,3 +49,16 @@ def check_convolution(shape, activation="none", has_residual=False, **options):
         with kernels_run("fused_conv2d"):
             actual = layer(x, residual)
         assert_is_finished(actual, sums + residual if has_residual else sums, activation)
+
+
+@torch.no_grad()
+def check_lstm(steps, sequences, width, layers, bidirectional):
+    lstm = torch.nn.LSTM(5, width, layers, bidirectional=bidirectional)
+    x = torch.randn(sequences, steps, 5).transpose(0, 1) * 3
+    state = torch.randn(2, layers * (1 + bidirectional), sequences, width)
+    before = state.clone()
+    with kernels_run("fused_linear", "fused_lstm"):
+        actual = FusedLSTM(lstm)(x, tuple(state))
+    assert torch.equal(state, before)
+    exact = lstm.double()(x.double(), tuple(state.double()))
+    torch.testing.assert_close(actual, exact, rtol=1e-5, atol=2e-6, check_dtype=False)

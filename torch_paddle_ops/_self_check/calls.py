@@ -249,7 +249,7 @@ def _sequences(random: _Random, tags: int) -> Iterator[Call]:
 
 def _fused_layers(random: _Random) -> Iterator[Call]:
     """Those of optimize_for_inference, whose kernels are for the CPU alone."""
-    from ..models.runtime.fused import Finish, FusedConv2d, FusedLinear
+    from ..models.runtime.fused import Finish, FusedConv2d, FusedLinear, FusedLSTM
 
     def fused_conv2d(x: Tensor, weight: Tensor) -> Tensor:
         window, is_depthwise = (1, 1, 1, 1, 1, 1), weight.shape[1] == 1
@@ -267,3 +267,12 @@ def _fused_layers(random: _Random) -> Iterator[Call]:
     weight = random.eighths((20, 20), bound=1)
     expected = x.double() @ weight.double().T + bias
     yield Call(fused_linear, constants={"x": x, "weight": weight}, expected=[expected])
+
+    lstm = torch.nn.LSTM(20, 19, bidirectional=True, device="meta").to_empty(device="cpu").float()
+    lstm.load_state_dict({k: random.eighths(v.shape, 1) / 4 for k, v in lstm.state_dict().items()})
+    state = random.eighths((2, 15, 19), bound=1)
+
+    def fused_lstm(x: Tensor) -> Tensor:
+        return FusedLSTM(lstm)(x.cpu(), (state, state))[0]
+
+    yield Call(fused_lstm, constants={"x": x[0]}, expected=[lstm(x[0], (state, state))[0].detach()])

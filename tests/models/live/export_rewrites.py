@@ -22,6 +22,7 @@ class Network(nn.Layer):
         self.up = nn.Conv2DTranspose(8, 8, 2, stride=2)
         self.norm, self.other_norm = nn.BatchNorm2D(8), nn.BatchNorm2D(8)
         self.linear = nn.Linear(6, 6)
+        self.lstm = nn.LSTM(6, 5, 2, direction="bidirect")
         self.gain, self.vector = self.create_parameter([1]), self.create_parameter([6])
 
 
@@ -76,7 +77,13 @@ class FromTokens(Network):
         return F.interpolate(image, scale_factor=2, mode="bilinear")
 
 
+class Recurrent(Network):
+    def forward(self, x):
+        return self.lstm(self.wide(x).flatten(1, 2))[0]
+
+
 NETWORKS = {
+    "recurrent": Recurrent,
     "folded": Folded,
     "spelled_out": SpelledOut,
     "shift_before_padding": ShiftBeforePadding,

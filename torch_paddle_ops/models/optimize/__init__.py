@@ -5,7 +5,7 @@ import torch
 from ..model import Model, Optimized
 from .constants import fold_constants
 from .folding import find_products, fold_affine_maps
-from .fusion import build_layers
+from .fusion import build_layers, fuse_lstms
 from .graph import Rewrite
 from .memory import keep_channels_last, keep_outputs_contiguous, work_in_place
 from .spelled_out import merge_gated_shortcuts, replace_spelled_out
@@ -22,6 +22,7 @@ def optimize(model: Model) -> Optimized:
             find_products,
             fold_affine_maps,
             build_layers,
+            fuse_lstms,
             work_in_place,
             keep_channels_last,
             keep_outputs_contiguous,

@@ -12,12 +12,14 @@ from ..._core.extension import native
 from ...ops.hardsigmoid import hardsigmoid
 from ..build.layers import Layer
 from ..build.patterns import declared_value, is_call, only_user, other_operand
-from ..runtime.fused import Finish, FusedConv2d, FusedLinear, channels_to_pixels
+from ..runtime.fused import Finish, FusedConv2d, FusedLinear, FusedLSTM, channels_to_pixels
 from .folding import Product, product_of
-from .graph import Rewrite, constant_of
+from .graph import Rewrite, constant_of, plain_layer
 
 # With narrower vectors, torch's own kernels are the better choice.
 _INSTRUCTION_SETS = ("AVX2", "AVX-512")
+# One thread takes a sequence, which pays only while the recurrent weight stays in its cache.
+_MAX_LSTM_WIDTH = 256
 _FINISHES: dict[Any, Finish] = {
     F.relu: Finish("clamp", 0.0, math.inf),
     "relu": Finish("clamp", 0.0, math.inf),
@@ -53,6 +55,22 @@ def build_layers(rewrite: Rewrite) -> None:
         rewrite.replace(last, call)
 
 
+def fuse_lstms(rewrite: Rewrite) -> None:
+    """A call with lengths, which has a third argument, keeps torch's layer."""
+    calls = [node for node in rewrite.nodes() if plain_layer(node, nn.LSTM) is not None]
+    with_lengths = {node.meta["layer"] for node in calls if len(node.args) != 2}
+    for layer in {node.meta["layer"] for node in calls} - with_lengths:
+        lstm = layer.module
+        is_usual = lstm.bias and not (lstm.batch_first or lstm.proj_size)
+        if is_usual and lstm.hidden_size <= _MAX_LSTM_WIDTH and _kernels_take(lstm.weight_hh_l0):
+            layer.module = FusedLSTM(lstm)
+
+
+def _kernels_take(weight: Tensor) -> bool:
+    is_usual = weight.is_cpu and weight.dtype == torch.float32
+    return is_usual and native.instruction_set in _INSTRUCTION_SETS
+
+
 def _pair(product: Product, name: str, default: int) -> tuple[int, ...]:
     return tuple(product.options.get(name, (default, default)))
 
@@ -63,9 +81,7 @@ def _is_depthwise(product: Product) -> bool:
 
 def _has_kernel(product: Product) -> bool:
     weight = product.weight
-    if native.instruction_set not in _INSTRUCTION_SETS:
-        return False
-    if not weight.is_cpu or weight.dtype != torch.float32:
+    if not _kernels_take(weight):
         return False
     if product.kind is nn.Conv2d:
         pads_with_zeros = product.options.get("padding_mode", "zeros") == "zeros"

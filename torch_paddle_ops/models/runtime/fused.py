@@ -4,14 +4,14 @@ Where the kernel cannot run, as under autocast or an export, they make torch's o
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...ops._support import fused_layers
-from ...ops._support.fused_layers import conv2d_kernel, linear_kernel, way_to_call
+from ...ops._support.fused_layers import conv2d_kernel, linear_kernel, lstm_kernel, way_to_call
 
 # Winograd's method needs enough channels to pay for its transforms, and four times the memory.
 _LEAST_WINOGRAD_CHANNELS, _MOST_WINOGRAD_FILTERS = 16, 512 * 512
@@ -119,6 +119,38 @@ class FusedConv2d(_Fused):
     def extra_repr(self) -> str:
         inputs = "depthwise" if self.is_depthwise else self.weight.shape[3]
         return f"{inputs}, {len(self.bias)}, {self.taps}, {self.finish.activation}"
+
+
+class FusedLSTM(nn.Module):
+    """torch's LSTM lays out its weights anew on each call, which is most of a short one's time."""
+
+    recurrent_weights: Tensor
+
+    def __init__(self, lstm: nn.LSTM) -> None:
+        super().__init__()
+        self.lstm = lstm  # for the calls that the kernel cannot serve
+        self.directions = directions = 1 + lstm.bidirectional
+        self.input_layers = nn.ModuleList()
+        recurrent_weights = []
+        for first in range(0, len(lstm.all_weights), directions):
+            cells = lstm.all_weights[first : first + directions]
+            weights, recurrents, biases, other_biases = zip(*cells, strict=True)
+            bias = torch.cat(biases) + torch.cat(other_biases)
+            self.input_layers.append(
+                FusedLinear(torch.cat(weights).detach(), bias.detach(), Finish())
+            )
+            recurrent_weights.append(torch.stack([fused_layers.pack(each) for each in recurrents]))
+        self.register_buffer("recurrent_weights", torch.stack(recurrent_weights).detach())
+
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> Any:
+        weights = self.recurrent_weights
+        kernel = way_to_call(lstm_kernel, x, weights, state[0])
+        if kernel is None or way_to_call(lstm_kernel, x, weights, state[1]) is None:
+            return self.lstm(x, state)
+        hidden, cell = (list(each.split(self.directions)) for each in state)
+        for i, input_layer in enumerate(self.input_layers):
+            x, hidden[i], cell[i] = kernel(input_layer(x), weights[i], hidden[i], cell[i])
+        return x, (torch.cat(hidden), torch.cat(cell))
 
 
 def channels_to_pixels(x: Tensor, side: int) -> Tensor:

@@ -1,6 +1,6 @@
 """The kernels of optimize_for_inference's layers, and the layouts of their weights.
 
-csrc/jobs/convolution.h describes both. The kernels serve float32 on the CPU, and have no gradient.
+csrc/jobs/convolution.h and lstm.h describe both. They serve float32 on the CPU, with no gradient.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ def pack_for_winograd(weight: Tensor) -> Tensor:
 
 def way_to_call(
     kernel: Kernel, x: Tensor, weight: Tensor, residual: Tensor | None
-) -> Callable[..., Tensor] | None:
+) -> Callable[..., Any] | None:
     """None where the kernel cannot run."""
     if not (HAS_LIBRARY and x.is_cpu and x.dtype is weight.dtype is torch.float32):
         return None
@@ -78,5 +78,11 @@ def _fake_linear(x: Tensor, weight: Tensor, bias: Tensor, *_: Any) -> Tensor:
     return x.new_empty(*x.shape[:-1], len(bias))
 
 
+def _fake_lstm(gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
+    out = gates.new_empty(*gates.shape[:2], gates.shape[2] // 4)
+    return out, gates.new_empty(hidden.shape), gates.new_empty(cell.shape)
+
+
+lstm_kernel = Kernel("fused_lstm", _fake_lstm)
 conv2d_kernel = Kernel("fused_conv2d", _fake_conv2d)
 linear_kernel = Kernel("fused_linear", _fake_linear)
