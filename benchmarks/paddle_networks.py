@@ -139,7 +139,7 @@ class Network:
 
     def export(self, model: Any, folder: Path) -> None:
         """In eval mode, as models are published."""
-        dtype = "int64" if self.kind is Transformer else "float32"
+        dtype: Any = "int64" if self.kind is Transformer else "float32"
         model.eval()
         spec = InputSpec(list(self.declared_shape), dtype, "x")
         paddle.jit.save(model, str(folder / "inference"), [spec])

@@ -6,11 +6,15 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import models, references, report, sharded, sweep, thresholds
+from . import models, references, report, sharded, sweep, thresholds, training
+from . import whole_models as whole
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "docs/models.md"]
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / f"docs/{name}.md" for name in ("performance", "models", "working-with-models")),
+]
 PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
 FULL_NAMES = {"eager": "eager torch", "compile": "`torch.compile`", "paddle": "Paddle"}
 
@@ -153,6 +157,22 @@ def loaded_models() -> str:
     return models.table(load("models")["rows"])
 
 
+def whole_model_rows() -> list[Row]:
+    return load("whole-models-1")["rows"] + load("whole-models-2")["rows"]
+
+
+def whole_models() -> str:
+    return whole.table(whole_model_rows())
+
+
+def whole_models_summary() -> str:
+    return whole.summary(whole_model_rows())
+
+
+def training_steps() -> str:
+    return training.table(load("training")["rows"])
+
+
 def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
     """The benchmark's cases have few tags, so its range alone would hide the sweep's worst call."""
     tags = [row["shape"][-1] for row in benchmarked]
@@ -230,6 +250,9 @@ BLOCKS: list[Callable[[], str]] = [
     cliffs,
     without_kernels,
     loaded_models,
+    whole_models,
+    whole_models_summary,
+    training_steps,
 ]
 
 

@@ -35,7 +35,7 @@ onnxruntime.InferenceSession(sys.argv[3])"""
 def make_inputs(model: Any, shapes: str) -> list[Tensor]:
     """`shapes` is like 1x3x48x320, with commas between inputs.
 
-    Integers are 1 in the first input, which may be tokens, and 0 in the others, such as their types.
+    Integers are 1 in the first input, as for tokens, and 0 in the others, as for their types.
     """
     sizes = [[int(size) for size in shape.split("x")] for shape in shapes.split(",")]
     return [
@@ -149,13 +149,15 @@ def table(rows: Sequence[report.Row]) -> str:
 
 
 def summary(rows: Sequence[report.Row]) -> str:
-    lines = [["Model", *(f"Over {name}" for name in PEERS.values())]]
-    for ours, title in OURS.items():
-        cells = []
-        for peer in PEERS:
-            worst = min(speedup([row], ours, peer) for row in rows)
-            cells.append(f"**{speedup(rows, ours, peer):.2f}x**, at worst {worst:.2f}x")
-        lines.append([title, *cells])
+    lines = [["Threads", "Peer", *OURS.values()]]
+    for threads in sorted({row["threads"] for row in rows}):
+        group = [row for row in rows if row["threads"] == threads]
+        for peer, name in PEERS.items():
+            cells = []
+            for ours in OURS:
+                worst = min(speedup([row], ours, peer) for row in group)
+                cells.append(f"**{speedup(group, ours, peer):.2f}x**, at worst {worst:.2f}x")
+            lines.append([str(threads), name, *cells])
     return report.markdown(lines)
 
 

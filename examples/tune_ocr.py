@@ -65,7 +65,8 @@ def train_step(
 ) -> float:
     # The graph ends in a softmax, and CTC takes logarithms with the steps first.
     log_probabilities = model(lines).clamp_min(1e-30).log().transpose(0, 1)
-    steps, lengths = (len(log_probabilities),) * len(lines), (DIGITS_IN_LINE,) * len(lines)
+    steps = torch.full([len(lines)], len(log_probabilities))
+    lengths = torch.full([len(lines)], DIGITS_IN_LINE)
     loss = F.ctc_loss(log_probabilities, labels, steps, lengths)
     optimizer.zero_grad()
     loss.backward()
@@ -96,7 +97,7 @@ def main() -> None:
     where = "a model's folder, or its name on Hugging Face"
     parser.add_argument("--recogniser", default="PaddlePaddle/PP-OCRv4_mobile_rec", help=where)
     parser.add_argument("--characters", type=Path, help="one a line, if there is no inference.yml")
-    parser.add_argument("--steps", type=int, default=100, help="of 8 lines each")
+    parser.add_argument("--steps", type=int, default=60, help="of 8 lines each")
     parser.add_argument("--unseen", type=int, default=200, help="lines to test on")
     parser.add_argument("--out", type=Path, default=Path("results/tuned-recogniser"))
     args = parser.parse_args()

@@ -50,7 +50,7 @@ def roi_align(shape: Shape, each: int, side: int, dtype: torch.dtype = torch.flo
         shape,
         make,
         1,
-        lambda *tensors: ops.roi_align(*tensors, side, 1 / STRIDE),
+        lambda x, boxes, boxes_num: ops.roi_align(x, boxes, boxes_num, side, 1 / STRIDE),
         [],
         lambda paddle, *tensors: paddle.vision.ops.roi_align(*tensors, side, 1 / STRIDE),
         (traffic, traffic),

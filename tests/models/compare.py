@@ -15,6 +15,10 @@ import torch_paddle_ops as ops
 from support.harness import each
 from torch_paddle_ops.models.convert import write_source
 
+# Half precision cannot hold the coordinates and the class numbers that these give.
+AT_LEAST_FLOAT32 = {"yolo_box", "prior_box", "box_clip", "generate_proposals", "matrix_nms"}
+AT_LEAST_FLOAT32 |= {"multiclass_nms", "multiclass_nms2", "multiclass_nms3"}
+
 
 def assert_close(actual, expected, tolerance, what):
     actual = actual.detach().numpy(force=True)
@@ -63,7 +67,7 @@ def compare(case, folder):
             for position, array in expected.items():
                 what = f"{kind}, output {position}"
                 assert_close(results[int(position)], array, case.tolerance, what)
-    assert_runs_in_other_dtypes(model, in_order, outputs)
+    assert_runs_in_other_dtypes(model, in_order, outputs, case.name in AT_LEAST_FLOAT32)
 
 
 def converted_model(folder):
@@ -79,7 +83,7 @@ def assert_saves_the_same_files(model, original, path):
 
 
 @torch.no_grad()
-def assert_runs_in_other_dtypes(model, inputs, outputs):
+def assert_runs_in_other_dtypes(model, inputs, outputs, widens):
     # oneDNN's LSTM fails under autocast on a processor without bfloat16 instructions.
     with torch.autocast("cpu"), torch.backends.mkldnn.flags(False, allow_tf32=None):
         model(*inputs)
@@ -89,7 +93,8 @@ def assert_runs_in_other_dtypes(model, inputs, outputs):
             with mock.patch.object(model, "checked_inputs", return_value=mixed):
                 model(*inputs)
     for dtype in (torch.float64, torch.bfloat16, torch.float16):
-        expected = [dtype if y.is_floating_point() else y.dtype for y in outputs]
+        result = torch.promote_types(dtype, torch.float32) if widens else dtype
+        expected = [result if y.is_floating_point() else y.dtype for y in outputs]
         assert [output.dtype for output in each(model.to(dtype)(*inputs))] == expected
 
 

@@ -105,6 +105,24 @@ def test_quotients_of_negative_sizes(route, tmp_path):
         assert torch.cat(model(torch.ones(size))).tolist() == expected
 
 
+@each_route
+@pytest.mark.parametrize("kind", ["avg", "max", "conv"])
+def test_same_padding_follows_odd_and_even_sizes(route, kind, tmp_path):
+    graph = JsonGraph()
+    x = graph.input(shape=[1, 2, -1, -1])
+    options = {"strides": [2, 2], "paddings": [0, 0], "padding_algorithm": "SAME"}
+    options["shape"] = [1, 2, -1, -1]
+    if kind == "conv":
+        result = graph.add("conv2d", x, graph.weight("w", torch.randn(2, 2, 3, 3)), **options)
+    else:
+        result = graph.add("pool2d", x, graph.integers(3, 3), pooling_type=kind, **options)
+    model = ops.load_model(graph.save(tmp_path, result))
+    exported = route(model, (torch.ones(1, 2, 9, 11),), open_sizes(model))
+    for sizes in [(8, 8), (7, 10), (12, 5)]:
+        other = torch.randn(1, 2, *sizes)
+        assert_close(each(exported(other)), each(model(other)))
+
+
 @slow
 def test_rrelu_in_onnx(tmp_path):
     graph = JsonGraph()

@@ -123,5 +123,5 @@ def test_other_refusals(tmp_path):
 def test_tied_weights_that_have_come_apart_are_refused(tmp_path):
     model = ops.load_model(OLD / "tagger")
     model.words.weight = nn.Parameter(model.words.weight + 1)
-    with pytest.raises(ValueError, match="are one weight in Paddle's graph, but differ"):
+    with pytest.raises(ValueError, match="are one weight in Paddle, but differ"):
         ops.save_model(model, tmp_path)

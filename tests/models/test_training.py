@@ -6,9 +6,12 @@ import torch
 import torch.nn.functional as F
 
 import torch_paddle_ops as ops
+from features.test_distributed import torchrun
 from models.cases.case import JSON, PDMODEL
 from models.compare import arrays_of, assert_close, find_weight
+from models.graphs import OLD
 from models.test_operators import run_in_paddle
+from support.suites import ROOT
 
 pytestmark = pytest.mark.host
 
@@ -18,6 +21,12 @@ def networks(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("networks")
     run_in_paddle(request.param, "train_networks.py", folder)
     return folder
+
+
+def test_step_on_two_ranks(tmp_path):
+    torchrun(ROOT / "tests/models/train_on_ranks.py", OLD / "classifier", tmp_path)
+    before, after = (ops.load_model(each).head.weight for each in (OLD / "classifier", tmp_path))
+    assert not torch.allclose(before, after)
 
 
 def loss_of(scores, labels):

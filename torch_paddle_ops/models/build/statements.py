@@ -1,4 +1,4 @@
-"""Sees a flat graph of torch calls as nested statements, and finds the variables that each reads."""
+"""Sees a flat graph of torch calls as nested statements, and finds the variables each reads."""
 
 from collections import defaultdict
 from collections.abc import Sequence

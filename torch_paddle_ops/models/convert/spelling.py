@@ -23,8 +23,11 @@ from .wrapping import INDENT, WIDTH
 
 # These round a Python float to their tensor's dtype, so more digits would make no difference.
 _ROUNDING_CALLS = (operator.add, operator.sub, operator.mul, F.leaky_relu, hardsigmoid, "clamp")
-_PLAIN_POOLS = {pooling.max_pool: pooling.MAX_POOLS, pooling.avg_pool: pooling.AVG_POOLS}
-_ADAPTIVE_POOLS = {2: F.adaptive_avg_pool2d, 3: F.adaptive_avg_pool3d}
+_PLAIN_POOLS: dict[Any, dict[int, Any]] = {
+    pooling.max_pool: pooling.MAX_POOLS,
+    pooling.avg_pool: pooling.AVG_POOLS,
+}
+_ADAPTIVE_POOLS: dict[int, Any] = {2: F.adaptive_avg_pool2d, 3: F.adaptive_avg_pool3d}
 _RUNTIME = "torch_paddle_ops.models.runtime"
 
 
@@ -39,7 +42,7 @@ def simplify(calls: fx.Graph) -> None:
         elif is_call(node, *_PLAIN_POOLS):
             _use_plain_pool(node)
         elif is_call(node, pooling.adaptive_avg_pool):
-            node.target = _ADAPTIVE_POOLS[len(node.args[1])]  # type: ignore[arg-type]
+            node.target = _ADAPTIVE_POOLS[len(node.args[1])]
         elif is_call(node, control_flow.truth):
             node.target = bool
         elif is_call(node, getattr) and _is_example(node.args[0]):
@@ -70,7 +73,7 @@ def _use_plain_pool(node: fx.Node) -> None:
             clipped.append(node.graph.call_function(min, (size, extent)))
             for each in (extent, clipped[-1]):
                 each.meta |= {"is_inline": True, "block": node.meta.get("block")}
-    node.target = _PLAIN_POOLS[node.target][len(stride)]  # type: ignore[index]
+    node.target = _PLAIN_POOLS[node.target][len(stride)]
     node.args, node.kwargs = (x, clipped, stride), {}
 
 

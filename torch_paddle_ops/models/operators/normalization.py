@@ -155,7 +155,8 @@ def group_norm(
     if groups < 1:
         raise UnsupportedError(f"groups={groups}")
     x = channels_first(x, data_format)
-    y = call(F.group_norm, x, groups, *_as_weights(scale, bias), eps=_as_typed(epsilon))
+    scale, bias = _as_weights(scale, bias)
+    y = call(F.group_norm, x, groups, scale, bias, eps=_as_typed(epsilon))
     return in_layout(y, data_format)
 
 

@@ -1,4 +1,4 @@
-"""Folds batch norms, biases and other affine maps into the convolution or linear layer beside them."""
+"""Folds batch norms and other affine maps into the convolution or linear layer beside them."""
 
 import operator
 from dataclasses import dataclass, field

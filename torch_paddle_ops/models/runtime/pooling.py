@@ -129,6 +129,8 @@ def torch_agrees(
     for size, window, step, first, last in zip(
         sizes, kernel_size, stride, before, after, strict=True
     ):
+        if isinstance(last, torch.SymInt):  # an export would keep its example's answer
+            return False
         if first != last or 2 * first > window:
             return False
         if ceil_mode and first + step > window:  # the last window may start outside the map

@@ -12,7 +12,7 @@ from .unpacked import run_unpacked
 State = Tensor | tuple[Tensor, ...]  # an LSTM has two
 
 # For each of Paddle's modes, torch's layer and the options that select it.
-LAYERS: dict[str, tuple[type[nn.Module], dict[str, Any]]] = {
+LAYERS: dict[str, tuple[type[nn.RNNBase], dict[str, Any]]] = {
     "LSTM": (nn.LSTM, {}),
     "GRU": (nn.GRU, {}),
     "RNN_TANH": (nn.RNN, {"nonlinearity": "tanh"}),

@@ -72,7 +72,7 @@ def _present_value(model: Model, record: Record) -> Tensor:
         other = tensor_at(model, key, "save_model")
         if other is not tensor and not torch.equal(other, tensor):
             raise ValueError(
-                f"save_model: {first_key!r} and {key!r} are one weight in Paddle's graph, but differ"
+                f"save_model: {first_key!r} and {key!r} are one weight in Paddle, but differ"
             )
     return tensor.detach()
 
