@@ -24,7 +24,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo demo-ocr demo-tune demo-tagger test test-models bench bench-models sweep figures build lint format recordings clean
+.PHONY: demo demo-ocr demo-tune demo-tagger test test-long test-models bench bench-models sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-without-kernels test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
@@ -43,6 +43,10 @@ demo-tagger: build $(LAC)
 
 test: build $(PADDLE) $(LAC) $(OCR)
 	echo "Running the tests."
+	$(PYTEST) --short $(ARGS)
+
+# The same, with each feature on every row of the table, and all kernel tests on each instruction set.
+test-long: build $(PADDLE) $(LAC) $(OCR)
 	$(PYTEST) $(ARGS)
 
 # Every case of load_model's operators, and random programs, in both versions of Paddle.
@@ -52,7 +56,7 @@ test-models: build $(PADDLE) $(PADDLE_2)
 # The same tests once more, with every operator on its reference. It needs no build.
 REFERENCE_TESTS := tests/ops tests/features tests/formats tests/against_paddle/test_paddle.py
 test-without-kernels: $(ENVIRONMENT)
-	TORCH_PADDLE_OPS_KERNELS=0 $(PYTEST) --one-row-each $(REFERENCE_TESTS) $(ARGS)
+	TORCH_PADDLE_OPS_KERNELS=0 $(PYTEST) --short $(REFERENCE_TESTS) $(ARGS)
 
 # The kernels ask for huge pages, so their peers get them too: torch, and Paddle through malloc.
 HUGE_PAGES := THP_MEM_ALLOC_ENABLE=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1
@@ -109,7 +113,7 @@ test-torches:
 	for version in 2.11.0 2.13.0 2.14.1 2.16.0; do $(MAKE) test-torch TORCH=$$version || exit; done
 
 # Compiles, links and imports the CUDA kernels, and inspects their PTX. It needs nvcc, but no GPU.
-CUDA_BUILD_TESTS := tests/install/test_cuda_build.py tests/kernels/test_kernels.py tests/ops
+CUDA_BUILD_TESTS := tests/install/test_cuda_build.py tests/kernels/test_loop_paths.py tests/ops
 CUDA_BUILD_TESTS += tests/against_paddle/test_paddle.py
 CUDA_BUILD_TESTS += tests/features/test_compile.py::test_threshold_on_a_fake_gpu
 test-cuda-build:
@@ -117,8 +121,9 @@ test-cuda-build:
 	  ARGS="$(CUDA_BUILD_TESTS) $(ARGS)"
 
 # Runs the default steps of tools/gpu_check on the CPU, so that on a GPU only the device is new.
+STEPS ?= test memcheck bench
 rehearse: build
-	DEVICE=cpu SECONDS_ALLOWED=1200 PYTHON=$(VENV)/bin/python tools/gpu_check test memcheck bench
+	DEVICE=cpu SECONDS_ALLOWED=1200 PYTHON=$(VENV)/bin/python tools/gpu_check $(STEPS)
 
 check-install:
 	TORCH=$(TORCH) tools/check_install

@@ -12,7 +12,7 @@ def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also test past 2^31 elements")
     parser.addoption("--all-cases", action="store_true", help="all cases of a model's operators")
     parser.addoption("--only", default="", help="a pattern for the names of those cases")
-    parser.addoption("--one-row-each", action="store_true", help="test features on fewer rows")
+    parser.addoption("--short", action="store_true", help="fewer rows, ranks and repeated tests")
 
 
 def last_row_of_each_operator(items):
@@ -30,7 +30,7 @@ def last_row_of_each_operator(items):
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("one_row_each"):
+    if config.getoption("short"):
         items[:] = last_row_of_each_operator(items)
     # These take minutes each. Left to the end, they would run beside an idle worker.
     items.sort(key=lambda item: item.path.name != "test_sanitizers.py")
@@ -39,6 +39,17 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def device(request):
     return torch.device(request.config.getoption("device"))
+
+
+@pytest.fixture
+def fewer_if_short(pytestconfig):
+    """The same choice of rows, for a test that takes many at once."""
+
+    def choose(rows):
+        last = {row.function.__name__: row for row in rows}
+        return list(last.values()) if pytestconfig.getoption("short") else rows
+
+    return choose
 
 
 @pytest.fixture(autouse=True)

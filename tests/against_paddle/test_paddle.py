@@ -22,7 +22,8 @@ NOT_RECORDED = {"crf_loss", "parallel_cross_entropy", "load", "set_state_dict", 
 
 def test_every_operator_was_recorded():
     recorded = {param.values[0]["function"] for param in CASES}
-    not_operators = {"build_info", "export_kernels", "load_model", "nn", "run_check"}
+    not_operators = {"build_info", "export_kernels", "nn", "run_check"}
+    not_operators |= {"load_model", "optimize_for_inference", "save_model"}
     assert recorded == set(ops.__all__) - not_operators - NOT_RECORDED
 
 

@@ -130,9 +130,9 @@ def test_each_operator_has_its_own_limit_on_recompiling(device):
 @pytest.mark.parametrize(
     "large", [False, pytest.param(True, marks=needs_kernels)], ids=["small", "large"]
 )
-def test_inductor(large, device):
+def test_inductor(large, device, fewer_if_short):
     """Many rows in one graph, since each call of the C++ compiler takes seconds."""
-    rows = [row for row in ROWS if not large or threshold(row, device) is not None]
+    rows = fewer_if_short([row for row in ROWS if not large or threshold(row, device) is not None])
 
     def inputs_for(row):
         if not large:
@@ -215,7 +215,8 @@ def test_table_reaches_every_registered_operator(device):
         for row in TABLE:
             for wrt in (row.grads, row.rare_grads):
                 evaluate(row, inputs(row, device=device), wrt)
-    names = torch._C._dispatch_get_all_op_names()
+    # The layers of optimize_for_inference are no public operators, and have tests of their own.
+    names = [name for name in torch._C._dispatch_get_all_op_names() if "::fused_" not in name]
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
         name.partition(".")[0] for name in names if name.startswith("torch_paddle_ops::")
     }

@@ -37,7 +37,9 @@ def test_demo_under_torchrun(tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4] if HAS_LIBRARY else [3])
-def test_sharded_cross_entropy_matches_one_process(ranks):
+def test_sharded_cross_entropy_matches_one_process(ranks, pytestconfig):
+    if ranks != 3 and pytestconfig.getoption("short"):
+        pytest.skip("`make test-long` runs it")
     output = torchrun(ROOT / "tests/features/sharded_worker.py", ranks=ranks).stdout
     assert output.count("matches") == ranks
 

@@ -80,24 +80,29 @@ def test_strict_export_holds_only_torch(row, device):
 
 
 class AllRows(torch.nn.Module):
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = rows
+
     def forward(self, batch):
-        return [row(tensors) for row, tensors in zip(IN_ONNX, batch, strict=True)]
+        return [row(tensors) for row, tensors in zip(self.rows, batch, strict=True)]
 
 
 @pytest.mark.host
 @needs_kernels
-def test_onnx(tmp_path):
+def test_onnx(tmp_path, fewer_if_short):
     onnxruntime = pytest.importorskip("onnxruntime")
-    shapes = [dynamic_batch(row) for row in IN_ONNX]
-    example, path = [inputs(row) for row in IN_ONNX], tmp_path / "all.onnx"
-    torch.onnx.export(AllRows().eval(), (example,), path, dynamic_shapes=(shapes,), verbose=False)
+    rows = fewer_if_short(IN_ONNX)
+    model, shapes = AllRows(rows).eval(), [dynamic_batch(row) for row in rows]
+    example, path = [inputs(row) for row in rows], tmp_path / "all.onnx"
+    torch.onnx.export(model, (example,), path, dynamic_shapes=(shapes,), verbose=False)
 
     session = onnxruntime.InferenceSession(path)
-    batch = [inputs(row, OTHER_BATCH) for row in IN_ONNX]
+    batch = [inputs(row, OTHER_BATCH) for row in rows]
     values = [tensor.numpy() for tensors in batch for tensor in tensors.values()]
     feed = {port.name: value for port, value in zip(session.get_inputs(), values, strict=True)}
     actual = [torch.as_tensor(output) for output in session.run(None, feed)]
-    torch.testing.assert_close(actual, AllRows()(batch))
+    torch.testing.assert_close(actual, model(batch))
 
 
 grad_modes = pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_grad])

@@ -205,7 +205,7 @@ def test_profiler_names_the_kernels(row, device):
 
 
 # No graph holds the sharded kernels without the Function around them.
-@over([row for row in TABLE if row.function is not ops.parallel_cross_entropy])
+@over([row for row in TABLE if row.has_kernel and row.function is not ops.parallel_cross_entropy])
 @needs_kernels
 def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatch):
     tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads

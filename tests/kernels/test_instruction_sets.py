@@ -23,6 +23,8 @@ def test_build_info_names_what_runs():
 
 @pytest.mark.host
 @pytest.mark.parametrize("capability", NARROWER)
-def test_narrower_instruction_set(capability):
+def test_narrower_instruction_set(capability, pytestconfig):
     proof = "kernels/test_instruction_sets.py::test_build_info_names_what_runs"
-    run_pytest([proof, *KERNEL_TESTS], {"ATEN_CPU_CAPABILITY": capability.lower()})
+    every_path = ["kernels/test_loop_paths.py", "kernels/test_properties.py", "ops/test_nms.py"]
+    tests = every_path if pytestconfig.getoption("short") else KERNEL_TESTS
+    run_pytest([proof, *tests], {"ATEN_CPU_CAPABILITY": capability.lower()})

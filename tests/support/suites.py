@@ -1,6 +1,7 @@
 """Runs part of the suite again in a process with other settings."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,10 @@ def run_python(*arguments, environment=None, cwd=None, check=True):
         capture_output=True,
         text=True,
     )
-    assert not check or result.returncode == 0, result.stdout[-6000:] + result.stderr[-6000:]
+    # A sanitizer names the fault at the start of a long report.
+    faults = "".join(re.findall(r"ERROR: AddressSanitizer(?:.*\n){12}", result.stderr))
+    report = faults + result.stdout[-6000:] + result.stderr[-6000:]
+    assert not check or result.returncode == 0, report
     return result
 
 

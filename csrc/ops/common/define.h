@@ -32,12 +32,16 @@ Binding operator_binding(const std::string& name, Result (*)(Args...)) {
                       .template typed<Result(Args...)>();
   return [name, op](py::module_& module) {
     module.def(name.c_str(), [op](Args... args) {
+      // A warning that is an error throws as the block ends. If the result were being returned from
+      // inside it, GCC 12 would then destroy that twice.
+      Result result;
       // Turns errors and warnings into Python's. That takes the GIL, so it encloses the release.
       HANDLE_TH_ERRORS
       const py::gil_scoped_release release;
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
-      return op.call(args...);
+      result = op.call(args...);
       END_HANDLE_TH_ERRORS_PYBIND
+      return result;
     });
   };
 }

@@ -3,8 +3,13 @@
 
 // Sends CPU tensors to the kernels of csrc/cuda. An operator without one then raises, unless it is
 // meant for the CPU alone.
+template <class... Job>
+static bool is_among(std::string_view name, tpo::JobList<Job...>) {
+  return ((name == typeid(Job).name()) || ...);
+}
+
 extern "C" void install_kernels() {
   for (auto& [job, slot] : tpo::kernel_slots()) {
-    if (job != typeid(tpo::ConvolutionJob).name()) slot.cpu = slot.cuda;
+    if (!is_among(job, tpo::CpuOnlyJobs{})) slot.cpu = slot.cuda;
   }
 }

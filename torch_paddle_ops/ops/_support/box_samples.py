@@ -113,10 +113,10 @@ def _add_chunk(work: _Work, done: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]
     column, xs, x_weights = _taps(across, number - line * across.samples, width)
 
     # The four taps of each sample. One of weight 0 reads the zeros, so that it spreads no NaN.
-    weights = (y_weights[:, None] * x_weights).flatten(0, 1)
-    pixel = ((work.image.index_select(0, box) * height + ys[:, None]) * width + xs).flatten(0, 1)
+    weights = y_weights[:, None] * x_weights
+    pixel = (work.image.index_select(0, box) * height + ys[:, None]) * width + xs
     pixel = torch.where(is_sample & (weights > 0), pixel, work.pixels.shape[0] - 1)
-    values = (torch.nn.functional.embedding(pixel, work.pixels) * weights[..., None]).sum(0)
+    values = (torch.nn.functional.embedding(pixel, work.pixels) * weights[..., None]).sum((0, 1))
 
     target = torch.where(is_sample, (box * rows + row) * columns + column, 0)
     sums = sums.scatter_add(0, target[:, None].expand_as(values), values)
