@@ -15,6 +15,7 @@ import torch
 import torch_paddle_ops as ops
 from support.harness import each, evaluate, inputs, kernels_run, leaves, needs_kernels, over
 from support.table import TABLE
+from torch_paddle_ops._core.extension import HAS_LIBRARY
 
 TERMS = 10**8
 
@@ -160,4 +161,6 @@ def test_forked_data_loader_workers():
         multiprocessing_context="fork",
         timeout=120,
     )
-    torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
+    # A worker has one thread. The kernels' sums do not depend on that, but torch's own do.
+    exactly = {"rtol": 0, "atol": 0} if HAS_LIBRARY else {}
+    torch.testing.assert_close(list(loader), expected, **exactly)

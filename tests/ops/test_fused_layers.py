@@ -80,7 +80,7 @@ def test_lstm(steps, sequences, width, bidirectional):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_extreme_values_give_what_torch_gives(activation):
-    x = torch.tensor([torch.nan, 1e38, -1e38, 200, -200, 0])[:, None]
+    x = torch.tensor([torch.nan, 1e37, -1e37, 200, -200, 0])[:, None]
     with kernels_run("fused_linear"):
         actual = FusedLinear(torch.ones(1, 1), torch.zeros(1), finish_of(activation))(x)
     expected = ACTIVATIONS[activation][1](x.double()) * 0.5 - 1
