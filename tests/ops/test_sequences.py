@@ -1,6 +1,7 @@
 """viterbi_decode, crf_loss and their layers."""
 
 import copy
+import importlib.util
 import itertools
 import pickle
 
@@ -65,8 +66,9 @@ def test_against_every_path(route, device):
         )
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("torchcrf"), reason="needs pytorch-crf")
 def test_against_pytorch_crf(route, device):
-    theirs = pytest.importorskip("torchcrf").CRF(11, batch_first=True).to(device)
+    theirs = importlib.import_module("torchcrf").CRF(11, batch_first=True).to(device)
     ours, tensors = ops.nn.LinearChainCrf(11).to(device), labelled((6, 30, 11), device, 3)
     state = {
         name.removesuffix("_transitions"): t.normal_() for name, t in theirs.state_dict().items()

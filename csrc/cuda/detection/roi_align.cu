@@ -230,7 +230,9 @@ __global__ void __launch_bounds__(kThreads, kBlocks<T>)
     }
   }
   if (global_thread() >= places.threads) return;
-  const int64_t offset = shape.map_offset(place.item, place.channel, place.position);
+  // Packed groups lie in the order of their threads. Spelled so, nvcc sees that they are aligned.
+  const int64_t offset = kPacked ? global_thread() * kGroup
+                                 : shape.map_offset(place.item, place.channel, place.position);
   store_group<kPacked>(static_cast<T*>(job.grad_x) + offset, shape.channel_stride(), place.channels,
                        sum);
 }
