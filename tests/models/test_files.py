@@ -278,3 +278,12 @@ def test_seeded_mutations(request, tmp_path):
     assert result.returncode == 0, f"seed {progress.read_text()}: {result.stderr[-3000:]}"
     loaded, refused = map(int, result.stdout.split())
     assert min(loaded, refused) > count / 20
+
+
+def test_batch_norm_on_a_value_of_unknown_rank_is_refused(tmp_path):
+    graph = JsonGraph()
+    x = graph.add("relu", graph.input())
+    graph.nodes[-1]["O"][0]["TT"] = {"#": "NULL"}
+    weights = [graph.weight(name, torch.ones(2)) for name in "abcd"]
+    with pytest.raises(ValueError, match=r"batch_norm.*rank"):
+        ops.load_model(graph.save(tmp_path, graph.add("batch_norm", x, *weights)))

@@ -51,6 +51,7 @@ def batch_norm(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> Tensor:
+    ndim = x.ndim  # An unknown rank is refused here, before a call that would lack it.
     mark_as_statistic(mean)
     mark_as_statistic(variance)
     mean, variance, scale, bias = _as_weights(mean, variance, scale, bias)
@@ -70,7 +71,7 @@ def batch_norm(
         momentum=_as_typed(1 - _as_typed(momentum)),  # Paddle's is the share that stays
         eps=_as_typed(epsilon),
     )
-    return in_layout(tell_rule(y, ndim=x.ndim), data_format)
+    return in_layout(tell_rule(y, ndim=ndim), data_format)
 
 
 @rule_for(F.batch_norm)
