@@ -99,7 +99,6 @@ def main() -> None:
     ]
     paddle = None if args.no_paddle or gpu_cases else import_paddle()
 
-    args.out.parent.mkdir(parents=True, exist_ok=True)
     setting = measure.setting()
     if paddle:
         setting |= {"paddle": paddle.__version__, "paddle_threads": setting["threads"]}
@@ -115,7 +114,7 @@ def main() -> None:
             progress.write(failures[-1])
             continue
         # After every row, so that a run that is cut short leaves what it has.
-        args.out.with_suffix(".json").write_text(report.as_json(setting, rows))
+        report.write_run(args.out.with_suffix(".json"), setting, rows)
         args.out.with_suffix(".md").write_text(report.summary(rows))
 
     if rows:

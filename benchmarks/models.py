@@ -164,8 +164,7 @@ def main() -> None:
         rows = [time_call(paddle, *network, folder) for network in networks]
         rows += [time_loading(paddle, operators, folder) for operators in (1000, 5000, 20_000)]
         rows.append(peak_of_loading(paddle, folder))
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(report.as_json(measure.setting(), rows))
+    report.write_run(args.out, measure.setting(), rows)
     print(table(rows))
 
 

@@ -115,13 +115,16 @@ def memory() -> str:
     return markdown(lines)
 
 
-def beside_each_peer(run: str) -> str:
+def beside_each_peer(run: str, also: Sequence[str] = ()) -> str:
+    """`also` names more fields of a row, which get a column each."""
     rows = load(run)["rows"]
     peers = report.peers_of(rows)
-    lines = [["Case", "Shape", "Ours", *(PEERS.get(peer, peer) for peer in peers)]]
+    header = ["Case", "Shape", *map(str.title, also)]
+    lines = [[*header, "Ours", *(PEERS.get(peer, peer) for peer in peers)]]
     for row in rows:
         time = report.duration(row["seconds"]["ours"])
-        lines.append([name_of(row), str(tuple(row["shape"])), time, *ratios(row, peers)])
+        case = [name_of(row), str(tuple(row["shape"])), *(row[field] for field in also)]
+        lines.append([*case, time, *ratios(row, peers)])
     return markdown(lines)
 
 
@@ -130,15 +133,7 @@ def detection() -> str:
 
 
 def two_stage() -> str:
-    rows = load("two-stage")["rows"]
-    peers = report.peers_of(rows)
-    lines = [["Case", "Shape", "Pass", "Ours", *(PEERS.get(peer, peer) for peer in peers)]]
-    for row in rows:
-        time = report.duration(row["seconds"]["ours"])
-        lines.append(
-            [name_of(row), str(tuple(row["shape"])), row["pass"], time, *ratios(row, peers)]
-        )
-    return markdown(lines)
+    return beside_each_peer("two-stage", also=["pass"])
 
 
 def sequences() -> str:

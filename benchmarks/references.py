@@ -78,8 +78,7 @@ def main() -> None:
     for case in tqdm(cases, unit="row", disable=None):
         exports = case.operator in EXPORTED and case.operator not in report.by_operator(rows)
         rows.append(time_case(case, exports, args.seconds))
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(report.as_json(measure.setting(), rows))
+    report.write_run(args.out, measure.setting(), rows)
     print(table(rows))
 
 

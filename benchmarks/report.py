@@ -14,14 +14,20 @@ LARGE = 10**6
 TRAINING, FORWARD = "forward + backward", "forward"
 
 
-def as_json(setting: dict[str, Any], rows: Sequence[Row]) -> str:
-    """With a line for each row."""
+def write_run(path: Path, setting: dict[str, Any], rows: Sequence[Row]) -> None:
+    """As JSON, with a line for each row."""
     lines = ",\n".join(map(json.dumps, rows))
-    return f'{{"setting": {json.dumps(setting)}, "rows": [\n{lines}\n]}}\n'
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'{{"setting": {json.dumps(setting)}, "rows": [\n{lines}\n]}}\n')
 
 
 def ratio(row: Row, peer: str) -> float:
     return row["seconds"][peer] / row["seconds"]["ours"]
+
+
+def speedup(rows: Sequence[Row], ours: str, peer: str) -> float:
+    """The geometric mean, for rows that time several of our spellings."""
+    return statistics.geometric_mean(row["seconds"][peer] / row["seconds"][ours] for row in rows)
 
 
 def peers_of(rows: Sequence[Row]) -> list[str]:

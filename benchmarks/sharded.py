@@ -89,10 +89,7 @@ def main() -> None:
         for r, time in zip(all_runners, times, strict=True)
     ]
     if dist.get_rank() == 0:
-        args.out.parent.mkdir(parents=True, exist_ok=True)
-        args.out.write_text(
-            report.as_json(measure.setting() | {"ranks": dist.get_world_size()}, rows)
-        )
+        report.write_run(args.out, measure.setting() | {"ranks": dist.get_world_size()}, rows)
         print(table(rows))
     dist.destroy_process_group()
 

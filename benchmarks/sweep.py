@@ -73,8 +73,7 @@ def main() -> None:
         row = call.time(args.seconds)
         # A short timing is too noisy to decide a close call.
         rows.append(row if headroom(row) > 1.1 else call.time(5 * args.seconds))
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(report.as_json(measure.setting(), rows))
+    report.write_run(args.out, measure.setting(), rows)
 
     print("Eager's time over ours, and our time:")
     for row in sorted(rows, key=headroom)[: args.worst]:

@@ -66,8 +66,7 @@ def main() -> None:
     args = parser.parse_args()
     cases = [case for batch in BATCHES for case in scaled_cases(batch)]
     rows = [time_both(case, args.seconds) for case in tqdm(cases, unit="row", disable=None)]
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(report.as_json(measure.setting(), rows))
+    report.write_run(args.out, measure.setting(), rows)
     for operator, group in report.by_operator(rows).items():
         ratios = " ".join(f"{lead:5.2f}" for lead in leads(group).values())
         print(f"{operator:20} {ratios}  from {threshold(group)}")

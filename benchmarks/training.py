@@ -5,7 +5,6 @@ A step is the forward, the loss, the backward and an update by SGD with momentum
 
 import argparse
 import copy
-import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -76,16 +75,13 @@ def time_network(paddle: Any, name: str, network: Any, seconds: float) -> report
     return {"network": name, "shape": network.shape, "seconds": times}
 
 
-def speedup(rows: Sequence[report.Row], column: str) -> float:
-    return statistics.geometric_mean(r["seconds"]["paddle"] / r["seconds"][column] for r in rows)
-
-
 def table(rows: Sequence[report.Row]) -> str:
     lines = [["Network", "Batch", *COLUMNS.values()]]
     for row in rows:
         times = [report.duration(row["seconds"][name]) for name in COLUMNS]
         lines.append([row["network"], str(tuple(row["shape"])), *times])
-    lines.append(["**Over Paddle**", "", *(f"**{speedup(rows, name):.2f}x**" for name in COLUMNS)])
+    speedups = [report.speedup(rows, name, "paddle") for name in COLUMNS]
+    lines.append(["**Over Paddle**", "", *(f"**{each:.2f}x**" for each in speedups)])
     return report.markdown(lines)
 
 
@@ -98,8 +94,7 @@ def main() -> None:
     from .paddle_networks import FULL_SIZE
 
     rows = [time_network(paddle, name, each, args.seconds) for name, each in FULL_SIZE.items()]
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(report.as_json(measure.setting() | {"paddle": paddle.__version__}, rows))
+    report.write_run(args.out, measure.setting() | {"paddle": paddle.__version__}, rows)
     print(table(rows))
 
 

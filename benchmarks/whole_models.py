@@ -5,7 +5,6 @@ Set OMP_NUM_THREADS first. Paddle's oneDNN takes torch's number of threads, and 
 
 import argparse
 import hashlib
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -135,10 +134,6 @@ def time_model(paddle: Any, name: str, folder: Path, shapes: str, seconds: float
     return {"model": name, "shapes": shapes, "threads": torch.get_num_threads(), "seconds": times}
 
 
-def speedup(rows: Sequence[report.Row], ours: str, peer: str) -> float:
-    return statistics.geometric_mean(row["seconds"][peer] / row["seconds"][ours] for row in rows)
-
-
 def table(rows: Sequence[report.Row]) -> str:
     columns = OURS | PEERS
     lines = [["Model", "Input", "Threads", *columns.values()]]
@@ -155,8 +150,8 @@ def summary(rows: Sequence[report.Row]) -> str:
         for peer, name in PEERS.items():
             cells = []
             for ours in OURS:
-                worst = min(speedup([row], ours, peer) for row in group)
-                cells.append(f"**{speedup(group, ours, peer):.2f}x**, at worst {worst:.2f}x")
+                worst = min(report.speedup([row], ours, peer) for row in group)
+                cells.append(f"**{report.speedup(group, ours, peer):.2f}x**, at worst {worst:.2f}x")
             lines.append([str(threads), name, *cells])
     return report.markdown(lines)
 
@@ -185,8 +180,7 @@ def main() -> None:
         "paddle": paddle.__version__,
         "onnxruntime": onnxruntime.__version__,
     }
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(report.as_json(setting, rows))
+    report.write_run(args.out, setting, rows)
     print(table(rows), summary(rows), sep="\n\n")
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 import torch_paddle_ops as ops
 
 from .case import Case, Fit, Shape
+from .regions import STRIDE
 
-STRIDE = 4  # of the finest level of a feature pyramid
 ANCHOR_SIZES = [[45.0, 23.0], [32.0, 32.0], [23.0, 45.0]]
 
 

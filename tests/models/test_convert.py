@@ -2,15 +2,15 @@
 
 import ast
 
-import numpy as np
 import pytest
 import safetensors
 import torch
 from torch.testing import assert_close
 
 import torch_paddle_ops as ops
-from models.compare import arrays_of, converted_model
+from models.compare import converted_model
 from models.graphs import NEW, OLD, JsonGraph, each_version, recorded
+from models.test_detectors import each_detector, recorded_run
 from models.test_module import each_model, last_value_from
 from support.harness import each
 from support.suites import run_python
@@ -36,14 +36,13 @@ def test_same_outputs_and_names(version, name, tmp_path):
 
 
 @each_version
-@pytest.mark.parametrize("name", ["one_stage", "two_stage"])
+@each_detector
 def test_detectors(version, name, tmp_path):
-
     write_source(version / name, tmp_path)
     model, loaded = converted_model(tmp_path), ops.load_model(version / name)
     for run in ("batch", "nothing"):
-        arrays = arrays_of(np.load(version / name / f"{run}.npz"), "input")
-        inputs = [torch.tensor(arrays[each]) for each in loaded.input_names]
+        named, _ = recorded_run(version / name, run)
+        inputs = [named[each] for each in loaded.input_names]
         assert_close(model(*inputs), loaded(*inputs))
 
 

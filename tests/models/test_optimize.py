@@ -3,7 +3,6 @@
 import copy
 import io
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -11,8 +10,8 @@ from torch.testing import assert_close
 
 import torch_paddle_ops as ops
 from models.cases.case import JSON, PDMODEL
-from models.compare import arrays_of
 from models.graphs import NEW, OLD, each_version, recorded
+from models.test_detectors import each_detector, recorded_run
 from models.test_exporting import each_route, open_sizes
 from models.test_module import each_model
 from models.test_operators import run_in_paddle
@@ -99,13 +98,12 @@ def test_same_outputs_from_a_separate_module(version, name):
 
 
 @each_version
-@pytest.mark.parametrize("name", ["one_stage", "two_stage"])
+@each_detector
 def test_detectors(version, name):
     model = ops.load_model(version / name)
     fast = ops.optimize_for_inference(model)
     for run in ("batch", "nothing"):
-        arrays = arrays_of(np.load(version / name / f"{run}.npz"), "input")
-        inputs = {name: torch.tensor(array) for name, array in arrays.items()}
+        inputs, _ = recorded_run(version / name, run)
         assert_close(fast(**inputs), model(**inputs), rtol=1e-4, atol=1e-4)
 
 

@@ -17,15 +17,15 @@ def load(path: Path, outputs: Sequence[str] | None) -> Model:
     with open_export(path) as export:
         graph, files = export.read_graph()
         plan = make_plan(graph, outputs)
-        needed = {held.stored: held for held in plan.state_keys() if held.stored}
-        is_transposed = {stored: held in plan.transposed for stored, held in needed.items()}
+        state_keys = plan.state_keys()
+        is_transposed = {held.stored: held in plan.transposed for held in state_keys if held.stored}
         weights = read_weights(export, graph.stored, is_transposed, keeps_others=outputs is None)
         weight_files = {record.file_name for record in weights.records.values()}
         side_files, left_out = read_side_files(export, weight_files)
         marks_name = export.marks_name
     model = build_model(plan, weights.tensors)
 
-    keys = {held.stored: tuple(found) for held, found in plan.state_keys().items()}
+    keys = {held.stored: tuple(found) for held, found in state_keys.items()}
     records = [replace(each, keys=keys.get(stored, ())) for stored, each in weights.records.items()]
     model.origin = Origin(
         path=str(path.absolute()),

@@ -40,7 +40,7 @@ class _Writer:
         self.functions: list[str] = []
 
     def add_function(self, signature: str, body: list[str]) -> None:
-        self.functions += ["", "", f"def {signature}:", *indented(body)]
+        self.functions += ["", "", f"def {signature}:", *_indented(body)]
 
     def statements(self, block: Block | None, results: Sequence[Any]) -> list[str]:
         """Each variable is deleted after its last use, as early as code by hand would free it."""
@@ -84,9 +84,9 @@ class _Writer:
                 f"{target} = {self.text.expression(result)}"
                 for target, result in zip(targets, results, strict=True)
             ]
-            lines += [header, *indented(body)]
+            lines += [header, *_indented(body)]
         return lines
 
 
-def indented(lines: Iterable[str]) -> list[str]:
+def _indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]

@@ -61,13 +61,12 @@ class Forward:
         for node, ending in steps:
             has_blocks = node.target in (flow.loop, flow.branch)
             module = next(filter(None, map(_block_around, self.paths_in(node))), ())
+            is_large = isinstance(layer_called_by(node), _STARTING_A_PARAGRAPH)
             if follows_blocks or has_blocks:
                 starts = True
             elif module or paragraphs[-1][0]:
-                is_large = isinstance(layer_called_by(node), _STARTING_A_PARAGRAPH)
                 starts = module != paragraphs[-1][0] and (bool(module) or is_large)
             else:
-                is_large = isinstance(layer_called_by(node), _STARTING_A_PARAGRAPH)
                 starts = is_large and len(paragraphs[-1][1]) >= _LEAST_PARAGRAPH
             if starts:
                 paragraphs.append((module, []))

@@ -9,7 +9,7 @@ from torch import Tensor, fx, nn
 
 from ..build.patterns import declared_value, is_call, rank_of
 from ..translate import control_flow as flow
-from .graph import Rewrite, constant_of, plain_layer
+from .graph import Rewrite, constant_of, plain_layer, run_call
 
 ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
@@ -66,15 +66,8 @@ def _can_be_folded(node: fx.Node) -> bool:
 
 
 def _evaluate(node: fx.Node, known: dict[fx.Node, Any]) -> None:
-    args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)
-    if node.op == "call_module":
-        function = node.meta["layer"].module
-    elif isinstance(node.target, str):
-        function, args = getattr(args[0], node.target), args[1:]
-    else:
-        function = node.target
     try:
-        value = function(*args, **kwargs)
+        value = run_call(node, known)
     except (RuntimeError, ValueError, IndexError):
         return  # An error belongs to the call, which may lie in a branch that never runs.
     operands = [known[each] for each in node.all_input_nodes]

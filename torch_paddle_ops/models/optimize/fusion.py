@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 from ..._core.extension import native
 from ...ops.hardsigmoid import hardsigmoid
 from ..build.layers import Layer
-from ..build.patterns import declared_value, is_call, only_user, other_operand
+from ..build.patterns import is_call, only_user, other_operand, shape_of
 from ..runtime.fused import Finish, FusedConv2d, FusedLinear, FusedLSTM, channels_to_pixels
 from .folding import Product, product_of
 from .graph import Rewrite, constant_of, plain_layer
@@ -129,13 +129,10 @@ def _what_follows(node: fx.Node, product: Product) -> tuple[fx.Node, fx.Node | N
 
 def _may_have_same_shape(first: Any, second: fx.Node) -> bool:
     """The layer checks again when it runs."""
-    a, b = declared_value(first), declared_value(second)
-    if not (a and b and a.shape and b.shape and len(a.shape) == len(b.shape)):
+    a, b = shape_of(first), shape_of(second)
+    if not (a and b and len(a) == len(b)):
         return False
-    return all(
-        x == y or (None in (x, y) and 1 not in (x, y))
-        for x, y in zip(a.shape, b.shape, strict=True)
-    )
+    return all(x == y or (None in (x, y) and 1 not in (x, y)) for x, y in zip(a, b, strict=True))
 
 
 def _as_finish(node: fx.Node) -> Finish | None:

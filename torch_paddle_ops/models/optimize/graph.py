@@ -1,7 +1,7 @@
 """A model's calls together with its present layers and tensors, while they are rewritten."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..._core.torch_private import copy_forward_hooks, has_forward_hooks
 from ..build.layers import Layer
 from ..build.module import assemble
 from ..build.names import Names
+from ..build.patterns import layer_called_by
 from ..build.plan import drop_unused_calls, plan_again
 from ..changes import layer_at, tensor_at
 from ..graph import Stored, Value
@@ -102,7 +103,15 @@ def constant_of(argument: Any) -> Tensor | None:
 
 def plain_layer(node: Any, *kinds: type[nn.Module]) -> Any:
     """The layer that a node calls, if it is just one of these, with no subclass and no hook."""
-    if not (isinstance(node, fx.Node) and node.op == "call_module"):
-        return None
-    layer = node.meta["layer"].module
+    layer: Any = layer_called_by(node)
     return layer if type(layer) in kinds and not has_forward_hooks(layer) else None
+
+
+def run_call(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
+    """Makes a node's call, on these values of its operands."""
+    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+    if node.op == "call_module":
+        return node.meta["layer"].module(*args, **kwargs)
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)

@@ -24,7 +24,7 @@ from ..build.patterns import (
 )
 from ..translate.control_flow import block_of
 from .constants import ARITHMETIC
-from .graph import Rewrite, constant_of
+from .graph import Rewrite, constant_of, run_call
 
 _MAX_CALLS = 12
 _TOLERANCE = 1e-6
@@ -87,9 +87,7 @@ def _parts_ending_at(last: fx.Node) -> Iterator[tuple[fx.Node, list[fx.Node]]]:
 def _agrees(source: fx.Node, calls: list[fx.Node], probe: Tensor, expected: Tensor) -> bool:
     values = {source: probe}
     for node in calls:
-        args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        function = getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
-        values[node] = function(*args, **kwargs)
+        values[node] = run_call(node, values)
     result = values[calls[-1]]
     return result.shape == expected.shape and torch.allclose(
         result, expected, _TOLERANCE, _TOLERANCE
@@ -115,11 +113,11 @@ def _replace_norm(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node]) -> bo
         return False
     additions = [node for node in calls if is_call(node, operator.add)]
     epsilons = [arg for node in additions for arg in node.args if isinstance(arg, float)]
+    if len(epsilons) != 1:
+        return False
     # Each axis has several elements, so that a mean along another one shows.
     wave = torch.arange(5 * 2 ** (len(shape) - 1), dtype=torch.float64, device="cpu").square().sin()
     probes = [wave.reshape(*[2] * (len(shape) - 1), 5) * size for size in (1e-4, 1e-2, 1, 1e4)]
-    if len(epsilons) != 1:
-        return False
     if not all(_agrees(source, calls, x, F.layer_norm(x, [5], eps=epsilons[0])) for x in probes):
         return False
 

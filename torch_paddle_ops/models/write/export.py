@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import math
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -11,6 +10,7 @@ from typing import IO
 import torch
 from torch import Tensor
 
+from ..._core.warning import warn
 from ...files._records import header_of, read_header
 from ...files._stream import BadFileError, Stream
 from ..changes import change_of_layer, tensor_at
@@ -45,10 +45,9 @@ def write_export(model: Model, path: Path, source: Path | None) -> None:
                 else:
                     file.write(dropped[record.name] if record.elements is None else record.elements)
     if origin.files_left_out:
-        warnings.warn(
+        warn(
             f"save_model: {list(origin.files_left_out)!r:.300} lay beside the graph, but were too "
-            f"large to keep; copy them from {origin.path} if you need them",
-            stacklevel=3,
+            f"large to keep; copy them from {origin.path} if you need them"
         )
 
 
