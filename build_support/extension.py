@@ -12,8 +12,10 @@ from .without_kernels import SWITCH
 
 CSRC = Path("csrc")
 
+# Named here because torch's own default is C++17 in 2.11, and C++20 later.
+STANDARD = "-std=c++20"
 # Contraction is off so that a kink lies at the same input in every kernel and in the reference.
-CXX_FLAGS = ["-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
+CXX_FLAGS = [STANDARD, "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
 CXX_FLAGS += ["-Wno-psabi", "-Wno-unknown-pragmas"]
 
 # Narrowest first: of an inline function that several sets share, the linker keeps the first.
@@ -91,5 +93,5 @@ def extension() -> Extension:
         "torch_paddle_ops._C",
         sources,
         include_dirs=[str(CSRC.resolve())],
-        extra_compile_args={"cxx": flags, "nvcc": list(NVCC_FLAGS)},
+        extra_compile_args={"cxx": flags, "nvcc": [STANDARD, *NVCC_FLAGS]},
     )
