@@ -5,6 +5,7 @@ GRU layers and a CRF. `make demo-tagger` fetches it.
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -87,15 +88,18 @@ class Tagger(nn.Module):
             x = torch.cat([self.grus[number](x, inside) for number in (first, first + 1)], -1)
         return self.head(x), lengths
 
+    @torch.inference_mode()
     def tagged(self, text: str) -> str:
-        """As `word/tag word/tag`."""
-        words: list[list[str]] = []
-        for character, tag in zip(text, self.crf.decode(*self([text]))[1][0].tolist(), strict=True):
-            kind, _, place = self.tags[tag].partition("-")
-            if place != "I" or not words:
-                words.append(["", kind])
-            words[-1][0] += character
-        return " ".join(map("/".join, words))
+        """As `word/tag 98%`. A word's confidence is the probability of its least certain tag."""
+        potentials, lengths = self([text])
+        path = self.crf.decode(potentials, lengths)[1][0]
+        probabilities = self.crf.marginals(potentials, lengths)[0, range(len(text)), path]
+        tags = [self.tags[tag].partition("-") for tag in path.tolist()]
+        starts = [i for i, (_, _, place) in enumerate(tags) if place != "I" or i == 0]
+        return "  ".join(
+            f"{text[start:end]}/{tags[start][0]} {probabilities[start:end].min():.0%}"
+            for start, end in itertools.pairwise([*starts, len(text)])
+        )
 
 
 def fine_tune(model: Tagger, lessons: list[str], steps: int) -> None:

@@ -8,8 +8,10 @@ from .files._load import load
 from .files._placeholder import Placeholder
 from .files._state_dict import set_state_dict
 from .models._api import load_model, optimize_for_inference, save_model
+from .ops.allowed_transitions import allowed_transitions
 from .ops.box_coder import box_coder
 from .ops.crf_loss import crf_loss
+from .ops.crf_marginals import crf_marginals
 from .ops.cross_entropy import cross_entropy
 from .ops.deform_conv2d import deform_conv2d
 from .ops.distribute_fpn_proposals import distribute_fpn_proposals
@@ -34,9 +36,11 @@ from .ops.yolo_box import yolo_box
 
 __all__ = [
     "Placeholder",
+    "allowed_transitions",
     "box_coder",
     "build_info",
     "crf_loss",
+    "crf_marginals",
     "cross_entropy",
     "deform_conv2d",
     "distribute_fpn_proposals",

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torch_paddle_ops as ops
-from torch_paddle_ops.ops.yolo_box import yolo_box_reference
 
 from .case import Case, Fit, Shape
 
@@ -95,6 +94,9 @@ def yolo_box(shape: Shape, sparse: bool) -> Case:
         return boxes.flatten(1, 3), (heads[..., 5:].sigmoid() * (confidence * stays)).flatten(1, 3)
 
     def by_channels(x: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        # Imported here, since benchmarks.compare runs these cases on commits that lack it.
+        from torch_paddle_ops.ops.yolo_box import yolo_box_reference
+
         anchors = [float(size) for size in ANCHORS]
         return yolo_box_reference(x, sizes, anchors, classes, 0.01, 8, True, 1.0, False, 0.5)
 

@@ -36,6 +36,9 @@ class Context {
   ~Context() = default;
 };
 
+// Throws if a handler does, as Python's does on Ctrl-C. It is null in a program without Python.
+extern void (*run_signal_handlers)();
+
 template <class Job>
 using Kernel = void (*)(const Job&, Context&);
 

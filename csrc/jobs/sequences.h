@@ -27,7 +27,7 @@ struct Sequences {
   int64_t padded_tags;
   const void* potentials;  // (batch, steps, tags) of `dtype`; only the tags need be contiguous
   int64_t batch_stride, step_stride;
-  const int64_t* lengths;  // (batch)
+  const int64_t* lengths;  // (batch); null if the CRF has a mask instead
   const void* start;       // padded: each tag's score for being first
   const void* stop;        // padded: each tag's score for being last
 
@@ -45,10 +45,11 @@ struct TagTablesJob {
   const void* stop;         // (tags), or null for zeros
 
   void* by_source;  // the two halves of a TransitionMatrix
-  void* by_target;
+  void* by_target;  // null if it is not needed
   void* padded_start;
   void* padded_stop;
-  // Padded. Unless it is null, it gets each column's maximum, and the matrix is shifted by that.
+  // Null for Viterbi, whose matrix holds the transitions themselves. For the CRF, the matrix holds
+  // the factors.
   void* column_max;
 };
 
@@ -61,56 +62,49 @@ struct ViterbiJob : Sequences {
   int64_t* paths;              // (batch, max_length); 0 past a sequence's end
 };
 
-// What the forward and the backward of the CRF loss share.
+// What the forward and the backward of the CRF share.
 struct CrfSequences : Sequences {
-  const void* column_max;        // padded: the largest transition into each tag
-  TransitionMatrix shifted;      // transitions - column_max
-  TransitionMatrix exp_shifted;  // exp(shifted), so its padding is 0
+  const uint8_t* mask;       // (batch, steps), with 0 at a step to skip; null if there are lengths
+  const void* transitions;   // (tags, tags), as they were given
+  const void* column_max;    // padded, but with the lowest finite number
+  TransitionMatrix factors;  // their padding is 0, and the forward has no `by_target`
   DType label_dtype;
   const void* labels;  // (batch, steps) of `label_dtype`
 
-  // (batch, steps, 2, tags): each step's `incoming` and then its `alpha`; 0 past a sequence's end.
-  // Forward writes it, and backward reads it. Step 0 has no incoming transitions, so the first
-  // entry of its `incoming` is free, and stores the sequence's log_final_sum instead.
+  // (batch, steps, 2, tags): each step's `incoming` and then its `alpha`; 0 where there is no step.
+  // Forward writes it, and backward reads it.
   void* history;
 
   // A position numbers the steps of the whole batch.
   TPO_INLINE int64_t position(int64_t sequence, int64_t t) const { return sequence * steps + t; }
 
   template <class S>
-  TPO_INLINE S* incoming_at(int64_t position) const {
+  TPO_INLINE S* incoming(int64_t position) const {
     return static_cast<S*>(history) + position * 2 * tags;
   }
   template <class S>
-  TPO_INLINE S* alpha_at(int64_t position) const {
-    return incoming_at<S>(position) + tags;
+  TPO_INLINE S* alpha(int64_t position) const {
+    return incoming<S>(position) + tags;
   }
 
   template <class S>
-  TPO_INLINE S* incoming(int64_t sequence, int64_t t) const {
-    return incoming_at<S>(position(sequence, t));
-  }
-  template <class S>
-  TPO_INLINE S* alpha(int64_t sequence, int64_t t) const {
-    return alpha_at<S>(position(sequence, t));
-  }
-  template <class S>
-  TPO_INLINE S* log_final_sum(int64_t sequence) const {
-    return incoming<S>(sequence, 0);
+  TPO_INLINE S shifted(int64_t i, int64_t j) const {
+    return static_cast<const S*>(transitions)[i * tags + j] - static_cast<const S*>(column_max)[j];
   }
 };
 
 struct CrfLossJob : CrfSequences {
-  const void* transitions;  // (tags, tags), neither shifted nor padded, to score the label's path
-  void* losses;             // (batch)
+  void* losses;  // (batch)
 };
 
+// With a null `grad`, it writes the marginals themselves to `grad_potentials`.
 struct CrfGradJob : CrfSequences {
   const void* grad;      // of the operator's result
   int64_t grad_stride;   // from one sequence to the next; 0 if the losses were reduced
   int64_t grad_divisor;  // `batch` for a mean, and otherwise 1
 
-  void* grad_potentials;  // (batch, steps, tags) of `dtype`
+  DType grad_dtype;
+  void* grad_potentials;  // (batch, steps, tags) of `grad_dtype`
   void* grad_start_stop;  // (batch, 2, tags): each sequence's gradient of start and of stop
 
   // The gradient of the transitions is a sum over all positions. A segment is a range of
@@ -119,14 +113,14 @@ struct CrfGradJob : CrfSequences {
   // segments.
   int64_t segments;
   int64_t segment_size;
-  // (segments, target tag, source tag), in rows of padded_tags whose padding is 0. It is null if
-  // the transitions need no gradient.
+  // (segments, source tag, target tag), in rows of padded_tags whose padding is left unset. It is
+  // null if the transitions need no gradient.
   void* segment_sums;
 
   // The gradient of one sequence's loss.
   template <class S>
   TPO_INLINE S grad_loss(int64_t sequence) const {
-    return static_cast<const S*>(grad)[sequence * grad_stride] / S(grad_divisor);
+    return grad ? static_cast<const S*>(grad)[sequence * grad_stride] / S(grad_divisor) : S(1);
   }
 };
 

@@ -1,5 +1,8 @@
-// viterbi_decode, and the forward and backward of crf_loss. They check their arguments, and have
-// a first job build the small padded tables that the others read, which jobs/sequences.h describes.
+// viterbi_decode, crf_marginals, and the forward and backward of crf_loss. They check their
+// arguments, and have a first job build the padded tables that jobs/sequences.h describes.
+//
+// The CRF's operators take an `extent`, which says where the steps are. It is either the lengths or
+// a bool mask of (batch, steps).
 #include <ATen/ops/arange.h>
 
 #include "ops/common/loss.h"
@@ -7,11 +10,11 @@
 namespace tpo::ops {
 namespace {
 
-// The checked arguments of the three operators. It owns the tensors that their jobs point into.
+// The checked arguments of these operators. It owns the tensors that their jobs point into.
 class SequenceArguments {
  public:
   SequenceArguments(Call& call, const Tensor& potentials, const Tensor& transitions,
-                    const OptionalTensor& start, const OptionalTensor& stop, const Tensor& lengths)
+                    const OptionalTensor& start, const OptionalTensor& stop, const Tensor& extent)
       : call_(call),
         potentials_(potentials),
         transitions_(transitions),
@@ -36,7 +39,12 @@ class SequenceArguments {
       result_dtype = c10::promoteTypes(result_dtype, scores->scalar_type());
     }
     compute_dtype = at::toOpMathType(result_dtype);
-    lengths_ = call.counts(lengths, batch, "lengths");
+    if (extent.scalar_type() == at::kBool) {
+      call.expect_shape(extent, {batch, steps}, "mask");
+      mask_ = extent.to(potentials.device()).contiguous();
+      return;
+    }
+    lengths_ = call.counts(extent, batch, "lengths");
     // The CRF leaves lengths on a GPU for its kernel to check, which saves a wait. Viterbi waits in
     // any case, since the longest length sets the shape of its result.
     if (lengths_.is_cpu()) checked_max_length();
@@ -47,6 +55,8 @@ class SequenceArguments {
 
   // Waits for a GPU that holds the lengths.
   int64_t checked_max_length() const {
+    TORCH_CHECK_TYPE(lengths_.defined(), call_.name,
+                     ": lengths should hold integers, but got Bool");
     const Tensor on_host = lengths_.cpu();
     int64_t max_length = 0;
     for (const int64_t length : at::IntArrayRef(on_host.const_data_ptr<int64_t>(), batch)) {
@@ -64,16 +74,10 @@ class SequenceArguments {
     call_.expect_shape(label, {batch, steps}, "label");
   }
 
-  // Raises the error for the first bad label that lies within its sequence's length.
+  // Raises the error for the first bad label at a step.
   [[noreturn]] void reject_label(const Tensor& label) const {
-    const Tensor past_the_end = at::arange(steps).ge(lengths_.unsqueeze(1));
-    call_.reject_class_index(label.to(at::kDouble).masked_fill(past_the_end, 0), tags);
-  }
-
-  // Contiguous, and in the type to compute in.
-  const void* transitions() {
-    transitions_ = transitions_.to(compute_dtype).contiguous();
-    return transitions_.const_data_ptr();
+    const Tensor is_step = mask_.defined() ? mask_ : at::arange(steps).lt(lengths_.unsqueeze(1));
+    call_.reject_class_index(label.to(at::kDouble).where(is_step, 0), tags);
   }
 
   // The dtype in which a kernel reads the potentials. It also decides the type to compute in.
@@ -83,19 +87,20 @@ class SequenceArguments {
 
   // The job's inputs. The caller sets the rest.
   ViterbiJob viterbi_job() {
-    const Tables tables = build_tables(/*shifted=*/false);
+    const TagTablesJob tables = build_tables(/*of_factors=*/false, /*both_ways=*/true);
     ViterbiJob job{sequences(tables)};
-    job.transitions = matrix_in(tables.matrix);
+    job.transitions = {tables.by_source, tables.by_target};
     job.max_transition = keep_alive(transitions_.max().to(compute_dtype)).const_data_ptr();
     return job;
   }
 
-  CrfSequences crf_sequences(const Tensor& label, const Tensor& history) {
-    const Tables tables = build_tables(/*shifted=*/true);
+  CrfSequences crf_sequences(const Tensor& label, const Tensor& history, bool goes_backward) {
+    const TagTablesJob tables = build_tables(/*of_factors=*/true, /*both_ways=*/goes_backward);
     CrfSequences crf{sequences(tables)};
+    crf.mask = static_cast<const uint8_t*>(data_or_null(mask_));
+    crf.transitions = tables.transitions;
     crf.column_max = tables.column_max;
-    crf.shifted = matrix_in(tables.matrix);
-    crf.exp_shifted = matrix_in(tables.matrix.exp());
+    crf.factors = {tables.by_source, tables.by_target};
     crf.label_dtype = call_.real(label, "label");
     crf.labels = keep_alive(label.contiguous()).const_data_ptr();
     crf.history = const_cast<void*>(history.const_data_ptr());  // backward only reads it
@@ -103,30 +108,23 @@ class SequenceArguments {
   }
 
  private:
-  // What a TagTablesJob writes.
-  struct Tables {
-    Tensor matrix;  // (2, tags, padded_tags): the halves of a TransitionMatrix
-    const void* start;
-    const void* stop;
-    const void* column_max;  // null unless the matrix is shifted
-  };
-
-  Tables build_tables(bool shifted) {
-    const Tensor matrix = call_.empty({2, tags, padded_tags}, compute_dtype);
-    const auto padded_row = [&] { return call_.scratch(padded_tags * matrix.itemsize()); };
+  // Returns the job that it ran.
+  TagTablesJob build_tables(bool of_factors, bool both_ways) {
+    const int64_t row_bytes = padded_tags * c10::elementSize(compute_dtype);
+    char* const rows = call_.scratch_for<char>(3 * row_bytes);
     const TagTablesJob job{.dtype = call_.floating(compute_dtype, "every score"),
                            .tags = tags,
                            .padded_tags = padded_tags,
-                           .transitions = transitions(),
+                           .transitions = scores_or_null(&transitions_),
                            .start = scores_or_null(start_),
                            .stop = scores_or_null(stop_),
-                           .by_source = matrix.mutable_data_ptr(),
-                           .by_target = matrix[1].mutable_data_ptr(),
-                           .padded_start = padded_row(),
-                           .padded_stop = padded_row(),
-                           .column_max = shifted ? padded_row() : nullptr};
+                           .by_source = call_.scratch(tags * row_bytes),
+                           .by_target = both_ways ? call_.scratch(tags * row_bytes) : nullptr,
+                           .padded_start = rows,
+                           .padded_stop = rows + row_bytes,
+                           .column_max = of_factors ? rows + 2 * row_bytes : nullptr};
     call_.launch(job);
-    return {matrix, job.padded_start, job.padded_stop, job.column_max};
+    return job;
   }
 
   // Contiguous, and in the type to compute in.
@@ -135,10 +133,10 @@ class SequenceArguments {
     return keep_alive(scores->to(compute_dtype).contiguous()).const_data_ptr();
   }
 
-  Sequences sequences(const Tables& tables) {
+  Sequences sequences(const TagTablesJob& tables) {
     if (compute_dtype == at::kDouble) potentials_ = potentials_.to(at::kDouble);
     if (potentials_.stride(2) != 1) potentials_ = potentials_.contiguous();
-    lengths_ = lengths_.to(potentials_.device(), /*non_blocking=*/true);
+    if (lengths_.defined()) lengths_ = lengths_.to(potentials_.device(), /*non_blocking=*/true);
     return {.dtype = call_.floating(potentials_.scalar_type(), "potentials"),
             .batch = batch,
             .steps = steps,
@@ -147,24 +145,19 @@ class SequenceArguments {
             .potentials = potentials_.const_data_ptr(),
             .batch_stride = potentials_.stride(0),
             .step_stride = potentials_.stride(1),
-            .lengths = lengths_.const_data_ptr<int64_t>(),
-            .start = tables.start,
-            .stop = tables.stop};
-  }
-
-  TransitionMatrix matrix_in(const Tensor& table) {
-    keep_alive(table);
-    return {.by_source = table.const_data_ptr(), .by_target = table[1].const_data_ptr()};
+            .lengths = static_cast<const int64_t*>(data_or_null(lengths_)),
+            .start = tables.padded_start,
+            .stop = tables.padded_stop};
   }
 
   Tensor keep_alive(Tensor tensor) { return kept_alive_.emplace_back(std::move(tensor)); }
 
   Call& call_;
   Tensor potentials_;
-  Tensor transitions_;
-  const Tensor* start_;  // null if absent
-  const Tensor* stop_;   // null if absent
-  Tensor lengths_;
+  const Tensor transitions_;
+  const Tensor* start_;    // null if absent
+  const Tensor* stop_;     // null if absent
+  Tensor lengths_, mask_;  // one of them is undefined
   std::vector<Tensor> kept_alive_;
 };
 
@@ -215,19 +208,18 @@ std::tuple<Tensor, Tensor> viterbi_decode(const Tensor& potentials, const Tensor
 // inputs is float32.
 std::tuple<Tensor, Tensor> crf_loss(const Tensor& potentials, const Tensor& transitions,
                                     const OptionalTensor& start, const OptionalTensor& stop,
-                                    const Tensor& lengths, const Tensor& label, int64_t reduction,
+                                    const Tensor& extent, const Tensor& label, int64_t reduction,
                                     bool widen) {
   Call call("crf_loss", {&potentials, &transitions, pointer(start), pointer(stop), &label,
-                         unless_on_cpu(&lengths)});
-  SequenceArguments args(call, potentials, transitions, start, stop, lengths);
+                         unless_on_cpu(&extent)});
+  SequenceArguments args(call, potentials, transitions, start, stop, extent);
   args.check_label_and_reduction(label, reduction);
   Tensor history = call.empty({args.batch, args.steps, 2, args.tags}, args.compute_dtype);
   Tensor losses = call.empty({args.batch}, args.compute_dtype);
   if (potentials.numel() == 0) {
     losses.zero_();
   } else {
-    CrfLossJob job{args.crf_sequences(label, history)};
-    job.transitions = args.transitions();
+    CrfLossJob job{args.crf_sequences(label, history, /*goes_backward=*/false)};
     job.losses = losses.mutable_data_ptr();
     call.launch(job);
     if (call.bad_label) args.reject_label(label);
@@ -242,11 +234,11 @@ std::tuple<Tensor, Tensor> crf_loss(const Tensor& potentials, const Tensor& tran
 // two are in the type to compute in, and that of the transitions is empty unless it is wanted.
 std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
     const Tensor& grad, const Tensor& potentials, const Tensor& transitions,
-    const OptionalTensor& start, const OptionalTensor& stop, const Tensor& lengths,
+    const OptionalTensor& start, const OptionalTensor& stop, const Tensor& extent,
     const Tensor& label, const Tensor& history, int64_t reduction, bool need_transitions) {
   Call call("crf_loss_backward", {&potentials, &transitions, pointer(start), pointer(stop), &label,
-                                  &grad, &history, unless_on_cpu(&lengths)});
-  SequenceArguments args(call, potentials, transitions, start, stop, lengths);
+                                  &grad, &history, unless_on_cpu(&extent)});
+  SequenceArguments args(call, potentials, transitions, start, stop, extent);
   args.check_label_and_reduction(label, reduction);
   const int64_t batch = args.batch;
   const int64_t tags = args.tags;
@@ -262,15 +254,15 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
   call.expect_shape(history, {batch, args.steps, 2, tags}, "history");
 
   const int64_t grad_tags = need_transitions ? tags : 0;
-  Tensor grad_transitions = call.empty({grad_tags, grad_tags}, compute_dtype);
   if (positions == 0) {
-    return {call.empty(potentials.sizes(), potentials.scalar_type()), grad_transitions.zero_(),
+    return {call.empty(potentials.sizes(), potentials.scalar_type()),
+            call.empty({grad_tags, grad_tags}, compute_dtype).zero_(),
             call.empty({2, tags}, compute_dtype).zero_()};
   }
 
   const Tensor contiguous_history = history.to(compute_dtype).contiguous();
   const Tensor wide_grad = grad.to(compute_dtype);
-  CrfGradJob job{args.crf_sequences(label, contiguous_history)};
+  CrfGradJob job{args.crf_sequences(label, contiguous_history, /*goes_backward=*/true)};
   job.segment_size = transition_segment_size(positions, tags);
   job.segments = ceil_div(positions, job.segment_size);
   const Tensor grad_potentials = call.empty(potentials.sizes(), args.kernel_dtype());
@@ -280,17 +272,36 @@ std::tuple<Tensor, Tensor, Tensor> crf_loss_backward(
   job.grad = wide_grad.const_data_ptr();
   job.grad_stride = reduction == at::Reduction::None ? wide_grad.stride(0) : 0;
   job.grad_divisor = reduction == at::Reduction::Mean ? batch : 1;
+  job.grad_dtype = job.dtype;
   job.grad_potentials = grad_potentials.mutable_data_ptr();
   job.grad_start_stop = grad_start_stop.mutable_data_ptr();
   job.segment_sums = need_transitions ? segment_sums.mutable_data_ptr() : nullptr;
   call.launch(job);
 
-  if (need_transitions) {
-    const Tensor by_target = sum_over_first_dim(call, segment_sums, compute_dtype);
-    grad_transitions.copy_(by_target.narrow(1, 0, tags).t());
-  }
-  return {grad_potentials.to(potentials.scalar_type()), std::move(grad_transitions),
+  return {grad_potentials.to(potentials.scalar_type()),
+          sum_over_first_dim(call, segment_sums.narrow(2, 0, grad_tags), compute_dtype),
           sum_over_first_dim(call, grad_start_stop, compute_dtype)};
+}
+
+// Runs both recursions of the loss, with each step's best potential standing in for the label.
+Tensor crf_marginals(const Tensor& potentials, const Tensor& transitions,
+                     const OptionalTensor& start, const OptionalTensor& stop, const Tensor& extent,
+                     bool widen) {
+  Call call("crf_marginals",
+            {&potentials, &transitions, pointer(start), pointer(stop), unless_on_cpu(&extent)});
+  SequenceArguments args(call, potentials, transitions, start, stop, extent);
+  Tensor marginals = call.empty(potentials.sizes(), loss_dtype(args.result_dtype, widen));
+  if (marginals.numel() == 0) return marginals;
+  const Tensor history = call.empty({args.batch, args.steps, 2, args.tags}, args.compute_dtype);
+  const CrfSequences crf =
+      args.crf_sequences(potentials.argmax(2), history, /*goes_backward=*/true);
+  call.launch(CrfLossJob{crf, /*losses=*/call.scratch(args.batch * history.itemsize())});
+  CrfGradJob job{crf};
+  job.grad_dtype = call.floating(marginals.scalar_type(), "every score");
+  job.grad_potentials = marginals.mutable_data_ptr();
+  job.grad_start_stop = call.scratch(args.batch * 2 * args.tags * history.itemsize());
+  call.launch(job);
+  return marginals;
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
@@ -299,12 +310,15 @@ TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
                          " Tensor? stop, Tensor lengths) -> (Tensor, Tensor)");
   define<crf_loss>(m,
                    "crf_loss(Tensor potentials, Tensor transitions, Tensor? start, Tensor? stop,"
-                   " Tensor lengths, Tensor label, int reduction, bool widen) -> (Tensor, Tensor)");
+                   " Tensor extent, Tensor label, int reduction, bool widen) -> (Tensor, Tensor)");
   define<crf_loss_backward>(
       m,
       "crf_loss_backward(Tensor grad, Tensor potentials, Tensor transitions, Tensor? start,"
-      " Tensor? stop, Tensor lengths, Tensor label, Tensor history, int reduction,"
+      " Tensor? stop, Tensor extent, Tensor label, Tensor history, int reduction,"
       " bool need_transitions) -> (Tensor, Tensor, Tensor)");
+  define<crf_marginals>(m,
+                        "crf_marginals(Tensor potentials, Tensor transitions, Tensor? start,"
+                        " Tensor? stop, Tensor extent, bool widen) -> Tensor");
 }
 
 }  // namespace tpo::ops

@@ -18,6 +18,7 @@ CASES = [
 
 # Paddle 3 lacks the first, and needs GPUs for the second. tests/files/paddle_files serves the rest.
 NOT_RECORDED = {"crf_loss", "parallel_cross_entropy", "load", "set_state_dict", "Placeholder"}
+NOT_RECORDED |= {"crf_marginals", "allowed_transitions"}  # Paddle has neither
 
 
 def test_every_operator_was_recorded():

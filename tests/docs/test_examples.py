@@ -61,10 +61,10 @@ needs_lac = pytest.mark.skipif(not LAC.exists(), reason="`make demo-tagger` fetc
 def test_tagger():
     result = run_python("-X", "importtime", EXAMPLES / "tagger.py", LAC)
     assert not re.search(r"\| +paddle$", result.stderr, re.MULTILINE)
-    assert "北京大学图书馆/" in result.stdout and "讨论/v" in result.stdout
+    assert "北京大学图书馆/" in result.stdout and re.search(r"讨论/v \d\d+%", result.stdout)
     losses = [float(loss) for loss in re.findall(r"crf_loss (\S+)", result.stdout)]
     assert losses[-1] < losses[0] / 4
-    assert result.stdout.endswith("飞桨算子/nz\n")
+    assert re.search(r"飞桨算子/nz \d+%\n$", result.stdout)
 
 
 @needs_lac

@@ -33,7 +33,9 @@ class Tagger(torch.nn.Module):
     def forward(self, potentials, lengths):
         potentials = self.scale * potentials
         scores, paths = self.decoder(potentials, lengths)
-        return scores, paths + 1, *self.crf.decode(potentials, lengths)
+        has_holes = potentials[..., 0] > -0.3  # which is false for NaN
+        masked = self.crf.decode(potentials, mask=has_holes, padding_value=-1)
+        return scores, paths + 1, *masked
 
 
 class Decode(torch.nn.Module):

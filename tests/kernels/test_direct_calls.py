@@ -15,7 +15,7 @@ import torch_paddle_ops as ops
 from support.harness import KernelLog, each, evaluate, inputs, rows_with_kernel
 
 ANY_REAL_DTYPE = {"label", "weight", "prior", "normalizer", "target", "img_size"}
-INTEGERS = {"rois_num", "boxes_num", "lengths"}
+INTEGERS = {"rois_num", "boxes_num", "lengths", "extent"}
 FLOATING_LABELS = {("label_smooth", "label"), ("cross_entropy_label_backward", "label")}
 EXTREMES = [-(2**63), -2]
 OUT_OF_RANGE = {

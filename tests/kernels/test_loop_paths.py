@@ -85,7 +85,7 @@ def test_yolo_classes_transposed_and_cell_by_cell(threshold, dtype, device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_crf_with_tags_that_underflow_and_many_tags(dtype, device):
-    for shape, scale in [((2, 4, 5), 900), ((1, 3, 131), 1)]:
+    for shape, scale in [((2, 4, 5), 900), ((1, 3, 131), 1), ((5, 2, 260), 1), ((35, 3, 4), 1)]:
         tolerance = 2000 * scale * torch.finfo(dtype).eps
         assert_matches_float64(
             labelled(shape, device, scale, dtype), rtol=tolerance, atol=tolerance

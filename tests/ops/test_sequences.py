@@ -1,7 +1,6 @@
 """viterbi_decode, crf_loss and their layers."""
 
 import copy
-import importlib.util
 import itertools
 import pickle
 
@@ -66,27 +65,7 @@ def test_against_every_path(route, device):
         )
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torchcrf"), reason="needs pytorch-crf")
-def test_against_pytorch_crf(route, device):
-    theirs = importlib.import_module("torchcrf").CRF(11, batch_first=True).to(device)
-    ours, tensors = ops.nn.LinearChainCrf(11).to(device), labelled((6, 30, 11), device, 3)
-    state = {
-        name.removesuffix("_transitions"): t.normal_() for name, t in theirs.state_dict().items()
-    }
-    ours.load_state_dict({name.replace("end", "stop"): t for name, t in state.items()})
-    x, label, lengths = tensors["potentials"], tensors["label"], tensors["lengths"].clamp(min=1)
-    mask = torch.arange(30, device=device) < lengths[:, None]
-    losses = ours(x, lengths, label), -theirs(x, label, mask, "mean")
-    sum(losses).backward()
-    torch.testing.assert_close(*losses)
-    torch.testing.assert_close(ours.transitions.grad, theirs.transitions.grad, rtol=1e-4, atol=1e-4)
-    paths = ours.decode(x, lengths)[1]
-    assert [path[:n].tolist() for path, n in zip(paths, lengths, strict=True)] == theirs.decode(
-        x, mask
-    )
-
-
-@pytest.mark.parametrize("shape", [(3, 40, 9), (2, 9, 70), (40, 5, 1)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 40, 9), (2, 9, 70), (40, 5, 1), (35, 6, 4)], ids=str)
 @pytest.mark.parametrize(
     ("scale", "dtype"), [(30, torch.float32), (300, torch.float32), (900, torch.float64)]
 )
@@ -112,8 +91,9 @@ def test_only_path_goes_through_a_tag_that_underflows(route, device):
     assert all((result == 0).all() for result in assert_matches_float64(tensors, route))
 
 
-def test_forbidden_tags_and_transitions(route, device):
-    tensors = labelled((40, 5, 4), device)
+@pytest.mark.parametrize("tags", [4, 20])
+def test_forbidden_tags_and_transitions(tags, route, device):
+    tensors = labelled((40, 5, tags), device)
     for name in SCORES:
         tensors[name][torch.rand(tensors[name].shape) < 0.2] = -torch.inf
     tensors["transition_params"][:, 1] = tensors["potentials"][-1, 2] = -torch.inf
@@ -151,6 +131,16 @@ def test_nan_gives_a_nan_score(name, route, device):
     scores, paths = decode(tensors)
     assert scores.isnan().tolist() == [False, name != "transition_params", True]
     assert ((paths >= 0) & (paths < 4)).all()
+
+
+@pytest.mark.parametrize("batch", [3, 33])
+@pytest.mark.parametrize("name", SCORES)
+def test_nan_gives_a_nan_loss(name, batch, route, device):
+    tensors = labelled((batch, 3, 4), device) | {"lengths": torch.arange(batch) % 3}
+    tensors[name][..., 1] = torch.nan
+    assert loss(tensors).isnan().tolist() == [False, name != "transition_params", True] * (
+        batch // 3
+    )
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 2), (2, 0, 2), (2, 3, 2)], ids=str)

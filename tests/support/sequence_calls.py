@@ -1,4 +1,4 @@
-"""Calls of viterbi_decode and crf_loss, with scores of their own for the start and the stop."""
+"""Calls of Viterbi and the CRF, with scores of their own for the start and the stop."""
 
 import torch
 
@@ -16,6 +16,15 @@ def loss(tensors, reduction="none"):
 def decode(tensors):
     given = {name: tensor for name, tensor in tensors.items() if name != "label"}
     return ops.viterbi_decode(**given, include_bos_eos_tag=False)
+
+
+def marginals(tensors):
+    given = {name: tensor for name, tensor in tensors.items() if name != "label"}
+    return ops.crf_marginals(**given, include_bos_eos_tag=False)
+
+
+def widened(tensors):
+    return {name: t.double() if name in SCORES else t for name, t in tensors.items()}
 
 
 def kernel_arguments(tensors):
@@ -46,8 +55,6 @@ def assert_matches_float64(tensors, route="kernel", **tolerance):
     with kernels_run(*["crf_loss", "crf_loss_backward"] * (route == "kernel")):
         actual = evaluate(loss, tensors, SCORES)
     with reference_route():
-        expected = evaluate(
-            loss, {n: t.double() if n in SCORES else t for n, t in tensors.items()}, SCORES
-        )
+        expected = evaluate(loss, widened(tensors), SCORES)
     torch.testing.assert_close(actual, expected, check_dtype=False, equal_nan=True, **tolerance)
     return actual

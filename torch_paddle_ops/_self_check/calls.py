@@ -223,17 +223,19 @@ def _proposals(random: _Random) -> Iterator[Call]:
 
 
 def _sequences(random: _Random, tags: int) -> Iterator[Call]:
-    lengths = torch.tensor([3, 0, 5, 1])
-    label = random.integers((4, 5), tags)
+    lengths = torch.tensor([3, 0, 5, 1] * 4)  # enough for the CPU to give each lane a sequence
+    label = random.integers((16, 5), tags)
     transitions = random.eighths((tags, tags), bound=1)
     options = {"include_bos_eos_tag": False}
     scores = {
-        "potentials": random.eighths((4, 5, tags), bound=1),
+        "potentials": random.eighths((16, 5, tags), bound=1),
         "transition_params": transitions,
         "start": transitions[0],
         "stop": -transitions[1],
     }
     yield Call(ops.crf_loss, scores, {"lengths": lengths, "label": label}, options)
+    masked = scores | {"mask": random.integers((16, 5), 3) > 0}
+    yield Call(ops.crf_marginals, constants=masked, options=options | {"lengths": None})
 
     # Potentials that outweigh any two transitions make `label` the best path.
     potentials = 8 * torch.nn.functional.one_hot(label, tags).to(random.dtype)

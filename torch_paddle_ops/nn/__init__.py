@@ -7,14 +7,12 @@ import copy
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from ..ops._support import checks as check
 from ..ops._support import options as option
 from ..ops._support.loss import REDUCTIONS, reduction_code
 from ..ops._support.sequences import check_tags
-from ..ops.crf_loss import crf_loss
 from ..ops.cross_entropy import check_options as check_cross_entropy_options
 from ..ops.cross_entropy import cross_entropy
 from ..ops.elementwise import (
@@ -35,6 +33,7 @@ from ..ops.roi_align import read_output_size, roi_align
 from ..ops.temporal_shift import DATA_FORMATS, temporal_shift
 from ..ops.temporal_shift import check_options as check_shift_options
 from ..ops.viterbi_decode import viterbi_decode
+from ._crf import LinearChainCrf
 from ._deform_conv import DeformConv2D
 from ._layer import Layer
 
@@ -58,7 +57,7 @@ __all__ = [
     "ViterbiDecoder",
 ]
 
-DeformConv2D.__module__ = __name__
+DeformConv2D.__module__ = LinearChainCrf.__module__ = __name__
 
 
 class _Loss(Layer):
@@ -372,48 +371,19 @@ class ViterbiDecoder(Layer):
         self._set_tensor("transitions", transitions)
         self.include_bos_eos_tag = include_bos_eos_tag
 
-    def forward(self, potentials: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return viterbi_decode(potentials, self.transitions, lengths, self.include_bos_eos_tag)
-
-
-class LinearChainCrf(_Loss):
-    """Trains ``transitions``, ``start`` and ``stop``. A call gives ``crf_loss``."""
-
-    _options = ("num_tags", "reduction")
-
-    def __init__(self, num_tags: int, *, reduction: str = "mean") -> None:
-        super().__init__(reduction)
-        tags = option.positive_integer("LinearChainCrf", "num_tags", num_tags)
-        check_tags("LinearChainCrf", tags, include_bos_eos_tag=False)
-        self.num_tags = tags
-        self.transitions = torch.nn.Parameter(torch.empty(tags, tags))
-        self.start = torch.nn.Parameter(torch.empty(tags))
-        self.stop = torch.nn.Parameter(torch.empty(tags))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        for parameter in self.parameters():
-            torch.nn.init.uniform_(parameter, -0.1, 0.1)
-
-    def forward(self, potentials: Tensor, lengths: Tensor, label: Tensor) -> Tensor:
-        return crf_loss(
-            potentials,
-            self.transitions,
-            lengths,
-            label,
-            include_bos_eos_tag=False,
-            start=self.start,
-            stop=self.stop,
-            reduction=self.reduction,
-        )
-
-    def decode(self, potentials: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """The best scores and paths, as from ``viterbi_decode``."""
+    def forward(
+        self,
+        potentials: Tensor,
+        lengths: Tensor | None,
+        *,
+        mask: Tensor | None = None,
+        padding_value: int = 0,
+    ) -> tuple[Tensor, Tensor]:
         return viterbi_decode(
             potentials,
             self.transitions,
             lengths,
-            include_bos_eos_tag=False,
-            start=self.start,
-            stop=self.stop,
+            self.include_bos_eos_tag,
+            mask=mask,
+            padding_value=padding_value,
         )

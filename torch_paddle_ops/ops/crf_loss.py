@@ -4,32 +4,47 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
+from ._support import loss as losses
+from ._support import options as option
 from ._support.classes import is_class_index
 from ._support.dtensor import arange_like
 from ._support.dtypes import compute_dtype
-from ._support.loss import NONE, autocast_widens, loss_dtype, reduce_loss, reduction_code
-from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
+from ._support.forward_algorithm import forward_algorithm, log_sum_exp, widened_scores
+from ._support.loss import NONE, SUM, autocast_widens, loss_dtype, reduce_loss
+from ._support.sequences import (
+    bos_and_eos,
+    check_extent_values,
+    check_sequences,
+    for_crf_kernel,
+    has_bad_length,
+    promoted_dtype,
+    steps_in,
+)
 from ._support.sizes import has_shape
 from ._support.values import require_of_each
+
+REDUCTIONS = (*losses.REDUCTIONS, "token_mean")
 
 
 @overridable
 def crf_loss(
     potentials: Tensor,
     transition_params: Tensor,
-    lengths: Tensor,
+    lengths: Tensor | None,
     label: Tensor,
     include_bos_eos_tag: bool = True,
     *,
     start: Tensor | None = None,
     stop: Tensor | None = None,
     reduction: str = "mean",
+    mask: Tensor | None = None,
 ) -> Tensor:
     """The negative log-likelihood of ``label`` under a linear-chain CRF.
 
@@ -39,13 +54,15 @@ def crf_loss(
     Args:
         potentials: (B, T, K). Nothing past a sequence's length is read.
         transition_params: (K, K), as ``[from, to]``. A score of -inf forbids a transition.
-        lengths: (B,), from 0 to T, on the CPU or beside ``potentials``.
-        label: (B, T), with a tag at each step within a length.
+        lengths: (B,), from 0 to T, on the CPU or beside ``potentials``. None with a mask.
+        label: (B, T), with a tag at each step.
         include_bos_eos_tag: Take ``start`` from the last row of the transitions, and ``stop`` from
             the row before it.
         start: (K,), without ``include_bos_eos_tag``. By default 0.
         stop: The same.
-        reduction: ``"none"`` gives (B,). ``"mean"`` is over the sequences.
+        reduction: ``"none"`` gives (B,). ``"mean"`` is over the sequences, and ``"token_mean"``
+            over their steps. ``"sum"`` adds them up.
+        mask: (B, T), in place of ``lengths``. A false step is skipped, wherever it is.
 
     Example:
         >>> label, lengths = torch.tensor([[1, 0, -100]]), torch.tensor([2])
@@ -53,24 +70,27 @@ def crf_loss(
         tensor(4.)
     """
     op = "crf_loss"
-    check_sequences(op, potentials, transition_params, lengths, include_bos_eos_tag, start, stop)
+    scores = (potentials, transition_params, start, stop)
+    extent = check_sequences(op, *scores, lengths, mask, include_bos_eos_tag)
     label = check.real(op, "label", label).detach()
     if not has_shape(label, potentials.shape[:2]):
         raise ValueError(
             f"{op}: label should have shape {tuple(potentials.shape[:2])}, a tag for each step, "
             f"but got {tuple(label.shape)}"
         )
-    if torch.compiler.is_dynamo_compiling():  # a CUDA graph cannot hold the kernel's own copy
-        lengths = lengths.to(potentials.device)
+    extent = for_crf_kernel(extent, potentials)
     widen = autocast_widens(potentials)
-    code = reduction_code(op, reduction)
-    if not include_bos_eos_tag:
-        return _route(potentials, transition_params, start, stop, lengths, label, code, widen)
-    # Widened once, so that the two gradients of its last rows are added before they are rounded.
-    dtype = promoted_dtype(potentials, transition_params)
-    transitions = transition_params.to(compute_dtype(dtype))
-    start, stop = bos_and_eos(transitions)
-    loss = _route(potentials, transitions, start, stop, lengths, label, code, widen)
+    code = option.choice(op, "reduction", reduction, REDUCTIONS)
+    dtype = promoted_dtype(*scores)
+    if include_bos_eos_tag:
+        # Widened once, so that the two gradients of its last rows are added before rounding.
+        transitions = transition_params.to(compute_dtype(dtype))
+        scores = (potentials, transitions, *bos_and_eos(transitions))
+    if reduction == "token_mean":
+        total = _route(*scores, extent, label, SUM, True)  # widened, so that it is rounded once
+        loss = total / extent.sum(dtype=torch.int64).clamp(min=1)
+    else:
+        loss = _route(*scores, extent, label, code, widen)
     return loss.to(loss_dtype(dtype, widen))
 
 
@@ -82,12 +102,12 @@ class CrfLossFunction(torch.autograd.Function):
         transitions: Tensor,
         start: Tensor | None,
         stop: Tensor | None,
-        lengths: Tensor,
+        extent: Tensor,
         label: Tensor,
         reduction: int,
         widen: bool,
     ) -> Tensor:
-        tensors = (potentials, transitions, start, stop, lengths, label)
+        tensors = (potentials, transitions, start, stop, extent, label)
         # `history` is what the forward algorithm found at each step, which backward retraces.
         loss, history = _kernel(*tensors, reduction, widen)
         ctx.save_for_backward(*tensors, history)
@@ -100,7 +120,7 @@ class CrfLossFunction(torch.autograd.Function):
         if backward_needs_reference(grad, *tensors):
             args = (*tensors, ctx.reduction, ctx.widen)
             return reference_gradients(ctx, grad, crf_loss_reference, *args)
-        potentials, transitions, start, stop, _lengths, _label = tensors
+        potentials, transitions, start, stop, _extent, _label = tensors
         need_potentials, need_transitions, need_start, need_stop, *_ = ctx.needs_input_grad
         grad_potentials, grad_transitions, grad_start_and_stop = _grad_kernel(
             grad, *tensors, history, ctx.reduction, need_transitions
@@ -118,92 +138,43 @@ def crf_loss_reference(
     transitions: Tensor,
     start: Tensor | None,
     stop: Tensor | None,
-    lengths: Tensor,
+    extent: Tensor,
     label: Tensor,
     reduction: int,
     widen: bool,
 ) -> Tensor:
+    """A sum of terms that are never negative, as csrc/math/crf.h derives it."""
     dtype = promoted_dtype(potentials, transitions, start, stop)
-    potentials = potentials.to(compute_dtype(dtype))
-    transitions = transitions.to(compute_dtype(dtype))
-    # Widened once, so that the gradients of its two uses are added before they are rounded.
-    stop = None if stop is None else stop.to(compute_dtype(dtype))
-    _, steps, tags = potentials.shape
-    lengths = lengths.to(potentials.device, torch.int64)[:, None]
-    if steps < 2:  # so that the loops use the transitions, which then get a gradient
-        potentials = torch.nn.functional.pad(potentials, (0, 0, 0, 2))
-        label = torch.nn.functional.pad(label.double(), (0, 2))
-    in_sequence = arange_like(potentials, potentials.shape[1]) < lengths
-    is_label = (label.long()[..., None] == arange_like(potentials, tags)) & in_sequence[..., None]
-    potentials = torch.where(in_sequence[..., None], potentials, 0.0)
+    potentials, transitions, start, stop = widened_scores(potentials, transitions, start, stop)
+    is_step = steps_in(extent, potentials)
+    is_bad_label = is_step & ~is_class_index(label, potentials.shape[2])
+    is_invalid = is_bad_label.any(1) | has_bad_length(extent, potentials)
+    is_label = label.long()[..., None] == arange_like(potentials, potentials.shape[2])
+    if potentials.shape[1] < 2:  # so that the loops use the transitions, which then get a gradient
+        potentials, is_label = (pad(tensor, (0, 0, 0, 2)) for tensor in (potentials, is_label))
+        is_step = pad(is_step, (0, 2))
+    potentials = torch.where(is_step[..., None], potentials, 0.0)
+    alpha, _ = forward_algorithm(potentials, transitions, start, is_step)
 
-    def add_unless_empty(scores: Tensor, start_or_stop: Tensor | None) -> Tensor:
-        if start_or_stop is None:
-            return scores
-        return scores + torch.where(lengths > 0, start_or_stop.to(scores.dtype), 0.0)
-
-    first_scores = add_unless_empty(potentials[:, 0], start)
-    alpha, shifts = _forward_algorithm(first_scores, potentials, transitions, in_sequence)
-    log_partition = _log_sum_exp(add_unless_empty(alpha, stop), dim=1)
-    has_no_path = (log_partition == -torch.inf) | (lengths[:, 0] == 0)
-    log_partition = torch.where(has_no_path, 0.0, log_partition)
-
-    path, is_last_tag = _score_label(
-        first_scores, potentials, transitions, in_sequence, is_label, shifts
-    )
-    label_score = torch.where(is_last_tag, add_unless_empty(path, stop), 0.0).sum(1)
-
-    is_invalid = (in_sequence & ~is_class_index(label, tags)) | (lengths < 0) | (lengths > steps)
-    loss = torch.where(is_invalid.any(1), torch.nan, log_partition - label_score)
+    # After each step, the label either goes on to its next tag, or stops.
+    outgoing, onward_scores = torch.zeros_like(alpha[:, 0]) + stop, []
+    for step in reversed(range(potentials.shape[1])):
+        onward_scores.append(outgoing)
+        into_label = torch.where(is_label[:, step, None], transitions, 0.0).sum(2)
+        outgoing = torch.where(is_step[:, step, None], into_label, outgoing)
+    scores = torch.where(is_step[..., None], alpha + torch.stack(onward_scores[::-1], 1), 0.0)
+    terms = torch.where(is_step, _loss_terms(scores, is_label), 0.0)
+    loss = torch.where(is_invalid, torch.nan, terms.sum(1))
     return reduce_loss(loss, reduction, dtype, widen)
 
 
-def _forward_algorithm(
-    first_scores: Tensor, potentials: Tensor, transitions: Tensor, in_sequence: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    """For each last tag, the log of the sum of exp(score) over all paths that end in it.
-
-    Each step after the first subtracts a shift, so that a long sequence loses no digits. The shifts
-    are returned too. They cancel in the loss once the label's score has lost them as well.
-    """
-    alpha, shifts = first_scores, []
-    for step in range(1, potentials.shape[1]):
-        continues = in_sequence[:, step, None]
-        pairs = torch.where(continues[..., None], alpha[..., None] + transitions, 0.0)
-        extended = _log_sum_exp(pairs, dim=1) + potentials[:, step]
-        largest = extended.detach().amax(1, keepdim=True)
-        shifts.append(torch.where(largest.abs() < torch.inf, largest, 0.0))
-        alpha = torch.where(continues, extended - shifts[-1], alpha)
-    return alpha, shifts
-
-
-def _score_label(
-    first_scores: Tensor,
-    potentials: Tensor,
-    transitions: Tensor,
-    in_sequence: Tensor,
-    is_label: Tensor,
-    shifts: list[Tensor],
-) -> tuple[Tensor, Tensor]:
-    """The score of the label's path, at its last tag and with 0 at the others; and that mask."""
-    is_last_tag = is_label[:, 0]
-    path = torch.where(is_last_tag, first_scores, 0.0)
-    for step, shift in enumerate(shifts, start=1):
-        continues = in_sequence[:, step, None]
-        arrivals = torch.where(is_last_tag[..., None], path[..., None] + transitions, 0.0).sum(1)
-        extended = torch.where(is_label[:, step], arrivals + potentials[:, step] - shift, 0.0)
-        path = torch.where(continues, extended, path)
-        # onnxruntime has no Where for bools.
-        is_last_tag = is_label[:, step] | (is_last_tag & ~continues)
-    return path, is_last_tag
-
-
-def _log_sum_exp(x: Tensor, dim: int) -> Tensor:
-    """With a gradient of 0, where torch's is NaN, if every term is -inf."""
-    largest = x.detach().amax(dim)
-    is_empty = largest == -torch.inf
-    total = (x - torch.where(is_empty, 0.0, largest).unsqueeze(dim)).exp().sum(dim)
-    return largest + torch.where(is_empty, 1.0, total).log()
+def _loss_terms(scores: Tensor, is_label: Tensor) -> Tensor:
+    """-log softmax(scores) at the label, with all its digits however small it is."""
+    own = torch.where(is_label, scores, 0.0).sum(2)
+    rivals = log_sum_exp(torch.where(is_label, -torch.inf, scores), dim=2)
+    # A forbidden label has an infinite loss, even where every rival is forbidden too.
+    has_no_path = (own == -torch.inf) & (rivals == -torch.inf)
+    return losses.accurate_softplus(torch.where(has_no_path, 0.0, rivals) - own)
 
 
 def _check_values(
@@ -211,16 +182,16 @@ def _check_values(
     transitions: Tensor,
     start: Tensor | None,
     stop: Tensor | None,
-    lengths: Tensor,
+    extent: Tensor,
     label: Tensor,
     reduction: int,
     widen: bool,
 ) -> None:
     _, steps, tags = potentials.shape
-    check_lengths("crf_loss", lengths, steps)
-    in_sequence = arange_like(label, steps) < lengths.to(label.device, torch.int64)[:, None]
+    check_extent_values("crf_loss", extent, steps)
+    is_valid = is_class_index(label, tags) | ~steps_in(extent, potentials)
     rule = f"crf_loss: label should hold whole class indices from 0 to {tags - 1}"
-    require_of_each(label, is_class_index(label, tags) | ~in_sequence, IndexError, rule)
+    require_of_each(label, is_valid, IndexError, rule)
 
 
 def _loss_from_kernel(*args: Any) -> Tensor:
@@ -233,7 +204,7 @@ def _fake(
     transitions: Tensor,
     start: Tensor | None,
     stop: Tensor | None,
-    lengths: Tensor,
+    extent: Tensor,
     label: Tensor,
     reduction: int,
     widen: bool,
@@ -252,7 +223,7 @@ def _fake_grad(
     transitions: Tensor,
     start: Tensor | None,
     stop: Tensor | None,
-    lengths: Tensor,
+    extent: Tensor,
     label: Tensor,
     history: Tensor,
     reduction: int,

@@ -12,7 +12,13 @@ from .._core.overrides import overridable
 from .._core.torch_private import assume, is_exporting, scan
 from ._support import options as option
 from ._support.dtypes import compute_dtype
-from ._support.sequences import bos_and_eos, check_lengths, check_sequences, promoted_dtype
+from ._support.sequences import (
+    bos_and_eos,
+    check_extent_values,
+    check_sequences,
+    is_mask,
+    promoted_dtype,
+)
 
 # The reference adds transitions from this many tags at a time, and so never holds (B, K, K) sums.
 _SOURCES_IN_BLOCK = 32
@@ -26,12 +32,14 @@ _Loop = Callable[[_Step, Tensor, tuple[Tensor, ...]], tuple[Tensor, Tensor]]
 def viterbi_decode(
     potentials: Tensor,
     transition_params: Tensor,
-    lengths: Tensor,
+    lengths: Tensor | None,
     include_bos_eos_tag: bool = True,
     name: str | None = None,
     *,
     start: Tensor | None = None,
     stop: Tensor | None = None,
+    mask: Tensor | None = None,
+    padding_value: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """The best path of tags through each sequence, and its score. It has no gradient.
 
@@ -41,15 +49,18 @@ def viterbi_decode(
     Args:
         potentials: (B, T, K). Nothing past a sequence's length is read.
         transition_params: (K, K), as ``[from, to]``. A score of -inf forbids a transition.
-        lengths: (B,), from 0 to T, on the CPU or beside ``potentials``.
+        lengths: (B,), from 0 to T, on the CPU or beside ``potentials``. None with a mask.
         include_bos_eos_tag: Take ``start`` from the last row of the transitions, and ``stop`` from
             the row before it.
         name: Ignored.
         start: (K,), without ``include_bos_eos_tag``. By default 0.
         stop: The same.
+        mask: (B, T), in place of ``lengths``. A false step is skipped, wherever it is.
+        padding_value: What a path holds where there is no step.
 
     Returns:
-        The scores (B,), and the int64 paths (B, max(lengths)), padded with 0.
+        The scores (B,), and the int64 paths (B, max(lengths)). With a mask the paths are (B, T),
+        with each tag at its own step.
 
     Example:
         >>> potentials = torch.tensor([[[0.0, 3], [1, 0], [0, 2]]])
@@ -59,12 +70,40 @@ def viterbi_decode(
     op = "viterbi_decode"
     if name is not None:
         option.unused_name(op, name)
-    check_sequences(op, potentials, transition_params, lengths, include_bos_eos_tag, start, stop)
+    extent = check_sequences(
+        op, potentials, transition_params, start, stop, lengths, mask, include_bos_eos_tag
+    )
+    padding_value = option.int64(op, "padding_value", padding_value)
     if include_bos_eos_tag:
         start, stop = bos_and_eos(transition_params)
     start = None if start is None else start.detach()
     stop = None if stop is None else stop.detach()
-    return _route(potentials.detach(), transition_params.detach(), start, stop, lengths)
+    model = (transition_params.detach(), start, stop)
+    if is_mask(extent):
+        return _decode_true_steps(potentials.detach(), model, extent, padding_value)
+    scores, paths = _route(potentials.detach(), *model, extent)
+    if padding_value != 0:
+        steps = torch.arange(paths.shape[1], device=paths.device)
+        is_step = steps < extent.to(paths.device, torch.int64)[:, None]
+        paths = torch.where(is_step, paths, padding_value)
+    return scores, paths
+
+
+def _decode_true_steps(
+    potentials: Tensor, model: tuple[Tensor | None, ...], mask: Tensor, padding_value: int
+) -> tuple[Tensor, Tensor]:
+    """Moves each sequence's steps to the front, since the kernel's frozen schema takes lengths."""
+    counts = mask.long()
+    lengths = counts.sum(1)
+    steps_before = counts.cumsum(1) - counts
+    steps = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
+    places = torch.where(mask, steps_before, lengths[:, None] + steps - steps_before)
+    order = torch.zeros_like(places).scatter(1, places, steps)
+    joined = potentials.gather(1, order[..., None].expand_as(potentials))
+    scores, paths = _route(joined, *model, lengths)
+    # No index reaches past the extra column.
+    tags = torch.nn.functional.pad(paths, (0, 1)).gather(1, steps_before)
+    return scores, torch.where(mask, tags, padding_value)
 
 
 def viterbi_decode_reference(
@@ -215,7 +254,7 @@ def _check_values(
     stop: Tensor | None,
     lengths: Tensor,
 ) -> None:
-    check_lengths("viterbi_decode", lengths, potentials.shape[1])
+    check_extent_values("viterbi_decode", lengths, potentials.shape[1])
 
 
 def _fake(

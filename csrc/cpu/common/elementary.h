@@ -56,7 +56,10 @@ struct Elementary<CPU_CAPABILITY::Step<float>> {
     return two_to_n * exp_r;
   }
 
-  static TPO_LONG_FORMULA V log(V x) {
+  static TPO_LONG_FORMULA V log(V x) { return fix_special_logs(x, log_of_normal(x, 0)); }
+
+  // log(x * 2^extra_exponent), for a positive normal x.
+  static TPO_LONG_FORMULA V log_of_normal(V x, int extra_exponent) {
     constexpr int32_t kSqrtHalfBits = 0x3f3504f3;
     constexpr float kLn2 = 0.693147181f;
     const Bits bits = x.as<int32_t>();
@@ -64,9 +67,10 @@ struct Elementary<CPU_CAPABILITY::Step<float>> {
     const V m = (bits - (exponent << Bits(kMantissaBits))).as<float>();
     const V s = (m - V(1)) / (m + V(1));
     const V log_m = s * polynomial(s * s, 2.f, 0.666667762f, 0.399775574f, 0.298714252f);
-    const V n{at::vec::convert_to_fp_of_same_size<float>(exponent.lo),
-              at::vec::convert_to_fp_of_same_size<float>(exponent.hi)};
-    return fix_special_logs(x, fmadd(n, V(kLn2), log_m));
+    const Bits whole_exponent = exponent + Bits(extra_exponent);
+    const V n{at::vec::convert_to_fp_of_same_size<float>(whole_exponent.lo),
+              at::vec::convert_to_fp_of_same_size<float>(whole_exponent.hi)};
+    return fmadd(n, V(kLn2), log_m);
   }
 
   static TPO_LONG_FORMULA V log1p(V x) { return twice_atanh(x / (x + V(2))); }
@@ -99,7 +103,9 @@ struct Elementary<CPU_CAPABILITY::Step<double>> {
     return two_to_n * exp_r;
   }
 
-  static TPO_LONG_FORMULA V log(V x) {
+  static TPO_LONG_FORMULA V log(V x) { return fix_special_logs(x, log_of_normal(x, 0)); }
+
+  static TPO_LONG_FORMULA V log_of_normal(V x, int extra_exponent) {
     constexpr int64_t kSqrtHalfBits = 0x3fe6a09e667f3bcd;
     constexpr int64_t kOneBits = 0x3ff0000000000000;
     constexpr int64_t kExponentMask = 0x7ff0000000000000;
@@ -108,9 +114,9 @@ struct Elementary<CPU_CAPABILITY::Step<double>> {
     const V m = (bits - two_to_n + Bits(kOneBits)).as<double>();
     // This converts the exponent to a double: an integer in the low bits of 2^52 is added to it.
     const Bits biased_n = two_to_n >> Bits(kMantissaBits);
-    const V n = (biased_n.as<double>() | V(0x1p52)) - V(0x1p52 + kExponentBias);
+    const V n = (biased_n.as<double>() | V(0x1p52)) - V(0x1p52 + kExponentBias - extra_exponent);
     const V log_m = twice_atanh</*Terms=*/11>((m - V(1)) / (m + V(1)));
-    return fix_special_logs(x, fmadd(n, V(kLn2High), fmadd(n, V(kLn2Low), log_m)));
+    return fmadd(n, V(kLn2High), fmadd(n, V(kLn2Low), log_m));
   }
 
   // The argument of atanh reaches 1/3 here, twice what it does in log(), so it takes more terms.

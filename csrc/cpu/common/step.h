@@ -25,6 +25,22 @@ namespace tpo::CPU_CAPABILITY {
 template <class S>
 using Vec = at::vec::Vectorized<S>;
 
+// `yes` in the lanes where the mask is set, and `no` in the others.
+template <class S>
+TPO_INLINE Vec<S> select_lanes(const Vec<S>& mask, const Vec<S>& yes, const Vec<S>& no) {
+#ifdef CPU_CAPABILITY_AVX512
+  // One instruction, where torch's blend first compares the mask with all ones.
+  constexpr int kFirstChoosesBits = 0xca;
+  using Bits = at::vec::int_same_size_t<S>;
+  using at::vec::cast;
+  const __m512i bits = _mm512_ternarylogic_epi32(cast<Bits>(mask), cast<Bits>(yes), cast<Bits>(no),
+                                                 kFirstChoosesBits);
+  return cast<S>(Vec<Bits>(bits));
+#else
+  return Vec<S>::blendv(no, yes, mask);
+#endif
+}
+
 template <class S>
 struct Step {
   using value_type = S;
@@ -61,7 +77,7 @@ struct Step {
   TPO_INLINE Step abs() const { return {lo.abs(), hi.abs()}; }
 
   static TPO_INLINE Step blendv(const Step& no, const Step& yes, const Step& mask) {
-    return {Vec<S>::blendv(no.lo, yes.lo, mask.lo), Vec<S>::blendv(no.hi, yes.hi, mask.hi)};
+    return {select_lanes(mask.lo, yes.lo, no.lo), select_lanes(mask.hi, yes.hi, no.hi)};
   }
 
   friend TPO_INLINE Step clamp_min(const Step& x, const Step& low) {

@@ -1,5 +1,5 @@
 // The basics of every CPU kernel: loading and storing a Step (see step.h) in any floating type,
-// looping over steps, reducing across lanes, and sharing work among threads.
+// looping over steps, and reducing across lanes.
 //
 // A loop body is a generic lambda, body(i, count). For a full step `count` is the tag Whole, and
 // for a partial one it is the number of elements. Loads and stores are overloaded on it, so the
@@ -7,12 +7,12 @@
 #pragma once
 
 #include <ATen/cpu/vec/functional.h>
-#include <torch/csrc/stable/c/shim.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "core/dtype.h"
+#include "cpu/common/parallel.h"
 #include "cpu/common/prefetch.h"
 #include "cpu/common/run.h"
 #include "cpu/common/step.h"
@@ -22,8 +22,6 @@ namespace tpo::CPU_CAPABILITY {
 
 using Types = TypeTable<c10::Half, c10::BFloat16>;
 
-// Elements that are worth waking another thread for.
-constexpr int64_t kGrain = 32768;
 // Elements in a tile: a block of work whose buffers should stay in the first-level cache.
 constexpr int64_t kTile = 2048;
 
@@ -193,20 +191,6 @@ TPO_INLINE bool any_lane(const Step<S>& mask) {
 
 constexpr int64_t round_up(int64_t n, int64_t unit) {
   return ceil_div(n, unit) * unit;
-}
-
-// Runs body(begin, end) over [0, count) on torch's threads. Each item has `cost` elements, which
-// decides how many items are worth a thread.
-template <class Body>
-void parallel(int64_t count, int64_t cost, const Body& body) {
-  const int64_t grain = ceil_div(kGrain, cost);
-  if (count <= grain) return body(0, count);
-  // Not at::parallel_for, which is inline, and under clang would start a second OpenMP runtime.
-  const auto call = [](int64_t begin, int64_t end, void* body) {
-    (*static_cast<const Body*>(body))(begin, end);
-  };
-  const auto error = torch_parallel_for(0, count, grain, call, const_cast<Body*>(&body));
-  TORCH_CHECK(error == AOTI_TORCH_SUCCESS, "torch_paddle_ops: torch could not run its threads");
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -111,7 +111,7 @@ inline void run_dense(const ConvolutionJob& job) {
   const int64_t most_rows = min(kMostPixels, job.out_pixels());
 
   parallel(blocks.count(), blocks.cost(depth), [&](int64_t begin, int64_t end) {
-    const Buffer sums(most_rows * kChunk), copies(has_rows ? 0 : most_rows * depth);
+    const HeapArray<float> sums(most_rows * kChunk), copies(has_rows ? 0 : most_rows * depth);
     for (int64_t index = begin; index < end; ++index) {
       const Block block = blocks[index];
       if (!has_rows && !is_thin) copy_windows(job, block, depth, copies.data());

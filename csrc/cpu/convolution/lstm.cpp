@@ -53,7 +53,7 @@ void run_tile(const LstmJob& job, int64_t direction, int64_t first, int64_t coun
   const float* const weight = job.weight + direction * round_up(gate_count, kPanel) * width;
   float* const hidden = job.hidden + (direction * job.sequences + first) * width;
   float* const cell = job.cell + (direction * job.sequences + first) * width;
-  const Buffer sums(count * kChunk), gates(count * gate_count);
+  const HeapArray<float> sums(count * kChunk), gates(count * gate_count);
 
   for (int64_t done = 0; done < job.steps; ++done) {
     const int64_t step = direction == 0 ? done : job.steps - 1 - done;

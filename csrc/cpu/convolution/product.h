@@ -4,9 +4,7 @@
 // slices, so that a tile's weights stay in the first-level cache while all the rows pass over them.
 #pragma once
 
-#include <memory>
-#include <new>
-
+#include "cpu/common/heap_array.h"
 #include "cpu/convolution/finish.h"
 
 namespace tpo::CPU_CAPABILITY::convolution {
@@ -92,19 +90,6 @@ void multiply(const Product& product, Offsets offsets = {}) {
     }
   }
 }
-
-// Memory for one thread, aligned to a cache line. It is too large for a small stack.
-class Buffer {
- public:
-  explicit Buffer(int64_t count) : data_(new (kAlignment) float[count]) {}
-  Buffer(const Buffer&) = delete;
-  ~Buffer() { operator delete[](data_, kAlignment); }
-  float* data() const { return data_; }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  float* const data_;
-};
 
 // Some rows of a product, and some of its columns.
 struct Block {

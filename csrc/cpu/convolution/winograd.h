@@ -150,8 +150,8 @@ inline void run_winograd(const ConvolutionJob& job) {
   const int64_t products_plane = most_patches * kChunk + 16;
 
   parallel(blocks.count(), blocks.cost(kPlanes * depth), [&](int64_t begin, int64_t end) {
-    const Buffer inputs(kPlanes * inputs_plane), products(kPlanes * products_plane);
-    const Buffer sums(kPatch * kPatch * kChunk);
+    const HeapArray<float> inputs(kPlanes * inputs_plane), products(kPlanes * products_plane);
+    const HeapArray<float> sums(kPatch * kPatch * kChunk);
     const std::vector<float> zeros(depth);
     for (int64_t index = begin; index < end; ++index) {
       const Block block = blocks[index];

@@ -1,101 +1,109 @@
-// The padded tables of Viterbi and the CRF on the CPU. A thread takes strips of neighbouring
-// columns of the transitions. It finds their maxima, and then copies the strip in square tiles,
-// each of which stays in the cache while it is written both ways.
+// The padded tables of Viterbi and the CRF on the CPU. A thread takes strips of neighbouring rows
+// of the transitions. It writes them in order, and then transposes them while they are in the
+// cache.
+#include "cpu/common/denormals.h"
+#include "cpu/common/elementary.h"
 #include "cpu/common/transpose.h"
-#include "math/crf.h"
+#include "cpu/crf/tag_loops.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {
 
-constexpr int64_t kSide = Sequences::kTagAlignment;  // of a tile, and the width of a strip
+constexpr int64_t kStrip = Sequences::kTagAlignment;
 
-// Writes one value for each tag, and then the padding. Null stands for zeros.
 template <class S>
-void write_padded_row(const TagTablesJob& job, void* to, const void* values) {
-  S* const row = static_cast<S*>(to);
-  if (values) {
-    std::copy_n(static_cast<const S*>(values), job.tags, row);
-  } else {
-    std::fill_n(row, job.tags, S(0));
-  }
-  std::fill(row + job.tags, row + job.padded_tags, S(-INFINITY));
-}
-
-// The transitions into the kSide targets from `first_target` on, some of which may be padding.
-template <class S>
-class Strip {
+class Tables {
  public:
-  Strip(const TagTablesJob& job, int64_t first_target)
-      : job_(job), first_target_(first_target), targets_(min(kSide, job.tags - first_target)) {}
+  explicit Tables(const TagTablesJob& job) : job_(job), padding_(job.column_max ? 0 : -INFINITY) {}
 
-  void write() {
-    if (job_.column_max) find_shifts();
-    for (int64_t source = 0; source < job_.tags; source += kSide) write_tile(source);
+  void write() const {
+    write_padded_row(job_.padded_start, job_.start);
+    write_padded_row(job_.padded_stop, job_.stop);
+    if (job_.column_max) find_column_maxima();
+    parallel(job_.padded_tags / kStrip, job_.tags * kStrip, [&](int64_t begin, int64_t end) {
+      const FlushDenormals flush(/*on=*/job_.column_max != nullptr);
+      for (int64_t first = begin * kStrip; first < end * kStrip; first += kStrip) {
+        for (int64_t i = first; i < min(first + kStrip, job_.tags); ++i) write_row(i);
+        if (job_.by_target) transpose_strip(first);
+      }
+    });
   }
 
  private:
-  const S* transitions_from(int64_t source) const {
-    return static_cast<const S*>(job_.transitions) + source * job_.tags + first_target_;
+  const S* transitions_from(int64_t i) const {
+    return static_cast<const S*>(job_.transitions) + i * job_.tags;
+  }
+  S* row_of(void* matrix, int64_t i) const {
+    return static_cast<S*>(matrix) + i * job_.padded_tags;
   }
 
-  // Sets shifts_, and the strip's part of column_max.
-  void find_shifts() {
-    S maxima[kSide];
-    std::fill_n(maxima, kSide, S(-INFINITY));
-    for (int64_t source = 0; source < job_.tags; ++source) {
-      const S* const row = transitions_from(source);
-      for (int64_t j = 0; j < targets_; ++j) maxima[j] = math::update_max(maxima[j], row[j]);
+  // Writes one value for each tag, and then the padding. Null stands for zeros.
+  void write_padded_row(void* to, const void* values) const {
+    S* const row = static_cast<S*>(to);
+    if (values) {
+      std::copy_n(static_cast<const S*>(values), job_.tags, row);
+    } else {
+      std::fill_n(row, job_.tags, S(0));
     }
-    for (int64_t j = 0; j < targets_; ++j) shifts_[j] = math::column_shift(maxima[j]);
-    S* const column_max = static_cast<S*>(job_.column_max) + first_target_;
-    std::copy_n(shifts_, targets_, column_max);
-    std::fill(column_max + targets_, column_max + kSide, S(-INFINITY));
+    std::fill(row + job_.tags, row + job_.padded_tags, S(-INFINITY));
   }
 
-  void write_tile(int64_t first_source) const {
-    const int64_t sources = min(kSide, job_.tags - first_source);
-    const int64_t pitch = job_.padded_tags;
-    S* const by_source = static_cast<S*>(job_.by_source) + first_source * pitch + first_target_;
-    S* const by_target = static_cast<S*>(job_.by_target) + first_target_ * pitch + first_source;
+  void find_column_maxima() const {
+    S* const maxima = static_cast<S*>(job_.column_max);
+    std::fill_n(maxima, job_.padded_tags, math::kLowest<S>);
+    parallel(job_.padded_tags / kStrip, job_.tags * kStrip, [&](int64_t begin, int64_t end) {
+      for (int64_t i = 0; i < job_.tags; ++i) {
+        for_each_tag_block<S>(begin * kStrip, min(end * kStrip, job_.tags),
+                              [&](auto block) TPO_LAMBDA {
+                                const Step<S> row = block.read(transitions_from(i), -INFINITY);
+                                block.store(maxima, math::update_max(block.load(maxima), row));
+                              });
+      }
+    });
+  }
 
-    alignas(kCacheLine) S tile[kSide * kSide];
-    std::fill_n(tile, kSide * kSide, S(-INFINITY));
-    for (int64_t i = 0; i < sources; ++i) {
-      const S* const row = transitions_from(first_source + i);
-      for (int64_t j = 0; j < targets_; ++j) tile[i * kSide + j] = row[j] - shifts_[j];
-      std::copy_n(tile + i * kSide, kSide, by_source + i * pitch);
-    }
+  void write_row(int64_t i) const {
+    const S* const column_max = static_cast<const S*>(job_.column_max);
+    S* const row = row_of(job_.by_source, i);
+    for_each_tag_block<S>(0, job_.tags, [&](auto block) TPO_LAMBDA {
+      const Step<S> transitions = block.read(transitions_from(i), -INFINITY);
+      block.store(
+          row, column_max ? math::scaled_exp(transitions - block.load(column_max)) : transitions);
+    });
+    std::fill(row + round_up(job_.tags, kLanes<S>), row + job_.padded_tags, padding_);
+  }
 
-    alignas(kCacheLine) S transposed[kSide * kSide];
-    rows_to_columns(transposed, /*pitch=*/kSide, tile, /*rows=*/kSide, /*columns=*/kSide);
-    for (int64_t j = 0; j < targets_; ++j) {
-      std::copy_n(transposed + j * kSide, kSide, by_target + j * pitch);
+  // In square tiles, which pass through a buffer where they overhang the last tag.
+  void transpose_strip(int64_t first_source) const {
+    const int64_t sources = min(kStrip, job_.tags - first_source);
+    alignas(kCacheLine) S tile[kStrip * kStrip];
+    alignas(kCacheLine) S transposed[kStrip * kStrip];
+    std::fill(tile + sources * kStrip, tile + kStrip * kStrip, padding_);
+    for (int64_t first_target = 0; first_target < job_.tags; first_target += kStrip) {
+      for (int64_t i = 0; i < sources; ++i) {
+        copy_run(tile + i * kStrip, row_of(job_.by_source, first_source + i) + first_target,
+                 kStrip);
+      }
+      rows_to_columns(transposed, /*pitch=*/kStrip, tile, /*rows=*/kStrip, /*columns=*/kStrip);
+      for (int64_t j = 0; j < min(kStrip, job_.tags - first_target); ++j) {
+        copy_run(row_of(job_.by_target, first_target + j) + first_source, transposed + j * kStrip,
+                 kStrip);
+      }
     }
   }
 
   const TagTablesJob& job_;
-  const int64_t first_target_;
-  const int64_t targets_;  // without the padding
-  S shifts_[kSide] = {};
+  const S padding_;  // of the matrix
 };
-
-template <class S>
-void write_tables(const TagTablesJob& job) {
-  write_padded_row<S>(job, job.padded_start, job.start);
-  write_padded_row<S>(job, job.padded_stop, job.stop);
-  parallel(job.padded_tags / kSide, job.tags * kSide, [&](int64_t begin, int64_t end) {
-    for (int64_t strip = begin; strip < end; ++strip) Strip<S>(job, strip * kSide).write();
-  });
-}
 
 }  // namespace
 
 template <>
 void run(const TagTablesJob& job, Context&) {
   if (job.dtype == DType::F64) {
-    write_tables<double>(job);
+    Tables<double>(job).write();
   } else {
-    write_tables<float>(job);
+    Tables<float>(job).write();
   }
 }
 

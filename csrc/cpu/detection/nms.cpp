@@ -12,6 +12,8 @@
 // The search stops once no later candidate could enter the result.
 //
 // Threads take whole images. With fewer images than threads, they share steps 1 and 2 instead.
+#include <torch/csrc/stable/c/shim.h>
+
 #include <functional>
 
 #include "cpu/detection/candidates.h"

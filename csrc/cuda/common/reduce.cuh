@@ -37,7 +37,7 @@ struct Team {
     return ((threadIdx.x >> high) << low) | (threadIdx.x & ((1 << low) - 1));
   }
 
-  // Every thread of the block must call these two. Each member gets the maximum.
+  // Every thread of the block must call these. Each member gets the maximum.
   template <class S>
   __device__ __forceinline__ S max(S value) const {
     return reduce</*ForAllMembers=*/true>(splat<1>(value), [](S a, S b) { return std::fmax(a, b); })
@@ -48,6 +48,11 @@ struct Team {
   template <class S, int N>
   __device__ __forceinline__ Pack<S, N> sum(const Pack<S, N>& values) const {
     return reduce</*ForAllMembers=*/false>(values, [](S a, S b) { return a + b; });
+  }
+
+  template <class S, int N>
+  __device__ __forceinline__ Pack<S, N> sum_for_all(const Pack<S, N>& values) const {
+    return reduce</*ForAllMembers=*/true>(values, [](S a, S b) { return a + b; });
   }
 
  private:

@@ -18,36 +18,39 @@ __global__ void __launch_bounds__(kThreads) tag_tables(const __grid_constant__ T
   const int padded_tags = job.padded_tags;
   const int j = blockIdx.x * kTagsPerBlock + team.number();
   const bool is_tag = j < tags;
-  const S padding = -INFINITY;
+  const S forbidden = -INFINITY;
   const auto transition_from = [&](int i) {
-    return is_tag ? load(static_cast<const S*>(job.transitions) + i * tags + j) : padding;
+    return is_tag && i < tags ? load(static_cast<const S*>(job.transitions) + i * tags + j)
+                              : forbidden;
   };
 
-  S shift = 0;
+  S column_max = math::kLowest<S>;
   if (job.column_max) {
-    S thread_max = -INFINITY;
+#pragma unroll 4
     for (int i = team.member(); i < tags; i += kTeamSize) {
-      thread_max = math::update_max(thread_max, transition_from(i));
+      column_max = math::update_max(column_max, transition_from(i));
     }
-    shift = math::column_shift(team.max(thread_max));
+    column_max = team.max(column_max);
   }
 
+#pragma unroll 4
   for (int i = team.member(); i < padded_tags; i += kTeamSize) {
-    const S entry = i < tags ? transition_from(i) - shift : padding;
+    S entry = transition_from(i);
+    if (job.column_max) entry = math::scaled_exp(entry - column_max);
     if (i < tags) store(static_cast<S*>(job.by_source) + i * padded_tags + j, entry);
-    if (is_tag) store(static_cast<S*>(job.by_target) + j * padded_tags + i, entry);
+    if (is_tag && job.by_target) store(static_cast<S*>(job.by_target) + j * padded_tags + i, entry);
   }
 
   if (team.member() > 0) return;
   const auto store_padded = [&](void* row, S value) {
-    store(static_cast<S*>(row) + j, is_tag ? value : padding);
+    store(static_cast<S*>(row) + j, is_tag ? value : forbidden);
   };
   const auto score_or_zero = [&](const void* scores) {
     return scores && is_tag ? load(static_cast<const S*>(scores) + j) : S(0);
   };
   store_padded(job.padded_start, score_or_zero(job.start));
   store_padded(job.padded_stop, score_or_zero(job.stop));
-  if (job.column_max) store_padded(job.column_max, shift);
+  if (job.column_max) store(static_cast<S*>(job.column_max) + j, column_max);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""viterbi_decode and crf_loss."""
+"""viterbi_decode, crf_loss and crf_marginals."""
 
 import math
 
@@ -61,24 +61,35 @@ def crf_terms(tensors, upstream, **_):
     return sizes | {"output": math.inf}
 
 
-def crf_row(reduction, ends):
+def crf_inputs(shape, ends, masked=False):
+    batch, *middle, tags = shape
+    shape = (batch, min(math.prod(middle), 7), min(max(tags, 2), 40))
+    tensors = sequence_inputs(shape, ends)
+    if masked:
+        del tensors["lengths"]
+        tensors["mask"] = torch.rand(shape[:2]) < 0.7
+    return tensors
+
+
+def crf_row(reduction, ends, masked=False):
     def make(shape):
-        batch, *middle, tags = shape
-        shape = (batch, min(math.prod(middle), 7), min(max(tags, 2), 40))
-        return sequence_inputs(shape, ends) | {"label": torch.randint(shape[2], shape[:2])}
+        tensors = crf_inputs(shape, ends, masked)
+        batch, steps, tags = tensors["potentials"].shape
+        return tensors | {"label": torch.randint(tags, (batch, steps))}
 
     extras = ("transition_params", *("start", "stop") * ends)
     return Row(
         f"crf_loss-{reduction}",
         ops.crf_loss,
         make,
-        {"include_bos_eos_tag": not ends, "reduction": reduction},
+        {"include_bos_eos_tag": not ends, "reduction": reduction}
+        | ({"lengths": None} if masked else {}),
         features=EVERY_FEATURE,
         terms=crf_terms,
         grads=("potentials", *extras),
         labels=("label",),
         shared=extras,
-        on_host=("lengths",),
+        on_host=() if masked else ("lengths",),
         is_loss=True,
         loss_a_sample=True,
         min_rank=3,
@@ -87,4 +98,19 @@ def crf_row(reduction, ends):
     )
 
 
-ROWS = [viterbi_row(False), viterbi_row(True), crf_row("none", True), crf_row("sum", False)]
+MARGINALS = Row(
+    "crf_marginals",
+    ops.crf_marginals,
+    lambda shape: crf_inputs(shape, ends=True),
+    {"include_bos_eos_tag": False},
+    features=EVERY_FEATURE,
+    terms=crf_terms,
+    shared=("transition_params", "start", "stop"),
+    on_host=("lengths",),
+    is_loss=True,
+    min_rank=3,
+    keeps_layout=False,
+    compiles_to_kernel_from=0,
+)
+ROWS = [viterbi_row(False), viterbi_row(True), MARGINALS, crf_row("none", True)]
+ROWS += [crf_row("sum", False), crf_row("token_mean", False, masked=True)]

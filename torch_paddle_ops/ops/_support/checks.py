@@ -50,14 +50,19 @@ def real(op: str, name: str, value: Tensor) -> Tensor:
     raise TypeError(f"{op}: {name} should have a real dtype or bool, but got {value.dtype}")
 
 
-def counts(op: str, name: str, value: Tensor, size: int | None = None) -> None:
+def counts(
+    op: str, name: str, value: Tensor, size: int | None = None, advice_for_matrix: str = ""
+) -> None:
     """A vector of integers. With `size` None, any number will do."""
     dense_tensor(op, name, value)
+    advice = advice_for_matrix if value.dim() == 2 else ""
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
-        raise TypeError(f"{op}: {name} should hold integers, but got {value.dtype}")
+        raise TypeError(f"{op}: {name} should hold integers, but got {value.dtype}{advice}")
     if value.dim() != 1 or (size is not None and not has_shape(value, (size,))):
         wanted = "one dimension" if size is None else f"shape ({size},)"
-        raise ValueError(f"{op}: {name} should have {wanted}, but got shape {tuple(value.shape)}")
+        raise ValueError(
+            f"{op}: {name} should have {wanted}, but got shape {tuple(value.shape)}{advice}"
+        )
 
 
 def scalar_to_device(device: torch.device, scalar: Tensor) -> Tensor:
