@@ -110,7 +110,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sweep", action="store_true", help="take the sweep's cases")
     parser.add_argument("--forward", action="store_true", help="leave the backward out")
     parser.add_argument("--turns", type=int, default=11)
-    return parser.parse_args()
+    return parser.parse_intermixed_args()
 
 
 def main() -> None:

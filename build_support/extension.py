@@ -16,7 +16,9 @@ CSRC = Path("csrc")
 STANDARD = "-std=c++20"
 # Contraction is off so that a kink lies at the same input in every kernel and in the reference.
 CXX_FLAGS = [STANDARD, "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=off"]
-CXX_FLAGS += ["-Wno-psabi", "-Wno-unknown-pragmas"]
+CXX_FLAGS += ["-Wno-psabi", "-Wno-unknown-pragmas", "-Wno-unknown-warning-option"]
+# A server's threads may have stacks of 128 KB, which Python and torch need most of.
+CXX_FLAGS += ["-Wframe-larger-than=32768", "-Werror=frame-larger-than=32768"]
 
 # Narrowest first: of an inline function that several sets share, the linker keeps the first.
 INSTRUCTION_SETS: dict[str, list[str]] = {"DEFAULT": []}
@@ -26,7 +28,6 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["AVX512"] = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
     # GCC 12 warns about its own AVX-512 header.
     INSTRUCTION_SETS["AVX512"] += ["-Wno-uninitialized", "-Wno-maybe-uninitialized"]
-    INSTRUCTION_SETS["AVX512"] += ["-Wno-unknown-warning-option"]  # clang lacks the second
 
 
 class Build(cpp_extension.BuildExtension):

@@ -5,6 +5,7 @@
 // instead, and picks each element with bit masks. Elements move as integers of the same size.
 #include "jobs/temporal_shift.h"
 #include "cpu/common/convert.h"
+#include "cpu/common/streaming.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 // A run ends with its channel group, its frame or the range.
 template <class Bits>
 void shift_by_runs(const TemporalShiftJob job, int64_t begin, int64_t end) {
+  const bool streams = is_worth_streaming(job.numel * sizeof(Bits));
   int64_t phase = begin % job.period;
   int64_t offset_in_frame = begin % job.frame_size;
   int64_t frame = begin / job.frame_size % job.frames;
@@ -22,7 +24,12 @@ void shift_by_runs(const TemporalShiftJob job, int64_t begin, int64_t end) {
     const int frame_offset = job.frame_offset(phase);
     Bits* to = static_cast<Bits*>(job.out) + i;
     if (job.in_clip(frame + frame_offset)) {
-      copy_run(to, static_cast<const Bits*>(job.x) + i + frame_offset * job.frame_size, n);
+      const Bits* from = static_cast<const Bits*>(job.x) + i + frame_offset * job.frame_size;
+      if (streams && n >= kTile) {
+        stream_run(to, from, n);
+      } else {
+        copy_run(to, from, n);
+      }
     } else {
       std::memset(to, 0, n * sizeof(Bits));
     }

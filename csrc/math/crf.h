@@ -58,7 +58,7 @@
 //
 // UNDERFLOW. Both exponentials of the forward product are multiplied by kScale, which spends the
 // unused upper half of the exponent's range on small terms. The *factors* are the matrix so scaled.
-// If a tag's sum still underflows, a large potential may yet make it matter, so that tag alone is
+// If a tag's sum still underflows, a large potential may yet make it matter, so that tag is
 // computed by an ordinary log-sum-exp.
 //
 // In the backward, a tag is *remote* if its ratio could overflow. Its pairs come from the first
@@ -150,13 +150,13 @@ TPO_INLINE Incoming<V> incoming_of(V scaled_rivals, S lead, V shifted) {
 }
 
 // incoming[t,j] for a tag that underflows.
-template <class S>
-TPO_INLINE S incoming_from_logs(S log_rivals, S lead, S shifted) {
-  const S rivals = level_of(lead) + log_rivals;
-  const S own = levelled_own(lead, shifted);
-  const S larger = max(rivals, own);
-  if (larger == S(-INFINITY)) return larger;
-  return larger + log1p_unit(exp_nonpositive(min(rivals, own) - larger));
+template <class S, class V>
+TPO_INLINE V incoming_from_logs(V log_rivals, S lead, V shifted) {
+  const V rivals = V(level_of(lead)) + log_rivals;
+  const V own = levelled_own(lead, shifted);
+  const V larger = where(rivals < own, own, rivals);
+  const V sum = larger + log1p_unit(exp_nonpositive(V(0) - absolute(rivals - own)));
+  return where(larger == V(-INFINITY), larger, sum);
 }
 
 // Whether a loss term needs the exact logarithm of the rivals' sum.
@@ -178,12 +178,15 @@ TPO_INLINE V loss_term(V log_odds) {
   return at_least(log_odds, V(0)) + log1p_unit(exp_nonpositive(V(0) - absolute(log_odds)));
 }
 
-// ratio[t,j], or -marginal[t,j] for a remote tag.
+// ratio[t,j], or -marginal[t,j] for a remote tag. `rivals_marginal` is that of all rivals at step
+// t, and so the size of the step's gradient. A remote tag that is lost in its rounding gets 0.
 template <class S, class V>
-TPO_INLINE V marginal_ratio(V marginal, S lead, V incoming) {
+TPO_INLINE V marginal_ratio(V marginal, S rivals_marginal, S lead, V incoming) {
   constexpr S kLargestLog = 40;
+  constexpr S kNegligibleShare = sizeof(S) == 4 ? 0x1p-36 : 0x1p-65;
   const V log_ratio = V(level_of(lead)) - incoming;
-  return where(log_ratio > V(kLargestLog), V(0) - marginal, marginal * exp_bounded(log_ratio));
+  const V if_remote = unless(marginal < V(rivals_marginal * kNegligibleShare), V(0) - marginal);
+  return where(log_ratio > V(kLargestLog), if_remote, marginal * exp_bounded(log_ratio));
 }
 
 // exp(log_term) as a fraction of exp(incoming), for a term of that sum. It is 0 for a term of -inf.

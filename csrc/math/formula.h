@@ -36,6 +36,8 @@ struct Formula {
   static constexpr int kScalarInput = kNoInput;
   // Whether inputs are often broadcast.
   static constexpr bool kBroadcasts = false;
+  // Whether ordinary inputs make tiny exponentials. The CPU then flushes denormals to 0.
+  static constexpr bool kUnderflows = false;
   // The usual case is the value that an option nearly always has, such as gamma = 2. If this is
   // set, is_usual() tests for it, and usual() returns a copy of the formula with that value as a
   // literal, so that the compiler removes the branches on it.
@@ -49,6 +51,7 @@ struct LossGrad : Formula<Loss::kInputs + 1, Loss::kGrads> {
   static constexpr int kScalarInput =
       Loss::kScalarInput == kNoInput ? kNoInput : Loss::kScalarInput + 1;
   static constexpr bool kHasUsualCase = Loss::kHasUsualCase;
+  static constexpr bool kUnderflows = Loss::kUnderflows;
 
   Loss loss;
   double scale;  // 1 / N for a mean, and otherwise 1

@@ -2,7 +2,7 @@
 // cross entropy, and miss = 1 - p_t is the probability that the prediction misses the label.
 //
 // The logit predicts the positive class if x > 0, and otherwise the negative one. Everything is
-// written d_log_miss to that predicted class, in terms of e = exp(-|x|), so that nothing overflows
+// written relative to that predicted class, in terms of e = exp(-|x|), so that nothing overflows
 // and nothing near 0 is a difference of numbers near 1. With s the sign of x:
 //
 //   right    = the label's weight on the predicted class: label or 1 - label
@@ -25,6 +25,7 @@ struct SigmoidFocal : Formula<3> {
   static constexpr int kLabelInput = 1;
   static constexpr int kScalarInput = 2;
   static constexpr bool kHasUsualCase = true;
+  static constexpr bool kUnderflows = true;
   static constexpr int kIgnoredLabel = -100;
 
   double alpha, gamma;
@@ -51,10 +52,10 @@ struct SigmoidFocal : Formula<3> {
     }
   };
 
-  // alpha for a label of 1, and 1 - alpha for a label of 0.
+  // alpha for a label of 1, and 1 - alpha for a label of 0. A negative alpha turns both into 1.
   template <class V>
   TPO_INLINE V alpha_t(V label) const {
-    return multiply_add(V(2 * alpha - 1), label, V(1 - alpha));
+    return multiply_add(V(alpha < 0 ? 0 : 2 * alpha - 1), label, V(alpha < 0 ? 1 : 1 - alpha));
   }
 
   // alpha_t * miss^gamma

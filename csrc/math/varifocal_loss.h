@@ -68,6 +68,7 @@ struct Varifocal : Formula<3> {
   static constexpr bool kChecksLabels = true;
   static constexpr int kLabelInput = 2;
   static constexpr bool kHasUsualCase = true;
+  static constexpr bool kUnderflows = true;
 
   double alpha, gamma;
   bool logits;     // whether the input holds logits, and not probabilities

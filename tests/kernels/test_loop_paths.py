@@ -57,7 +57,7 @@ def test_broadcast_rows_in_place(row, dtype, device):
 
 
 @every_dtype
-@pytest.mark.parametrize("groups", [2, 3, 4, 17, 33, 65, 257, 1030])
+@pytest.mark.parametrize("groups", [2, 3, 4, 5, 7, 17, 33, 65, 257, 1030])
 def test_pools(groups, dtype, device):
     row = next(row for row in TABLE if row.kernel_name == "maxout")
     row = dataclasses.replace(row, options={"groups": groups})

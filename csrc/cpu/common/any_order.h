@@ -4,6 +4,7 @@
 // the odd ones in the other takes only a shift and a mask. Every other type keeps its order.
 #pragma once
 
+#include "cpu/common/streaming.h"
 #include "cpu/common/vec.h"
 
 namespace tpo::CPU_CAPABILITY {
@@ -25,26 +26,41 @@ TPO_INLINE Step<Acc<T>> load_any_order(const T* from, Count count) {
   }
 }
 
-// Rounds to nearest even. A NaN needs no special case: it came from bfloat16 inputs or is the
-// processor's default NaN, so its low 16 bits are 0 and rounding carries nothing out of them.
+// A split step as pairs of bfloat16, rounded to nearest even. A NaN needs no special case: it came
+// from bfloat16 inputs or is the processor's default NaN, so its low 16 bits are 0 and rounding
+// carries nothing out of them.
+TPO_INLINE Vec<int32_t> join_lanes(const Step<float>& step) {
+  using Bits = Vec<int32_t>;
+  const auto rounded = [](const Vec<float>& values) TPO_LAMBDA {
+    const Bits bits = at::vec::cast<int32_t>(values);
+    return bits + Bits(0x7fff) + ((bits >> Bits(16)) & Bits(1));
+  };
+  const Bits even = (rounded(step.lo) >> Bits(16)) & Bits(0xffff);
+  const Bits odd = rounded(step.hi) & Bits(~0xffff);
+  return even | odd;
+}
+
 template <class T, class Count>
 TPO_INLINE void store_any_order(T* to, const Step<Acc<T>>& step, Count count) {
   if constexpr (kSplitsLanes<T, Count>) {
-    using Bits = Vec<int32_t>;
-    const auto rounded = [](const Vec<float>& values) TPO_LAMBDA {
-      const Bits bits = at::vec::cast<int32_t>(values);
-      return bits + Bits(0x7fff) + ((bits >> Bits(16)) & Bits(1));
-    };
-    const Bits even = (rounded(step.lo) >> Bits(16)) & Bits(0xffff);
-    const Bits odd = rounded(step.hi) & Bits(~0xffff);
-    (even | odd).store(to);
+    join_lanes(step).store(to);
   } else {
     store_step(to, step, count);
   }
 }
 
-// A third kind of `count`, for a row of floats or doubles that is between one and two vectors long.
-// The step's first vector starts the row, and its second ends it, so the two overlap.
+// A whole step, to an address that is aligned to a vector.
+template <class T>
+TPO_INLINE void stream_any_order(T* to, const Step<Acc<T>>& step) {
+  if constexpr (kSplitsLanes<T, Whole>) {
+    stream_vector(to, join_lanes(step));
+  } else {
+    stream_step(to, step);
+  }
+}
+
+// A third kind of `count`, for floats or doubles. The step's two vectors lie any distance apart,
+// and may overlap, as for a row that is between one and two vectors long.
 struct Halves {
   int64_t second_offset;
 };

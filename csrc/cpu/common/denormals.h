@@ -32,4 +32,13 @@ class FlushDenormals {
 #endif
 };
 
+// The same for a loop that is compiled both with and without the need.
+template <bool IsNeeded>
+struct FlushDenormalsIf {};
+
+template <>
+struct FlushDenormalsIf<true> {
+  const FlushDenormals flush;
+};
+
 }  // namespace tpo::CPU_CAPABILITY

@@ -20,7 +20,10 @@ namespace tpo::math {
 // torch's logarithm, but with the default NaN, which store_any_order relies on.
 template <class V>
 __attribute__((noinline, cold)) V slow_log(V x) {
-  return V::blendv(V(NAN), x.log(), x >= V(0));
+  // It fails on a denormal under FlushDenormals, so a small x is scaled up first.
+  const V is_small = x < V(1);
+  const V scaled = V::blendv(x, x * V(0x1p64), is_small);
+  return V::blendv(V(NAN), scaled.log() - (V(64 * M_LN2) & is_small), x >= V(0));
 }
 
 // Corrects `fast_log` in the lanes where x is not a positive normal number.

@@ -53,13 +53,20 @@ void look_for_interruption() {
   run_signal_handlers();
 }
 
+void run_body(RangeFunction function, const void* body, int64_t begin, int64_t end) {
+  function(body, begin, end);
+#ifdef __x86_64__
+  _mm_sfence();  // other threads may otherwise miss the body's streaming stores
+#endif
+}
+
 void run_in_slices(const SharedLoop& loop, int64_t begin, int64_t end) {
   // A slice keeps enough items for a body that works on several at once.
   constexpr int64_t kFewestItems = 16;
   const int64_t slice = max(kElementsBetweenLooks / loop.cost, kFewestItems);
   for (int64_t first = begin; first < end; first += slice) {
     const int64_t items = min(slice, end - first);
-    loop.function(loop.body, first, first + items);
+    run_body(loop.function, loop.body, first, first + items);
     allow_interruption(items * loop.cost);
   }
 }
@@ -105,7 +112,7 @@ void allow_interruption(int64_t elements) {
 void run_on_threads(int64_t count, int64_t cost, RangeFunction function, const void* body) {
   const int64_t grain = ceil_div(kGrain, cost);
   if (count <= grain) {
-    function(body, 0, count);
+    run_body(function, body, 0, count);
     return allow_interruption(count * cost);
   }
   SharedLoop loop{.function = function, .body = body, .cost = cost, .unfinished_items = count};

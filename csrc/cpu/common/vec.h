@@ -52,8 +52,17 @@ TPO_INLINE void store_step(T* to, const Step<Acc<T>>& step) {
   }
 }
 
-// Prefetches the step that a loop over dense memory will soon reach. With much arithmetic between
-// its loads, an Intel core otherwise has too few of them in flight.
+// With much arithmetic between its loads, an Intel core has too few of them in flight. An AMD core
+// keeps up by itself, and is slowed by the extra instructions.
+inline bool gains_from_reading_ahead() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
+// Prefetches the step that a loop over dense memory will soon reach.
 template <class T>
 TPO_INLINE void read_ahead(const T* step) {
   constexpr int64_t kBytesAhead = 2048;

@@ -1,6 +1,7 @@
 // Turns a convolution's sums into its output, while they are still in the cache.
 #pragma once
 
+#include "cpu/common/denormals.h"
 #include "cpu/common/elementary.h"
 #include "cpu/common/vec.h"
 #include "jobs/convolution.h"
@@ -61,6 +62,14 @@ __attribute__((noinline)) void finish_with(const ConvolutionJob& job, const Sums
   }
 }
 
+// For an activation whose exponential underflows where it saturates.
+template <class Function>
+void finish_with_exponential(const ConvolutionJob& job, const Sums& sums,
+                             const Function& activate) {
+  const FlushDenormals flush;
+  finish_with(job, sums, activate);
+}
+
 // The sums may lie in the output itself.
 inline void finish(const ConvolutionJob& job, const Sums& sums) {
   using V = Step<float>;
@@ -79,11 +88,11 @@ inline void finish(const ConvolutionJob& job, const Sums& sums) {
       return finish_with(job, sums,
                          [=](V x) { return x * clamp(fmadd(x, V(1.f / 6), V(0.5f)), 0, 1); });
     case Activation::kSigmoid:
-      return finish_with(job, sums, [](V x) { return math::sigmoid(x); });
+      return finish_with_exponential(job, sums, [](V x) { return math::sigmoid(x); });
     case Activation::kSilu:
-      return finish_with(job, sums, [](V x) { return x * math::sigmoid(x); });
+      return finish_with_exponential(job, sums, [](V x) { return x * math::sigmoid(x); });
     case Activation::kGelu:
-      return finish_with(job, sums, [](V x) { return gelu(x); });
+      return finish_with_exponential(job, sums, [](V x) { return gelu(x); });
     default:
       return finish_with(job, sums, [](V x) { return x; });
   }

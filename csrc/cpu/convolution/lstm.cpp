@@ -54,6 +54,7 @@ void run_tile(const LstmJob& job, int64_t direction, int64_t first, int64_t coun
   float* const hidden = job.hidden + (direction * job.sequences + first) * width;
   float* const cell = job.cell + (direction * job.sequences + first) * width;
   const HeapArray<float> sums(count * kChunk), gates(count * gate_count);
+  const FlushDenormals flush;  // of saturated gates, and of a state that fades
 
   for (int64_t done = 0; done < job.steps; ++done) {
     const int64_t step = direction == 0 ? done : job.steps - 1 - done;
@@ -68,6 +69,7 @@ void run_tile(const LstmJob& job, int64_t direction, int64_t first, int64_t coun
       advance_state(gates.data() + i * gate_count, width, hidden + i * width, cell + i * width);
       std::copy_n(hidden + i * width, width, job.out + row(i) * width);
     }
+    allow_interruption(count * gate_count);
   }
 }
 

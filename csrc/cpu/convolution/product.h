@@ -14,6 +14,8 @@ constexpr int64_t kChunk = 64;  // output channels that are summed before they a
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kWidth == 8 ? 2 : 4;  // AVX2 has 16 registers, and the others 32
 constexpr int64_t kTileColumns = kTileVectors * kWidth;
+// parallel() counts elements of an elementwise loop, which take as long as this many products.
+constexpr int64_t kProductsInElement = 8;
 constexpr int64_t kSliceDepth = 4096 / kTileColumns;
 
 // A row whose elements lie side by side. Any other row comes with a list of their offsets.
@@ -89,6 +91,7 @@ void multiply(const Product& product, Offsets offsets = {}) {
       }
     }
   }
+  allow_interruption(product.row_count * product.columns * product.depth / kProductsInElement);
 }
 
 // Some rows of a product, and some of its columns.
@@ -120,8 +123,9 @@ class Blocks {
             edge(columns_, kTileColumns, column_part + 1, column_parts_)};
   }
 
-  // As parallel() counts it: an element of an elementwise loop takes as long as about 8 products.
-  int64_t cost(int64_t depth) const { return ceil_div(rows_ * columns_ * depth, 8 * count()); }
+  int64_t cost(int64_t depth) const {
+    return ceil_div(rows_ * columns_ * depth, kProductsInElement * count());
+  }
 
  private:
   // Where a part starts, if `size` is shared out in whole units.

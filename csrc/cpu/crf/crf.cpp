@@ -93,9 +93,8 @@ class Forward : TagLoops<S> {
         // It is not worth computing for a tag that is forbidden in any case.
         const V is_allowed = (potential > V(-INFINITY)) & (column_max > V(math::kLowest<S>));
         block.store(scores_, math::where(underflows, V(-INFINITY), incoming));
-        for_each_bit(block.bits(underflows & is_allowed), [&](int lane) {
-          scores_[block.first + lane] = exact_incoming(block.first + lane);
-        });
+        if (const uint32_t bits = block.bits(underflows & is_allowed))
+          set_exact_incoming(block, bits);
         incoming = block.load(scores_);
       }
       block.write(history, incoming);
@@ -157,8 +156,28 @@ class Forward : TagLoops<S> {
     }
   }
 
-  __attribute__((noinline)) S exact_incoming(int64_t j) const {
-    return math::incoming_from_logs(log_rivals_into(j), lead_, job_.shifted<S>(previous_label_, j));
+  // Sets scores_ to `incoming`, by a log-sum-exp, for the block's tags whose bits are set.
+  template <class Block>
+  __attribute__((noinline, flatten)) void set_exact_incoming(const Block block, uint32_t bits) {
+    const auto for_each_term = [&](const auto& body) TPO_LAMBDA {
+      for (int64_t i = 0; i < tags; ++i) {
+        if (rival_alpha_[i] == S(-INFINITY)) continue;
+        body(V(rival_alpha_[i]) + shifted_from<S>(job_, i, block));
+      }
+    };
+    V largest(math::kLowest<S>), sum(0);
+    for_each_term([&](V term) TPO_LAMBDA { largest = math::update_max(largest, term); });
+    const bool is_reached = bits & block.bits(largest > V(math::kLowest<S>));
+    if (is_reached)
+      for_each_term([&](V term) TPO_LAMBDA { sum = sum + math::exp_nonpositive(term - largest); });
+    const V shifted = shifted_from<S>(job_, previous_label_, block);
+    const V is_empty = sum == V(0);
+    const V log_rivals =
+        math::where(is_empty, V(-INFINITY), largest + math::log(math::where(is_empty, V(1), sum)));
+    S exact[kStep<S>];
+    store_step(exact, math::incoming_from_logs(log_rivals, lead_, shifted));
+    for_each_bit(bits, [&](int lane) { scores_[block.first + lane] = exact[lane]; });
+    allow_interruption(tags * kStep<S>);
   }
 
   // log(rivals[t,j]), as a log-sum-exp. It overwrites exp_alpha_, whose product has been taken.

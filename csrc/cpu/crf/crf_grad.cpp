@@ -181,12 +181,13 @@ class Backward : TagLoops<S> {
   TPO_INLINE void find_ratios_and_own_pairs() {
     const int64_t position = steps_.position(t_);
     const S lead = job_.alpha<S>(position)[label_];
+    const S rivals_marginal = rivals_marginal_ * normalizer();
     Vec<S> stray_sums(0);
     uint32_t remote_bits = 0;
     for_each_block([&](auto block) TPO_LAMBDA {
       const V marginals = block.load(marginals_);
       const V incoming = block.read(job_.incoming<S>(later_position_), 0);
-      const V ratios = math::marginal_ratio(marginals, lead, incoming);
+      const V ratios = math::marginal_ratio(marginals, rivals_marginal, lead, incoming);
       const V own = math::levelled_own(lead, shifted_from<S>(job_, label_, block));
       const V own_pairs = marginals * math::fraction_of_incoming<S>(own, incoming);
       block.store(ratios_, ratios);

@@ -10,6 +10,7 @@
 // Forward passes over a panel twice, for the maxima and then for the sums.
 #pragma once
 
+#include "cpu/common/streaming.h"
 #include "cpu/common/transpose.h"
 #include "cpu/cross_entropy/prefetcher.h"
 #include "cpu/cross_entropy/row_tile.h"
@@ -34,8 +35,25 @@ class AcrossRows {
     return job.logit_stride == 1 && job.classes <= kMaxShortRow && job.map.size[0] >= kStep<S>;
   }
 
-  explicit AcrossRows(RowTile<S>& tile)
-      : tile_(tile), job_(tile.job), target_(tile.target), transposes_(transposes(tile.job)) {}
+  struct Buffers {
+    // The column of each row's label: panel.classes if it is outside the panel, and -1 if the row
+    // does not count. S holds these exactly, and comparing in S gives a mask for the gradient's own
+    // lanes.
+    PerRow<S> label_column;
+    Buffer<S> row_major;  // a panel before or after its transposition
+    alignas(64) S logit_columns[kPanelClasses * kGatheredPitch];
+    alignas(64) S label_columns[kPanelClasses * kGatheredPitch];
+  };
+
+  AcrossRows(RowTile<S>& tile, Buffers& buffers)
+      : tile_(tile),
+        job_(tile.job),
+        target_(tile.target),
+        transposes_(transposes(tile.job)),
+        label_column_(buffers.label_column),
+        row_major_(buffers.row_major),
+        logit_columns_(buffers.logit_columns),
+        label_columns_(buffers.label_columns) {}
 
   // Sums every row of the tile. It also fills tile.label_logit, while the logits are at hand.
   void sum(TileSums<S>& tile_sums) {
@@ -243,6 +261,7 @@ class AcrossRows {
     // From this column to the next, which is prefetched. They stay 0 for the buffers, which are
     // already in cache.
     int64_t x_stride = 0, label_stride = 0, grad_stride = 0;
+    bool may_stream = false;
   };
 
   // Whether the columns are contiguous in the tensors, and all in one dtype.
@@ -302,7 +321,8 @@ class AcrossRows {
               .rows = panel.rows,
               .x_stride = job_.logit_stride,
               .label_stride = job_.label_stride,
-              .grad_stride = job_.out_stride};
+              .grad_stride = job_.out_stride,
+              .may_stream = is_worth_streaming(job_.map.numel * job_.classes * sizeof(T))};
           column_gradient</*Softmax=*/true>(operands, factors, panel, column);
         }
       }
@@ -328,18 +348,25 @@ class AcrossRows {
       }
     };
     const bool soft = job_.soft;
+    constexpr int64_t kStepBytes = kStep<T> * sizeof(T);
+    const bool streams = operands.may_stream && operands.rows % kStep<T> == 0 &&
+                         is_aligned_to(kCacheLine, operands.grad);
+    const auto write = [&](int64_t r, const V& values) TPO_LAMBDA {
+      if (streams) return stream_step(operands.grad + r, values);
+      prefetch(operands.grad, (operands.grad_stride + r) * sizeof(T), kStepBytes);
+      store_step(operands.grad + r, values);
+    };
     for_each_whole_step<T>(operands.rows, [&](int64_t r, Whole) TPO_LAMBDA {
-      prefetch(operands.x, (operands.x_stride + r) * sizeof(T), kCacheLine);
-      prefetch(operands.grad, (operands.grad_stride + r) * sizeof(T), kCacheLine);
+      prefetch(operands.x, (operands.x_stride + r) * sizeof(T), kStepBytes);
       const V x = load_step(operands.x + r);
       if (soft) {
-        prefetch(operands.label, (operands.label_stride + r) * sizeof(T), kCacheLine);
+        prefetch(operands.label, (operands.label_stride + r) * sizeof(T), kStepBytes);
         const V q = fmadd(confidence, load_step(operands.label + r), smoothing);
-        store_step(operands.grad + r, gradient(r, x, q));
+        write(r, gradient(r, x, q));
       } else {
         const V label_column = load_step(&label_column_[r]);
         const V q = smoothing + (confidence & (label_column == this_column));
-        store_step(operands.grad + r, gradient(r, x, q) & (label_column >= V(0)));
+        write(r, gradient(r, x, q) & (label_column >= V(0)));
       }
     });
   }
@@ -348,13 +375,10 @@ class AcrossRows {
   const CrossEntropyRows& job_;
   const math::SoftTarget<S>& target_;
   const bool transposes_;
-  // The column of each row's label: panel.classes if it is outside the panel, and -1 if the row
-  // does not count. S holds these exactly, and comparing in S gives a mask for the gradient's own
-  // lanes.
-  PerRow<S> label_column_;
-  Buffer<S> row_major_;  // a panel before or after its transposition
-  alignas(64) S logit_columns_[kPanelClasses * kGatheredPitch];
-  alignas(64) S label_columns_[kPanelClasses * kGatheredPitch];
+  PerRow<S>& label_column_;
+  Buffer<S>& row_major_;
+  S* const logit_columns_;
+  S* const label_columns_;
 };
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -5,6 +5,7 @@
 // of a block are in S, and those of a row in double. A row must have at least a step of classes.
 #pragma once
 
+#include "cpu/common/streaming.h"
 #include "cpu/cross_entropy/prefetcher.h"
 #include "cpu/cross_entropy/row_tile.h"
 
@@ -19,9 +20,13 @@ class AlongClasses {
   using V = Step<S>;
 
  public:
+  struct Buffers {
+    Buffer<S> logits, labels, out;
+  };
+
   // It is valid until the tile moves on.
-  explicit AlongClasses(const RowTile<S>& tile)
-      : tile_(tile), job_(tile.job), target_(tile.target) {
+  AlongClasses(const RowTile<S>& tile, Buffers& buffers)
+      : tile_(tile), job_(tile.job), target_(tile.target), buffers_(buffers) {
     tile.row_offsets(logit_offsets_, logits());
     if (job_.soft) tile.row_offsets(label_offsets_, labels());
   }
@@ -40,13 +45,16 @@ class AlongClasses {
   // Writes the gradient of these classes, for every row of the tile.
   void write_gradient(const TileGradFactors<S>& factors, ClassRange range) {
     const Operand& out = job_.map.out[0];
-    const bool unbuffered = out.dtype == Types::of<S> && job_.out_stride == 1;
+    const bool is_dense = out.dtype == Types::of<S> && job_.out_stride == 1;
+    const bool streams = is_dense && job_.classes >= kTile / 4 &&
+                         is_worth_streaming(job_.map.numel * job_.classes * sizeof(S));
+    const bool unbuffered = is_dense && !streams;
     int64_t out_offsets[kTileRows];
     tile_.row_offsets(out_offsets, out);
     for (int64_t row = 0; row < tile_.rows; ++row) {
       for_each_block(range, [&](int64_t first, int64_t count) {
         const int64_t offset = out_offsets[row] + first * job_.out_stride;
-        S* grad = unbuffered ? static_cast<S*>(out.data) + offset : out_buffer_.data;
+        S* grad = unbuffered ? static_cast<S*>(out.data) + offset : buffers_.out.data;
         if (tile_.label_class[row] < 0) {
           std::fill_n(grad, count, S(0));
         } else if (job_.softmax) {
@@ -54,7 +62,9 @@ class AlongClasses {
         } else {
           block_gradient</*Softmax=*/false>(grad, factors, row, first, count);
         }
-        if (!unbuffered) {
+        if (streams) {
+          stream_run(static_cast<S*>(out.data) + offset, grad, count);
+        } else if (!unbuffered) {
           scatter(out.data, out.dtype, offset, grad, StridedLayout{1, &count, &job_.out_stride});
         }
       });
@@ -72,6 +82,7 @@ class AlongClasses {
       const int64_t count = next_block_size(range.end - first);
       body(first, count);
       first += count;
+      if (first < range.end) allow_interruption(count);
     }
   }
 
@@ -109,10 +120,10 @@ class AlongClasses {
   TPO_INLINE Block read_block(int64_t row, int64_t first, int64_t count) {
     const int64_t logit_offset = logit_offsets_[row] + first * job_.logit_stride;
     const int64_t label_offset = job_.soft ? label_offsets_[row] + first * job_.label_stride : 0;
-    const S* x = as_contiguous(logits(), logit_offset, job_.logit_stride, count, logit_buffer_);
+    const S* x = as_contiguous(logits(), logit_offset, job_.logit_stride, count, buffers_.logits);
     const S* label = nullptr;
     if (job_.soft) {
-      label = as_contiguous(labels(), label_offset, job_.label_stride, count, label_buffer_);
+      label = as_contiguous(labels(), label_offset, job_.label_stride, count, buffers_.labels);
     }
     return {.x = x,
             .label = label,
@@ -207,8 +218,8 @@ class AlongClasses {
   const RowTile<S>& tile_;
   const CrossEntropyRows& job_;
   const math::SoftTarget<S>& target_;
+  Buffers& buffers_;
   int64_t logit_offsets_[kTileRows], label_offsets_[kTileRows];  // of each row's class 0
-  Buffer<S> logit_buffer_, label_buffer_, out_buffer_;
 };
 
 }  // namespace tpo::CPU_CAPABILITY

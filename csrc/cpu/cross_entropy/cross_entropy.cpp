@@ -5,35 +5,66 @@
 // into losses and statistics, while CrossEntropyShardJob writes them out as they are. Backward
 // takes one pass over the logits, with the statistics.
 #include <atomic>
+#include <memory>
 
+#include "cpu/common/denormals.h"
 #include "cpu/cross_entropy/row_plan.h"
 
 namespace tpo::CPU_CAPABILITY {
 namespace {
+
+// One thread's tile, and the memory of its loops.
+template <class S>
+struct Workspace {
+  RowTile<S> tile;
+  TileSums<S> sums;
+  TileGradFactors<S> factors;
+  union {
+    typename AcrossRows<S>::Buffers across_buffers;
+    typename AlongClasses<S>::Buffers along_buffers;
+  };
+
+  explicit Workspace(const RowPlan<S>& plan)
+      : tile(plan.job, plan.tiling), sums(tile), factors(tile) {}
+
+  AcrossRows<S> across_rows() { return {tile, across_buffers}; }
+  AlongClasses<S> along_classes() { return {tile, along_buffers}; }
+};
+
+// As parallel(), but it calls body(workspace, begin, end).
+template <class S, class Body>
+void on_threads(const RowPlan<S>& plan, int64_t count, int64_t cost, const Body& body) {
+  parallel(count, cost, [&](int64_t begin, int64_t end) {
+    const FlushDenormals flush;
+    const auto workspace = std::make_unique<Workspace<S>>(plan);  // too large for a small stack
+    body(*workspace, begin, end);
+  });
+}
 
 // For rows that are cut into parts: returns the sums of every part, as (rows, parts).
 template <class S>
 const math::RowSums<double>* sum_parts(const RowPlan<S>& plan, Context& context) {
   const int64_t count = plan.tiling.tiles * plan.parts;
   auto* const sums = context.scratch_for<math::RowSums<double>>(count);
-  parallel(count, plan.kPartClasses, [&](int64_t begin, int64_t end) {
-    RowTile<S> tile(plan.job, plan.tiling);
+  on_threads(plan, count, plan.kPartClasses, [&](Workspace<S>& work, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      tile.seek(i / plan.parts);
-      sums[i] = AlongClasses<S>(tile).sum(/*row=*/0, plan.part(i % plan.parts));
+      work.tile.seek(i / plan.parts);
+      sums[i] = work.along_classes().sum(/*row=*/0, plan.part(i % plan.parts));
     }
   });
   return sums;
 }
 
-// Fills `sums`, and for class indices tile.label_logit. If the tile is a row that is cut into
+// Fills work.sums, and for class indices tile.label_logit. If the tile is a row that is cut into
 // parts, `part_sums` has their sums. It is not inlined, so that both forward jobs share one copy of
 // the loops.
 template <class S>
-__attribute__((noinline)) void sum_tile(const RowPlan<S>& plan, RowTile<S>& tile, TileSums<S>& sums,
+__attribute__((noinline)) void sum_tile(const RowPlan<S>& plan, Workspace<S>& work,
                                         const math::RowSums<double>* part_sums) {
+  RowTile<S>& tile = work.tile;
+  TileSums<S>& sums = work.sums;
   if (plan.loop == RowLoop::kAcrossRows) {
-    AcrossRows<S>(tile).sum(sums);
+    work.across_rows().sum(sums);
     return;
   }
   if (part_sums) {
@@ -41,7 +72,7 @@ __attribute__((noinline)) void sum_tile(const RowPlan<S>& plan, RowTile<S>& tile
     for (int64_t i = 1; i < plan.parts; ++i) merged.merge(part_sums[i]);
     sums.set(/*row=*/0, merged);
   } else if (plan.loop == RowLoop::kAlongClasses) {
-    AlongClasses<S> loop(tile);
+    AlongClasses<S> loop = work.along_classes();
     for (int64_t row = 0; row < tile.rows; ++row) sums.set(row, loop.sum(row, plan.part(0)));
   }
   if (!plan.job.soft) tile.read_label_logits();
@@ -67,14 +98,13 @@ void sum_all_tiles(const RowPlan<S>& plan, Context& context, const Consume& cons
   // Once the parts are summed, too little is left to wake other threads for.
   const int64_t batch_cost = part_sums ? 1 : batches.tiles_each * plan.tile_cost();
   std::atomic<bool> bad_label{false};
-  parallel(batches.count, batch_cost, [&](int64_t begin, int64_t end) {
-    RowTile<S> tile(plan.job, plan.tiling);
-    TileSums<S> sums(tile);
+  on_threads(plan, batches.count, batch_cost, [&](Workspace<S>& work, int64_t begin, int64_t end) {
     const int64_t end_tile = min(end * batches.tiles_each, plan.tiling.tiles);
     for (int64_t t = begin * batches.tiles_each; t < end_tile; ++t) {
-      if (!tile.seek(t)) bad_label = true;
-      sum_tile(plan, tile, sums, part_sums ? part_sums + t * plan.parts : nullptr);
-      consume(t / batches.tiles_each, tile, sums);
+      if (!work.tile.seek(t)) bad_label = true;
+      sum_tile(plan, work, part_sums ? part_sums + t * plan.parts : nullptr);
+      consume(t / batches.tiles_each, work.tile, work.sums);
+      allow_interruption(plan.tile_cost());
     }
   });
   context.bad_label = bad_label;
@@ -206,21 +236,22 @@ template <class S>
 void compute_gradient(const CrossEntropyGradJob& job) {
   const RowPlan<S> plan(job);
   const int64_t tasks = plan.tiling.tiles * plan.parts;
-  parallel(tasks, plan.tile_cost() / plan.parts, [&](int64_t begin, int64_t end) {
-    RowTile<S> tile(job, plan.tiling);
-    TileGradFactors<S> factors(tile);
-    for (int64_t task = begin; task < end; ++task) {
-      tile.seek(task / plan.parts);
-      factors.read(tile, job.statistics);
-      if (plan.loop == RowLoop::kLabelClassOnly) {
-        write_label_class_gradient(tile, factors);
-      } else if (plan.loop == RowLoop::kAlongClasses) {
-        AlongClasses<S>(tile).write_gradient(factors, plan.part(task % plan.parts));
-      } else {
-        AcrossRows<S>(tile).write_gradient(factors);
-      }
-    }
-  });
+  on_threads(plan, tasks, plan.tile_cost() / plan.parts,
+             [&](Workspace<S>& work, int64_t begin, int64_t end) {
+               RowTile<S>& tile = work.tile;
+               TileGradFactors<S>& factors = work.factors;
+               for (int64_t task = begin; task < end; ++task) {
+                 tile.seek(task / plan.parts);
+                 factors.read(tile, job.statistics);
+                 if (plan.loop == RowLoop::kLabelClassOnly) {
+                   write_label_class_gradient(tile, factors);
+                 } else if (plan.loop == RowLoop::kAlongClasses) {
+                   work.along_classes().write_gradient(factors, plan.part(task % plan.parts));
+                 } else {
+                   work.across_rows().write_gradient(factors);
+                 }
+               }
+             });
 }
 
 }  // namespace

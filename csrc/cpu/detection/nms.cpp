@@ -11,10 +11,11 @@
 // A candidate affects only later ones of its class, so nothing that a round decides changes later.
 // The search stops once no later candidate could enter the result.
 //
+// If nearly all candidates are suppressed, as among duplicates, more rounds would only sort all the
+// scores again. So after a few, each class finds the rest of its own candidates.
+//
 // Threads take whole images. With fewer images than threads, they share steps 1 and 2 instead.
 #include <torch/csrc/stable/c/shim.h>
-
-#include <functional>
 
 #include "cpu/detection/candidates.h"
 
@@ -26,6 +27,7 @@ using math::Rectangle;
 // The first round takes this many times keep_top_k candidates, since some will be suppressed. Each
 // round scans all scores again, so each is this many times larger than the last, to keep them few.
 constexpr int64_t kRoundGrowth = 4;
+constexpr int kMostRounds = 2;
 
 template <class S>
 Rectangle<S> load_box(const DetectionInputs& inputs, int64_t image, const Candidate<S>& candidate,
@@ -93,7 +95,7 @@ class ClassSearch {
   std::vector<Candidate<S>> survivors;  // this round's output
 
   void process_pending(const NmsJob& job, int64_t image) {
-    sort_pending(/*limit=*/job.nms_top_k - processed_);
+    sort_pending(/*limit=*/room(job));
     const S side_offset = math::side_offset<S>(job);
     for (const Candidate<S>& candidate : pending) {
       const Rectangle<S> box = load_box(job.inputs, image, candidate, side_offset);
@@ -103,24 +105,32 @@ class ClassSearch {
         decay_score(candidate, box, side_offset, job.matrix);
       }
       ++processed_;
+      allow_interruption(kSortAndLoadCost + earlier_.blocks().size() * kStep<S>);
     }
     pending.clear();
   }
 
+  // How many more candidates the class may take.
+  int64_t room(const NmsJob& job) const { return job.nms_top_k - processed_; }
+
   // An estimate of process_pending's work, in the elements that parallel() counts.
   int64_t pending_cost() const {
-    constexpr int64_t kSortAndLoadCost = 64;
     const int64_t comparisons_each = (processed_ + pending.size()) / 2;
     return pending.size() * (kSortAndLoadCost + comparisons_each);
   }
 
  private:
+  static constexpr int64_t kSortAndLoadCost = 64;
+
   // Leaves the best `limit` pending candidates, best first.
   void sort_pending(int64_t limit) {
-    const auto end = pending.begin() + min<int64_t>(pending.size(), limit);
-    std::nth_element(pending.begin(), end, pending.end(), math::BestFirst{});
-    pending.erase(end, pending.end());
-    std::sort(pending.begin(), pending.end(), math::BestFirst{});
+    if (limit < int64_t(pending.size())) {
+      int64_t comparisons = 0;
+      std::nth_element(pending.begin(), pending.begin() + limit, pending.end(),
+                       interruptible(math::BestFirst{}, comparisons));
+      pending.resize(limit);
+    }
+    sort_candidates(pending, math::BestFirst{});
   }
 
   // Greedy NMS. Only a kept box is compared with later candidates.
@@ -209,34 +219,57 @@ bool is_final(const NmsJob& job, const TopCandidates<S>& round, const TopCandida
   if (!result.cutoff) return false;  // the result still has room
   // Greedy NMS changes no score, so every later candidate ranks after the whole result.
   if (job.is_greedy()) return true;
-  // A later candidate scores at most as much as this round's last, even before its decay.
-  return result.cutoff->score > round.cutoff->score;
+  // A later candidate scores at most as much as this round's last, even before its decay. It loses
+  // a tie to its own class and to any lower one.
+  const Candidate<S>&worst = *result.cutoff, &last = *round.cutoff;
+  return worst.score > last.score || (worst.score == last.score && worst.label <= last.label);
 }
 
-// CandidateScan::find_best with the scores' dtype erased, so that float32 and the half types share
-// one compiled search.
-template <class S>
-using FindBest =
-    std::function<TopCandidates<S>(int64_t k, const std::optional<Candidate<S>>& after)>;
+// Takes every candidate after `last_taken`, class by class.
+template <class T, class S>
+void finish_by_class(const NmsJob& job, int64_t image, const CandidateScan<T>& scan,
+                     const std::optional<Candidate<S>>& last_taken,
+                     std::vector<ClassSearch<S>>& classes, TopCandidates<S>& result) {
+  parallel(classes.size(), /*cost=*/job.inputs.box_count(image), [&](int64_t begin, int64_t end) {
+    for (int64_t label = begin; label < end; ++label) {
+      ClassSearch<S>& search = classes[label];
+      if (search.room(job) == 0) continue;
+      search.pending = scan.find_best_of_class(label, search.room(job), last_taken).candidates;
+      search.process_pending(job, image);
+      search.pending.shrink_to_fit();
+    }
+  });
+  for (const ClassSearch<S>& search : classes) {
+    for (const Candidate<S>& survivor : search.survivors) result.add(survivor);
+  }
+  result.trim();
+}
 
-template <class S>
-void search_image(const NmsJob& job, int64_t image, const FindBest<S>& find_best) {
+template <class T>
+void search_image(const NmsJob& job, int64_t image) {
+  using S = Acc<T>;
+  const CandidateScan<T> scan(job, image, scan_threshold(job));
   std::vector<ClassSearch<S>> classes(job.inputs.classes, ClassSearch<S>(job));
   TopCandidates<S> result{job.keep_top_k};
-  // If scores may rise, the search cannot stop early, and one round takes every candidate.
-  int64_t round_size = scores_never_rise(job) ? kRoundGrowth * job.keep_top_k : INT64_MAX;
+  int64_t round_size = kRoundGrowth * job.keep_top_k;
+  // Rounds pay only if the search can stop early, and long before every class is full.
+  const int64_t most_candidates =
+      job.inputs.classes * min(job.nms_top_k, job.inputs.box_count(image));
+  const int rounds = scores_never_rise(job) && round_size < most_candidates ? kMostRounds : 0;
   std::optional<Candidate<S>> last_taken;
-  while (true) {
-    const TopCandidates<S> round = find_best(round_size, last_taken);
-    if (round.candidates.empty()) break;
-    process_round(job, image, round, classes, result);
-    if (is_final(job, round, result)) break;
-    last_taken = round.cutoff;
+  bool is_settled = most_candidates == 0;
+  for (int number = 0; number < rounds && !is_settled; ++number) {
+    const std::optional<TopCandidates<S>> round = scan.find_best(round_size, last_taken);
+    if (!round) break;
+    if (!round->candidates.empty()) process_round(job, image, *round, classes, result);
+    is_settled = is_final(job, *round, result);
+    last_taken = round->cutoff;
     round_size *= kRoundGrowth;
   }
+  if (!is_settled) finish_by_class(job, image, scan, last_taken, classes, result);
 
   std::vector<Candidate<S>>& detections = result.candidates;
-  std::sort(detections.begin(), detections.end(), math::ResultOrder(job));
+  sort_candidates(detections, math::ResultOrder(job));
   std::copy(
       detections.begin(), detections.end(),
       static_cast<Candidate<S>*>(job.detections) + job.inputs.list_offset(image, job.keep_top_k));
@@ -245,14 +278,8 @@ void search_image(const NmsJob& job, int64_t image, const FindBest<S>& find_best
 
 template <class T>
 void search_batch(const NmsJob& job) {
-  using S = Acc<T>;
-  const S threshold = scan_threshold(job);
   const auto search_images = [&](int64_t begin, int64_t end) {
-    for (int64_t image = begin; image < end; ++image) {
-      const CandidateScan<T> scan(job, image, threshold);
-      search_image<S>(job, image,
-                      [&](int64_t k, const auto& after) { return scan.find_best(k, after); });
-    }
+    for (int64_t image = begin; image < end; ++image) search_image<T>(job, image);
   };
   uint32_t threads = 1;
   torch_get_num_threads(&threads);

@@ -207,6 +207,7 @@ class Worker {
     const auto roi = math::Roi<S>::of(coordinates, shape_.sampling);
     down_.fill(roi.down, shape_.sampling.rows);
     across_.fill(roi.across, shape_.sampling.columns);
+    allow_interruption((shape_.bins() + down_.all().size() * across_.all().size()) * kStep<S>);
     return roi;
   }
 

@@ -8,7 +8,9 @@
 #include "math/yolo_box.h"
 
 #include "cpu/common/convert.h"
+#include "cpu/common/denormals.h"
 #include "cpu/common/elementary.h"
+#include "cpu/common/heap_array.h"
 #include "cpu/common/lane_bits.h"
 #include "cpu/common/transpose.h"
 
@@ -164,13 +166,13 @@ class CellTile {
   __attribute__((flatten)) void score_by_transposing() const {
     const int64_t classes = job_.classes;
     const int64_t group_size = min(classes, kLanes<S>);
-    TileArray buffer[2 * kLanes<S>];
+    const HeapArray<TileArray> buffer(2 * kLanes<S>);
     for (int64_t next_class = 0; next_class < classes; next_class += group_size) {
       // The last group moves back to stay whole, and so overlaps the one before. It starts in the
       // buffer where the classes that they share already lie, and scores only the rest.
       const int64_t first_class = min(next_class, classes - group_size);
       const int64_t overlap = next_class - first_class;
-      TileArray* const group = buffer + (overlap > 0 ? group_size - overlap : 0);
+      TileArray* const group = buffer.data() + (overlap > 0 ? group_size - overlap : 0);
       for (int64_t k = overlap; k < group_size; ++k) score_class(group[k], first_class + k);
       write_transposed(group, first_class, group_size, classes);
     }
@@ -225,6 +227,7 @@ void decode_batch(const YoloBoxJob& job) {
   const int64_t tiles_per_plane = ceil_div(job.cells(), kTileCells);
   const int64_t tile_cost = min(job.cells(), kTileCells) * (YoloBoxJob::kFirstClass + job.classes);
   parallel(job.images * job.anchors * tiles_per_plane, tile_cost, [&](int64_t begin, int64_t end) {
+    const FlushDenormals flush;
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t plane = tile / tiles_per_plane;
       const int64_t first_cell = tile % tiles_per_plane * kTileCells;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "cpu/common/any_order.h"
+#include "cpu/common/denormals.h"
 #include "cpu/map/tile_operands.h"
 #include "math/formula.h"
 
@@ -45,7 +46,9 @@ class RowStepper {
 
  public:
   RowStepper(const void* formula, const DenseRows<T>& rows, int summed_output = kNoOutput)
-      : returns_first_(summed_output == 0), formula_(*static_cast<const F*>(formula)) {
+      : returns_first_(summed_output == 0),
+        streams_(rows.streams),
+        formula_(*static_cast<const F*>(formula)) {
     for (int k = 0; k < F::kInputs; ++k) {
       uniform_[k] = is_uniform(rows, k);
       in_[k] = rows.in[k];
@@ -95,8 +98,16 @@ class RowStepper {
     if (K == F::kScalarInput || uniform_[K]) return {row_value_[K], row_value_[K]};
     // Plain arithmetic with no conversion keeps enough loads in flight by itself.
     constexpr bool kIsShortLoop = kIsSpecialised && std::is_same_v<T, S>;
-    if constexpr (std::is_same_v<Count, Whole> && !kIsShortLoop) read_ahead(in_[K] + i);
+    if (std::is_same_v<Count, Whole> && !kIsShortLoop && reads_ahead_) read_ahead(in_[K] + i);
     return load_any_order(in_[K] + i, count);
+  }
+
+  template <class Count>
+  TPO_INLINE void store_output(T* to, const Step<S>& values, Count count) const {
+    if constexpr (std::is_same_v<Count, Whole>) {
+      if (streams_ && is_aligned_to(sizeof(Vec<S>), to)) return stream_any_order(to, values);
+    }
+    store_any_order(to, values, count);
   }
 
   template <class Count, size_t... K>
@@ -105,17 +116,19 @@ class RowStepper {
     if constexpr (F::kChecksLabels) rejected_ = rejected_ | formula_.rejects(in[K]...);
     const auto result = evaluate_formula(formula_, in[K]...);
     if constexpr (F::kOutputs == 1) {
-      if (kIsSpecialised || out_[0]) store_any_order(out_[0] + i, result, count);
+      if (kIsSpecialised || out_[0]) store_output(out_[0] + i, result, count);
       return result;
     } else {
-      if (out_[0]) store_any_order(out_[0] + i, result.first, count);
-      if (out_[1]) store_any_order(out_[1] + i, result.second, count);
+      if (out_[0]) store_output(out_[0] + i, result.first, count);
+      if (out_[1]) store_output(out_[1] + i, result.second, count);
       if (returns_first_) return result.first;
       return result.second;
     }
   }
 
   bool returns_first_;  // of two outputs
+  const bool streams_;
+  const bool reads_ahead_ = gains_from_reading_ahead();
   const F formula_;
   const T* in_[F::kInputs];
   bool uniform_[F::kInputs];
@@ -183,6 +196,7 @@ __attribute__((flatten)) bool map_rows(const void* formula, const DenseRows<T>& 
       if (y_varies) return map_arithmetic_rows<F, T, UniformInputs::kFirst>(formula, rows);
     }
   }
+  [[maybe_unused]] const FlushDenormalsIf<F::kUnderflows> flush;
   RowStepper<F, T> stepper(formula, rows);
   for (int64_t rows_left = rows.count;; stepper.next_row()) {
     cover_with_steps<T>(n, stepper);

@@ -49,6 +49,7 @@ __attribute__((flatten)) bool sum_rows(const void* formula, const DenseRows<T>& 
                                        int summed_output, bool sums_whole_rows,
                                        Acc<T>* accumulators) {
   const int64_t n = rows.length;
+  [[maybe_unused]] const FlushDenormalsIf<F::kUnderflows> flush;
   RowStepper<F, T> stepper(formula, rows, summed_output);
   if (!F::kSumsToShape || sums_whole_rows) {
     const Acc<T>* const end = accumulators + rows.count;
@@ -220,6 +221,7 @@ TPO_INLINE bool sum_part(const SumPlan& plan, int64_t group, int64_t part, const
     operands.open(tile);
     bad_label |= run_rows(formula, operands, map.summed_output, whole_rows, accumulators);
     operands.close();
+    allow_interruption(plan.tiling.tile_size());
     if (ends_fold) {
       plan.fold(accumulators);
       for (int64_t i = 0; i < sum_count; ++i) sums[i] += accumulators[i];
@@ -255,7 +257,8 @@ __attribute__((noinline)) bool sum_tiles(const Map& map, int inputs, const void*
 
   parallel(tasks, plan.tiles_per_part * plan.tiling.tile_size(), [&](int64_t begin, int64_t end) {
     TileOperands<T> operands(map, plan.tiling, inputs, plan.in_place);
-    double sums[kTile];
+    const HeapArray<double> sum_array(sum_count);
+    double* const sums = sum_array.data();
     for (int64_t task = begin; task < end; ++task) {
       const int64_t group = task / plan.parts;
       const int64_t part = task % plan.parts;

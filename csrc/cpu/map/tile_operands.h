@@ -9,6 +9,8 @@
 // An input is called uniform if it does not change along a row.
 #pragma once
 
+#include "cpu/common/heap_array.h"
+#include "cpu/common/streaming.h"
 #include "cpu/common/tiles.h"
 
 namespace tpo::CPU_CAPABILITY {
@@ -22,6 +24,7 @@ struct DenseRows {
   const Acc<T>* values[kMaxInputs];     // of a uniform input: its value in each row
   int64_t row_stride[kMaxInputs] = {};  // in `in` or `values`, whichever the input has
   T* out[kMaxOutputs] = {};             // rows with no gaps, or null if not stored
+  bool streams = false;                 // whether the outputs should bypass the cache
 };
 
 // One thread's view of the operands. For each tile, call open(), run the formula, and call close().
@@ -40,6 +43,7 @@ class TileOperands : public DenseRows<T> {
       : map_(map), tiling_(tiling), inputs_(inputs), has_many_rows_(in_place && tiling.split == 1) {
     std::copy_n(map.size, tiling.split + 1, tile_shape_);
     for (int k = 0; k < inputs; ++k) set_up_input(k);
+    this->streams = should_stream();
   }
 
   // Points the rows at a tile, and fills the buffers of its inputs.
@@ -84,6 +88,17 @@ class TileOperands : public DenseRows<T> {
   }
 
  private:
+  bool should_stream() const {
+    for (int k = 0; k < kMaxOutputs; ++k) {
+      const bool is_stored = map_.out[k].data && k != map_.summed_output;
+      if (is_stored && map_.out[k].dtype != Types::of<T>) return false;  // it goes to a buffer
+    }
+    // A cache line that gets both kinds of store is slow, so rows should seldom end within one.
+    const int64_t row_length = has_many_rows_ ? tiling_.below : tiling_.tile_size();
+    const bool has_whole_lines = row_length * sizeof(T) % kCacheLine == 0;
+    return (has_whole_lines || row_length >= kTile) && is_worth_streaming(map_.numel * sizeof(T));
+  }
+
   // Decides how input k is read, which is the same for every tile.
   TPO_INLINE void set_up_input(int k) {
     const Operand& operand = map_.in[k];
@@ -139,11 +154,18 @@ class TileOperands : public DenseRows<T> {
   int64_t buffered_offset_[kMaxInputs] = {};
   int64_t buffered_extent_[kMaxInputs] = {};
   int64_t out_offset_[kMaxOutputs];
-  union {
+
+  union InputBuffer {
     Buffer<T> elements;
     Buffer<S> values;  // of a uniform input
-  } in_buffer_[kMaxInputs];
-  Buffer<T> out_buffer_[kMaxOutputs];
+  };
+  struct Buffers {
+    InputBuffer in[kMaxInputs];
+    Buffer<T> out[kMaxOutputs];
+  };
+  const HeapArray<Buffers> buffers_{1};
+  InputBuffer* const in_buffer_ = buffers_.data()->in;
+  Buffer<T>* const out_buffer_ = buffers_.data()->out;
 };
 
 // Whether a Map can run in place, and gains by it.

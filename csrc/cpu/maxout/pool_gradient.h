@@ -5,6 +5,7 @@
 //   - Anything else: the tile is zeroed, and the gradients are scattered into it.
 #pragma once
 
+#include "cpu/common/streaming.h"
 #include "cpu/maxout/pool_tiles.h"
 
 namespace tpo::CPU_CAPABILITY {
@@ -68,8 +69,9 @@ void zero_and_scatter(T* grad_x, const T* grad, const Index* index, const Pools&
 // Takes whole steps of contiguous pools of 2 or 4, and returns how many pools that was. For any
 // other pools it returns 0.
 template <class T>
-TPO_INLINE int64_t unpool_pairs_or_quads(T* grad_x, const T* grad, const uint8_t* index,
-                                         const Pools& pools, const PoolTile& tile) {
+__attribute__((noinline)) int64_t unpool_pairs_or_quads(T* grad_x, const T* grad,
+                                                        const uint8_t* index, const Pools& pools,
+                                                        const PoolTile& tile) {
   int64_t done = 0;
   if_pairs_or_quads(pools, [&](auto groups) TPO_LAMBDA {
     alignas(64) Acc<T> float_index[kTile];
@@ -89,6 +91,7 @@ void unpool(const MaxoutGradJob& job) {
   // A shorter row would spend a masked copy mostly on its set-up and its tail.
   constexpr int64_t kMinMaskedColumns = 128;
   const Pools& pools = job.pools;
+  const bool is_large = is_worth_streaming(pools.rows * pools.groups * pools.inner * sizeof(T));
   const int64_t max_pools = pools.has_byte_index() ? pools_holding(2 * kTile, pools) : 1;
   for_each_tile(pools, max_pools, [&](const PoolTile& tile) {
     const int64_t groups = pools.groups;
@@ -102,9 +105,12 @@ void unpool(const MaxoutGradJob& job) {
     }
     const uint8_t* index = static_cast<const uint8_t*>(job.index) + tile.output_offset;
     if (columns >= kMinMaskedColumns) {
+      const bool streams = is_large && columns >= kTile / 4;
+      Buffer<T> buffer;
       for (int64_t row = 0; row < tile.rows; ++row) {
         for (int64_t member = 0; member < groups; ++member) {
-          unpool_member(grad_x, grad, index, member, columns);
+          unpool_member(streams ? buffer.data : grad_x, grad, index, member, columns);
+          if (streams) stream_run(grad_x, buffer.data, columns);
           grad_x += pools.inner;
         }
         grad += columns;

@@ -8,11 +8,17 @@
 #pragma once
 
 #include "cpu/common/any_order.h"
+#include "cpu/common/heap_array.h"
 #include "cpu/common/transpose.h"
+#include "cpu/maxout/odd_pools.h"
 #include "cpu/maxout/pool_tiles.h"
 #include "math/maxout.h"
 
 namespace tpo::CPU_CAPABILITY {
+
+// A contiguous pool is long from two steps on, or from two cache lines in the type to compute in.
+template <class T>
+constexpr int64_t kLongPool = min<int64_t>(2 * kStep<T>, 2 * kCacheLine / sizeof(Acc<T>));
 
 // The best member so far of each lane's pool.
 template <class V>
@@ -26,6 +32,19 @@ struct Winner {
   }
 };
 
+// For a step of pools whose members lie `stride` apart.
+template <class T, class Count>
+TPO_INLINE Winner<Step<Acc<T>>> find_winner(const T* x, int groups, int64_t stride, Count count) {
+  using V = Step<Acc<T>>;
+  Winner<V> winner{load_any_order(x, count), V(0)};
+  V member(0);
+  for (int g = 1; g < groups; ++g) {
+    member = member + V(1);
+    winner.challenge(load_any_order(x + g * stride, count), member);
+  }
+  return winner;
+}
+
 // Takes `rows` rows of `columns` pools, each with at most 256 members that lie `stride` apart.
 // `index` must have room for a step more.
 template <bool Indexed, class T>
@@ -34,16 +53,23 @@ __attribute__((noinline, flatten)) void pool_strided(const T* x, int groups, int
                                                      Acc<T>* index) {
   using V = Step<Acc<T>>;
   const auto pool_step = [&](int64_t i, auto count) TPO_LAMBDA {
-    Winner<V> winner{load_any_order(x + i, count), V(0)};
-    V member(0);
-    for (int g = 1; g < groups; ++g) {
-      member = member + V(1);
-      winner.challenge(load_any_order(x + g * stride + i, count), member);
-    }
+    const Winner<V> winner = find_winner(x + i, groups, stride, count);
     store_any_order(out + i, winner.value, count);
     if (Indexed) store_step(index + i, in_element_order<T>(winner.index, count));
   };
-  for (int64_t rows_left = rows; rows_left > 0; --rows_left) {
+  int64_t rows_left = rows;
+  if constexpr (std::is_same_v<T, Acc<T>>) {
+    // Rows that fit a vector go two to a step. Later rows overwrite the excess.
+    for (; columns <= kLanes<T> && (rows_left - 1) * columns >= kLanes<T>; rows_left -= 2) {
+      const Winner<V> winner = find_winner(x, groups, stride, Halves{groups * stride});
+      store_any_order(out, winner.value, Halves{columns});
+      if (Indexed) store_any_order(index, winner.index, Halves{columns});
+      x += 2 * groups * stride;
+      out += 2 * columns;
+      index += 2 * columns;
+    }
+  }
+  for (; rows_left > 0; --rows_left) {
     // A short row still takes a whole step, as long as later rows will overwrite the excess.
     const bool may_overrun = rows_left * columns >= kStep<T>;
     cover_with_steps<T>(may_overrun ? max(columns, kStep<T>) : columns, pool_step);
@@ -75,13 +101,41 @@ TPO_INLINE Winner<Vec<Acc<T>>> pool_by_shuffles(const T* x) {
   }
 }
 
+// Takes whole steps of contiguous pools of an odd size, and returns how many pools that was.
+template <int Groups, bool Indexed, class T>
+__attribute__((noinline, flatten)) int64_t pool_odd(const T* x, int64_t count, T* out,
+                                                    Acc<T>* index) {
+  using S = Acc<T>;
+  using Pools = OddPools<S, Groups>;
+  int64_t done = 0;
+  for (; done + kStep<T> <= count; done += kStep<T>) {
+    Vec<S> vectors[2 * Groups];
+#pragma GCC unroll 8
+    for (int k = 0; k < Groups; ++k) {
+      const Step<S> step = load_step(x + done * Groups + k * kStep<T>);
+      vectors[2 * k] = step.lo;
+      vectors[2 * k + 1] = step.hi;
+    }
+    const auto member = [&](int g) TPO_LAMBDA {
+      return Step<S>(Pools::member(vectors, g), Pools::member(vectors + Groups, g));
+    };
+    Winner<Step<S>> winner{member(0), Step<S>(0)};
+#pragma GCC unroll 8
+    for (int g = 1; g < Groups; ++g) winner.challenge(member(g), Step<S>(g));
+    store_step(out + done, winner.value);
+    if (Indexed) store_step(index + done, winner.index);
+  }
+  return done;
+}
+
 // Takes `count` short contiguous pools, and transposes a batch at a time into strided ones.
 template <bool Indexed, class T>
-void pool_transposed(const T* x, int groups, int64_t count, T* out, Acc<T>* index) {
+__attribute__((noinline)) void pool_transposed(const T* x, int groups, int64_t count, T* out,
+                                               Acc<T>* index) {
   using S = Acc<T>;
   constexpr int64_t kBatch = 64;
-  alignas(64) S by_pool[(kBatch + 1) * kMaxShortRow];  // the transposition reads past the last pool
-  alignas(64) S by_member[kMaxShortRow * kBatch];
+  alignas(64) S by_pool[(kBatch + 1) * kLongPool<T>];  // the transposition reads past the last pool
+  alignas(64) S by_member[kLongPool<T> * kBatch];
   alignas(64) S best[kBatch];
   for (int64_t first = 0; first < count; first += kBatch) {
     const int64_t batch = min(kBatch, count - first);
@@ -116,6 +170,9 @@ void pool_small(const MaxoutJob& job) {
       }
     });
     if (pools.inner == 1) {
+      if (pools.groups == 3) done = pool_odd<3, Indexed>(x, count, out, index);
+      if (pools.groups == 5) done = pool_odd<5, Indexed>(x, count, out, index);
+      if (pools.groups == 7) done = pool_odd<7, Indexed>(x, count, out, index);
       pool_transposed<Indexed>(x + done * pools.groups, pools.groups, count - done, out + done,
                                index + done);
     } else {
@@ -138,7 +195,8 @@ void pool_large_strided(const MaxoutJob& job) {
     const T* x = static_cast<const T*>(job.x) + tile.input_offset;
     T* out = static_cast<T*>(job.out) + tile.output_offset;
     int64_t* index = job.index ? static_cast<int64_t*>(job.index) + tile.output_offset : nullptr;
-    T slice_value[kTile];
+    const HeapArray<T> slice_values(kTile);
+    T* const slice_value = slice_values.data();
     alignas(64) S slice_index[kTile + kStep<T>];
     for (int64_t first = 0; first < pools.groups; first += Pools::kMaxByteGroups) {
       const int64_t members = min(pools.groups - first, Pools::kMaxByteGroups);
@@ -221,10 +279,8 @@ __attribute__((flatten)) void pool_long_contiguous(const MaxoutJob& job) {
 
 template <class T>
 void pool(const MaxoutJob& job) {
-  // A contiguous pool is long from two steps on, or from two cache lines in the type to compute in.
-  constexpr int64_t kLongPool = min<int64_t>(2 * kStep<T>, 2 * kCacheLine / sizeof(Acc<T>));
-  static_assert(kLongPool >= kStep<T>);
-  if (job.pools.inner == 1 && job.pools.groups >= kLongPool) {
+  static_assert(kLongPool<T> >= kStep<T>);
+  if (job.pools.inner == 1 && job.pools.groups >= kLongPool<T>) {
     pool_long_contiguous<T>(job);
   } else if (!job.pools.has_byte_index()) {
     pool_large_strided<T>(job);

@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   TagValues<S, HasOneTag> marginals{grad_start};
   int64_t later = -1;  // the position of the step that was written last
   int later_label = -1;
-  S label_grad = 0;  // of that step
+  S label_grad = 0, rivals_marginal = 0;  // of that step
 
   const int64_t block_steps = sequence.max_length_in_block();
   int next_label = sequence.label(block_steps - 1);
@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       const S lead = load(alpha + label);
       const S marginal = marginals.get(j);
       const S incoming = load(job.incoming<S>(later) + j);
-      const S ratio = math::marginal_ratio(marginal, lead, incoming);
+      const S ratio = math::marginal_ratio(marginal, rivals_marginal, lead, incoming);
       const S own = math::levelled_own(lead, job.shifted<S>(label, j));
       const S own_pair = marginal * math::fraction_of_incoming<S>(own, incoming);
       ratios[j] = ratio;
@@ -140,8 +140,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 
     const S scale = math::normalizer(parts.v[kRivals] + parts.v[kStray] + parts.v[kLabelPair]);
     const S label_marginal = (parts.v[kStray] + parts.v[kLabelPair]) * scale;
-    label_grad =
-        job.grad ? math::less_one(label_marginal, parts.v[kRivals] * scale) : label_marginal;
+    rivals_marginal = parts.v[kRivals] * scale;
+    label_grad = job.grad ? math::less_one(label_marginal, rivals_marginal) : label_marginal;
     sequence.template for_each_tag_if<HasOneTag>(true, [&](int j) {
       const S marginal = j == label ? label_marginal : marginals.get(j) * scale;
       const S grad = grad_loss * (j == label ? label_grad : marginal);
