@@ -18,7 +18,10 @@ SETTINGS = {
     "deployment": (20, 0.25, 1000, 100, 0.5),
     "evaluation": (20, 0.01, 1000, 300, 0.7),
     "crowded": (300, 0.01, 1000, 300, 0.5),
+    "tied": (20, 0.01, 100, 100, 0.5),
+    "identical": (20, 0.01, 100, 100, 0.5),
 }
+USUAL_SETTINGS = ("deployment", "evaluation", "crowded")
 ANCHORS = [10, 13, 16, 30, 33, 23]
 
 
@@ -46,11 +49,20 @@ def boxes_and_scores(shape: Shape, objects: int) -> list[Tensor]:
 def multiclass_nms(shape: Shape, setting: str) -> Case:
     objects, *limits = SETTINGS[setting]
     options: list[Any] = [*limits, True, 1.0, -1]
+
+    def make() -> list[Tensor]:
+        boxes, scores = boxes_and_scores(shape, objects)
+        if setting in ("tied", "identical"):
+            scores = (0.5 + 1e-4 * torch.randn(shape)).bfloat16().float()
+        if setting == "identical":
+            boxes = boxes[:, :1].expand_as(boxes).contiguous()
+        return [boxes, scores]
+
     return Case(
         "multiclass_nms",
         setting,
         shape,
-        lambda: boxes_and_scores(shape, objects),
+        make,
         0,
         lambda boxes, scores: ops.multiclass_nms(boxes, scores, *options)[0],
         [],
@@ -153,8 +165,8 @@ def varifocal_loss(shape: Shape, logits: bool) -> Case:
 
 def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     for nms in (multiclass_nms, matrix_nms) if dtype == torch.float32 else ():
-        for images in (1, 8):
-            yield from (nms((images, 80, 8400), setting) for setting in SETTINGS)
+        yield from (nms((1, 80, 8400), setting) for setting in SETTINGS)
+        yield from (nms((8, 80, 8400), setting) for setting in USUAL_SETTINGS)
         yield nms((8, 80, 8400), "deployment").transposed()
     for shape in [(8, 255, 80, 80), (1, 255, 20, 20)]:
         yield from (yolo_box(shape, sparse) for sparse in (False, True))
@@ -163,7 +175,7 @@ def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
 
 def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
     for nms in (multiclass_nms, matrix_nms):
-        yield from (nms(fit(8, 80, 8400), setting) for setting in SETTINGS)
+        yield from (nms(fit(8, 80, 8400), setting) for setting in USUAL_SETTINGS)
     yield yolo_box(fit(64, 255, 80, 80), False)
     yield from (varifocal_loss(fit(2**20, 80), logits) for logits in (True, False))
 

@@ -19,7 +19,14 @@ pytestmark = [
 
 def test_seeded_calls():
     passed = run_python("-m", "against_paddle.live.compare_with_paddle").stdout.split()
-    assert passed == ["multiclass_nms", "matrix_nms", "yolo_box", "viterbi_decode", "roi_align"]
+    assert passed == [
+        "multiclass_nms",
+        "polygon_nms",
+        "matrix_nms",
+        "yolo_box",
+        "viterbi_decode",
+        "roi_align",
+    ]
 
 
 def test_seeded_calls_of_the_composed_operators():

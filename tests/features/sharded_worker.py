@@ -83,7 +83,7 @@ def check_plain_shards(rank, ranks):
         *actual, sizes = counted_step(lambda t: layer(t, labels), shard, upstream_for)  # noqa: B023
         loss, grad = exactly(lambda t: ops.cross_entropy(t, labels, **options), logits)  # noqa: B023
         assert_close(actual, [loss, grad[..., columns]])
-        assert sizes == [2 * ranks, 4 * 10 * ranks]
+        assert sizes == [9 * ranks, 4 * 10 * ranks]
 
     def smoothed(shard):
         return ops.parallel_cross_entropy(shard, label, reduction="mean", label_smoothing=0.1)
@@ -100,10 +100,36 @@ def check_plain_shards(rank, ranks):
 
     with pytest.raises(IndexError, match=f"from 0 to {sum(widths) - 1}, .* but got 5000"):
         ops.parallel_cross_entropy(shard, label * 0 + 5000)
-    with pytest.raises(ValueError, match="same number of rows"):
-        ops.parallel_cross_entropy(shard[: 1 + rank % 2], label[: 1 + rank % 2])
     with pytest.raises(NotImplementedError, match="first derivative"):
         torch.autograd.grad(smoothed(shard.requires_grad_()), shard, create_graph=True)
+
+
+def check_disagreement(mesh):
+    """Only the first rank makes the odd call. Every rank raises, and can go on afterwards."""
+    x, label, is_odd = torch.randn(4, 3, 6), torch.zeros(4, 3).long(), dist.get_rank() == 0
+    usual = {"input": x, "label": label}
+    for subject, change in {
+        "dtype": {"input": x.double()},
+        "same dtype": {"input": x.bfloat16()},
+        "number of rows": {"input": x[:2], "label": label[:2]},
+        "shape": {"input": x.view(3, 4, 6), "label": label.view(3, 4)},
+        "ignore_index": {"ignore_index": 0},
+        "reduction": {"reduction": "sum"},
+        "label_smoothing": {"label_smoothing": 1e-9},
+        r"label should have shape|ranks \[0\] of the group are invalid": {"label": label[:2]},
+    }.items():
+        with pytest.raises(ValueError, match=subject):
+            ops.parallel_cross_entropy(**(usual | change if is_odd else usual))
+
+    odd_x = x.double() if is_odd else x
+    with pytest.raises(RuntimeError, match="should agree"):
+        compile_whole(lambda shard: ops.parallel_cross_entropy(shard, label))(odd_x)
+    for dim in (0, 2):
+        sharded = distribute_tensor(x, mesh, [Shard(dim)])
+        with pytest.raises(ValueError, match="same dtype"):
+            ops.cross_entropy(sharded.to(odd_x.dtype), label)
+        with pytest.raises(ValueError, match="use of weight"):
+            ops.cross_entropy(sharded, label, torch.ones(6) if is_odd else None)
 
 
 def check_subgroups(mesh):
@@ -131,7 +157,7 @@ def check_dtensor(mesh, placements, row, context):
         )
     assert_close([loss, grad], exactly(call, tensors["input"]))
     assert grad.placements == tuple(placements)
-    assert len(sizes) <= mesh.ndim and max(sizes, default=0) <= 5 * 21 * mesh.size()
+    assert len(sizes) <= 2 * mesh.ndim and max(sizes, default=0) <= 5 * 21 * mesh.size()
 
 
 def check_rare_dtensors(mesh):
@@ -173,6 +199,7 @@ if __name__ == "__main__":
     rank, ranks = dist.get_rank(), dist.get_world_size()
     check_plain_shards(rank, ranks)
     line = init_device_mesh("cpu", (ranks,))
+    check_disagreement(line)
     check_rare_dtensors(line)
     cases = [(line, [place]) for place in (Shard(0), Shard(1), Shard(2), Replicate())]
     if ranks == 4:

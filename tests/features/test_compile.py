@@ -220,3 +220,15 @@ def test_table_reaches_every_registered_operator(device):
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
         name.partition(".")[0] for name in names if name.startswith("torch_paddle_ops::")
     }
+
+
+@over([row for row in TABLE if row.name in ("hardsigmoid", "margin_rank_loss-none")])
+@pytest.mark.host
+def test_compiled_reference_saves_no_mask(row):
+    tensors, saved = inputs(row), []
+    next(iter(tensors.values()))[0, 0] = torch.tensor([torch.nan, -torch.inf])
+    compiled = torch.compile(row, fullgraph=True, backend="aot_eager_decomp_partition")
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        actual = evaluate(compiled, tensors, row.grads)
+    assert saved and all(tensor.dtype != torch.bool for tensor in saved)
+    torch.testing.assert_close(actual, evaluate(row, tensors, row.grads), equal_nan=True)

@@ -167,3 +167,24 @@ def test_compiled_ratio_is_counted_in_float32(device):
         with kernels_run("temporal_shift"):
             expected = ops.temporal_shift(x, 2, ratio)
         assert torch.equal(compiled(x, 2, ratio), expected)
+
+
+def test_numpy_bool_given_to_a_layer_compiles(device):
+    x, yes = torch.rand(2, 3, 4, device=device), np.True_
+    for layer, arguments in [
+        (ops.nn.CrossEntropyLoss(soft_label=yes, use_softmax=~yes), (x, x)),
+        (ops.nn.ViterbiDecoder(x.new_ones(4, 4), yes), (x, torch.tensor([3, 2]))),
+    ]:
+        compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(*arguments), layer(*arguments))
+
+
+@over([row for row in ROWS if options_of_type(row, bool)])
+def test_numpy_bool_passed_into_a_compiled_call(row, device):
+    tensors = inputs(row, device=device)
+    for name, value in options_of_type(row, bool).items():
+        options = {name: np.bool_(value)}
+        torch.testing.assert_close(with_options(row, options)(tensors), row(tensors))
+        torch.compiler.reset()
+        with pytest.raises(Exception, match=rf"{name} should be a Python bool.*bool\(\)"):
+            compile_row(row)(tensors, options)

@@ -9,6 +9,7 @@ import torch
 import torch_paddle_ops as ops
 from support.harness import inputs, over
 from support.table import TABLE
+from torch_paddle_ops._core import warning
 
 
 @pytest.fixture(params=["eager", "fullgraph"])
@@ -55,7 +56,7 @@ def test_real_name_is_quiet_and_a_warning_points_at_the_caller(row):
         return our_warnings(lambda: row.function(**inputs(row), **row.options, name=name))[1]
 
     assert not call("head")
-    assert [warning.filename for warning in call(True)] == [__file__]
+    assert [caught.filename for caught in call(True)] == [__file__]
 
 
 @pytest.mark.parametrize(
@@ -91,3 +92,12 @@ def test_one_class(loss, label, run):
     x, label = torch.ones(2, 1), torch.tensor(label)
     with pytest.warns(UserWarning, match=f"^{loss.__name__}: there is only one class.*binary"):
         assert (run(lambda: loss(x, label)) == 0).all()
+
+
+def test_margin_rank_loss_in_torchs_order(run, monkeypatch):
+    monkeypatch.setattr(warning, "_already_given", set())
+    left, right, label = torch.ones(3, requires_grad=True), torch.zeros(3), torch.ones(3)
+    assert not our_warnings(lambda: run(lambda: ops.margin_rank_loss(label, left, right)))[1]
+    with pytest.warns(UserWarning, match="call margin_ranking_loss"):
+        run(lambda: ops.margin_rank_loss(left, right, label))
+    assert not our_warnings(lambda: ops.margin_rank_loss(left, right, label))[1]

@@ -82,6 +82,7 @@ def test_index_out_of_range_is_named(bad, route, device):
 
 INDICES = torch.tensor([0, 1])
 test_bad_arguments = bad_arguments(
+    (ops.label_smooth, (ones(2, 3), 0.1), {}, TypeError, "pass epsilon=0.1"),
     (ops.label_smooth, (ones(2, 3), None, 2), {}, ValueError, r"epsilon.*\[0, 1\].*got 2"),
     (ops.label_smooth, (ones(2, 3), None, -0.1), {}, ValueError, "epsilon.*got -0.1"),
     (ops.label_smooth, (ones(2, 3), None, math.nan), {}, ValueError, "epsilon.*got nan"),

@@ -138,6 +138,27 @@ def test_best_boxes_hidden_behind_many_duplicates(kind, device, route):
     assert index.flatten().tolist() == [0, 1998, 1999]
 
 
+@both_kinds
+@pytest.mark.parametrize("scores", ["constant", "two values", "rising"])
+@pytest.mark.parametrize("is_box_major", [False, True])
+def test_scores_that_tie_or_rise(kind, scores, is_box_major, device, route):
+    """No bound skips these, so the CPU gives up its rounds and searches class by class."""
+    shape = (1, 5, 400)
+    values = {
+        "constant": torch.full(shape, 0.5),
+        "two values": torch.randint(1, 3, shape) / 4,
+        "rising": torch.linspace(0.1, 1, 2000).view(shape),
+    }[scores]
+    values = values.mT.contiguous().mT if is_box_major else values
+    corners = torch.randint(3, (1, 400, 2)).float()
+    boxes = torch.cat([corners, corners + 4], -1)
+    for keep_top_k in (3, 40):
+        actual = detect(kind, boxes.to(device), values.to(device), 0.0, 100, keep_top_k)
+        limits = (0.0, *KINDS[kind][1], 100, keep_top_k)
+        expected = getattr(plain_nms, kind)(boxes, values, *limits, background_label=-1)
+        torch.testing.assert_close(actual, list(expected), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("post_threshold", "keep_top_k"), [(0.0, 30), (0.0, 300), (0.5, -1)])
 def test_decay_that_stops_early_loses_nothing(post_threshold, keep_top_k, device, route):
     corners = 100 * torch.rand(1, 900, 2)
@@ -233,7 +254,9 @@ VAST = ones(()).expand(2**16, 2**15, 4), ones(()).expand(2**16, 1, 2**15)
 nms, shares = ops.multiclass_nms, lambda *counts: {"rois_num": torch.tensor(counts)}
 
 test_bad_arguments = bad_arguments(
-    (nms, (ones(2, 5, 8), ones(2, 3, 5), 0.1, -1, -1), {}, ValueError, "polygons"),
+    (nms, (ones(2, 5, 10), ones(2, 3, 5), 0.1, -1, -1), {}, ValueError, "polygons may have"),
+    (nms, (ones(5, 3, 8), *TWO_STAGE[1:]), shares(5), ValueError, "without rois_num"),
+    (ops.matrix_nms, (ones(2, 5, 8), ones(2, 3, 5), 0.1, 0.1, -1, -1), {}, ValueError, "polygons"),
     (nms, (ones(5, 4), ones(3, 5), 0.1, -1, -1), {}, ValueError, "three dimensions"),
     (nms, (ones(2, 5, 4), ones(2, 5, 3), 0.1, -1, -1), {}, ValueError, "pass scores.mT"),
     (nms, (ones(2, 5, 4).int(), ones(2, 3, 5), 0.1, -1, -1), {}, TypeError, "bboxes.float"),

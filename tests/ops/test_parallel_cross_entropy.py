@@ -10,7 +10,7 @@ from torch import ones
 import torch_paddle_ops as ops
 from support.harness import bad_arguments, evaluate, inputs, kernels_run, over, reference_route
 from support.table import TABLE
-from torch_paddle_ops.ops._support import class_shards
+from torch_paddle_ops.ops._support import agreement, class_shards
 from torch_paddle_ops.ops._support.class_shards import ShardedCrossEntropyFunction, Sharding
 from torch_paddle_ops.ops._support.loss import REDUCTIONS
 
@@ -29,7 +29,8 @@ def on_ranks(monkeypatch):
             barrier.wait()
             return everyone
 
-        monkeypatch.setattr(class_shards, "_all_gather", gathered)
+        for module in (agreement, class_shards):
+            monkeypatch.setattr(module, "all_gather", gathered)
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(work, range(count)))
 
@@ -48,7 +49,7 @@ def assert_shards_give_the_whole(on_ranks, row, tensors, widths, **tolerance):
             own.append(tensors[name][first : first + width] if name in tensors else None)
         own += [soft, axis, options.get("label_smoothing", 0.0), options.get("ignore_index", -100)]
         own += [REDUCTIONS.index(options["reduction"]), False, options.get("use_softmax", True)]
-        sharding = Sharding("test", (rank,), first_class=first, total_classes=sum(widths))
+        sharding = Sharding("test", (rank,), first_class=first, whole_shape=tensors["input"].shape)
         with kernels_run("parallel_cross_entropy", "parallel_cross_entropy_backward"):
             shard = {"x": tensors["input"].narrow(axis, first, width)}
             return evaluate(

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -95,10 +96,21 @@ def test_true_gradient_at_a_logit_of_zero(route, device):
     assert_values(x.grad, [0.75 * slope, -0.25 * slope])
 
 
+@pytest.mark.parametrize("gamma", [0.0, 2.0])
+def test_alpha_of_minus_one_weighs_nothing(gamma, device, route):
+    tensors = {"logit": torch.randn(70, device=device), "label": torch.rand(70, device=device)}
+
+    def step(alpha, factor):
+        loss = partial(ops.sigmoid_focal_loss, alpha=alpha, gamma=gamma, reduction="none")
+        return evaluate(lambda t: factor * loss(**t), tensors, ["logit"])
+
+    torch.testing.assert_close(step(-1, factor=1), step(0.5, factor=2))
+
+
 test_bad_arguments = bad_arguments(
     (ops.sigmoid_focal_loss, (ones(3, 1), ones(3)), {}, ValueError, "label.*shape"),
     (ops.sigmoid_focal_loss, (ones(3), ones(3), ones(3)), {}, ValueError, "one element"),
     (ops.sigmoid_focal_loss, (ones(3), ones(3), 2.0), {}, TypeError, "normalizer.*Tensor"),
-    (ops.sigmoid_focal_loss, (ones(3), ones(3)), {"alpha": -1}, ValueError, "alpha"),
+    (ops.sigmoid_focal_loss, (ones(3), ones(3)), {"alpha": -0.5}, ValueError, "alpha.*or -1"),
     (ops.sigmoid_focal_loss, (ones(3), ones(3)), {"gamma": -1}, ValueError, "gamma"),
 )

@@ -43,3 +43,12 @@ def with_special_values(tensor):
     specials = tensor.new_tensor([torch.nan, torch.nan, torch.inf, -torch.inf, 3e38, 0.0, -0.0])
     picks = specials[torch.randint(len(specials), tensor.shape)]
     return torch.where(torch.rand(tensor.shape) < 0.1, picks, tensor)
+
+
+def random_polygons(images, count, corners):
+    """Outlines that wind once around a centre, either way, and are mostly not convex."""
+    shape = (images, count, corners)
+    angles = (torch.arange(corners) + 0.9 * torch.rand(shape)) * 2 * torch.pi / corners
+    angles = angles * (2 * torch.randint(2, (images, count, 1)) - 1)
+    offsets = torch.stack([angles.cos(), angles.sin()], -1) * (1 + 4 * torch.rand(*shape, 1))
+    return (20 * torch.rand(images, count, 1, 2) + offsets).flatten(2)

@@ -149,7 +149,7 @@ class CrossEntropyLoss(_Loss):
             layer, ignore_index, reduction, soft_label, use_softmax, label_smoothing, prior_dist
         )
         self._set_number("label_smoothing", label_smoothing, smoothing)
-        self.soft_label, self.use_softmax = soft_label, use_softmax
+        self.soft_label, self.use_softmax = bool(soft_label), bool(use_softmax)
         self.axis = option.integer(layer, "axis", axis)
         self._set_per_class("weight", weight)
         classes = None if weight is None else weight.numel()
@@ -369,7 +369,7 @@ class ViterbiDecoder(Layer):
             )
         check_tags(layer, len(transitions), include_bos_eos_tag)
         self._set_tensor("transitions", transitions)
-        self.include_bos_eos_tag = include_bos_eos_tag
+        self.include_bos_eos_tag = bool(include_bos_eos_tag)
 
     def forward(
         self,

@@ -12,6 +12,7 @@ from .._core.route import Route, backward_needs_reference
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype
+from ._support.saved_masks import recomputing_masks
 
 
 @overridable
@@ -57,7 +58,8 @@ class HardsigmoidFunction(torch.autograd.Function):
 def hardsigmoid_reference(x: Tensor, slope: float, offset: float) -> Tensor:
     line = slope * x.to(compute_dtype(x.dtype)) + offset
     # Not clamp, which passes the gradient on the corners.
-    return torch.where(line <= 0, 0.0, torch.where(line >= 1, 1.0, line)).to(x.dtype)
+    clamped = torch.where(line <= 0, 0.0, torch.where(line >= 1, 1.0, line))
+    return recomputing_masks(clamped, line).to(x.dtype)
 
 
 _kernel = Kernel("hardsigmoid", lambda x, *_: torch.empty_like(x))

@@ -45,6 +45,11 @@ def label_smooth(
     if name is not None:
         option.unused_name(op, name)
     label = check.real(op, "label", label)
+    if isinstance(prior_dist, int | float):
+        raise TypeError(
+            f"{op}: prior_dist should be a Tensor, but got the number {prior_dist}; "
+            f"pass epsilon={prior_dist} if you meant that"
+        )
     epsilon = option.number(op, "epsilon", epsilon, low=0, high=1)
     is_floating = label.dtype.is_floating_point
     if dtype is not None:

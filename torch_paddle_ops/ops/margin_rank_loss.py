@@ -9,11 +9,18 @@ from .._core.gradients import Gradients, reference_gradients
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
+from .._core.warning import warn_once
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtypes import compute_dtype, result_dtype
 from ._support.loss import REDUCTIONS, autocast_widens, fake_loss, reduce_loss, reduction_code
+from ._support.saved_masks import recomputing_masks
 from ._support.sizes import has_shape
+
+_TORCH_ORDER = (
+    "margin_rank_loss: label needs a gradient and right does not. The order is (label, left, "
+    "right); for torch's order, with the label last, call margin_ranking_loss"
+)
 
 
 @overridable
@@ -47,6 +54,8 @@ def margin_rank_loss(
     label = check.score_and_label(op, "left", left, label)
     check.floating(op, "right", right)
     check.same_shape(op, "right", right, "left", left)
+    if label.requires_grad and not right.requires_grad:
+        warn_once(_TORCH_ORDER)
     if not right.dim():
         right = check.scalar_to_device(left.device, right)
     margin = option.number(op, "margin", margin)
@@ -149,7 +158,9 @@ def margin_rank_loss_reference(
     promoted = torch.promote_types(left.dtype, right.dtype)
     dtype = compute_dtype(promoted)
     lead = label.to(dtype) * (left.to(dtype) - right.to(dtype))
-    return reduce_loss(torch.relu(margin - lead), reduction, promoted, widen)
+    shortfall = margin - lead
+    loss = recomputing_masks(torch.where(shortfall <= 0, 0.0, shortfall), shortfall)
+    return reduce_loss(loss, reduction, promoted, widen)
 
 
 def _fake(

@@ -7,12 +7,15 @@ from torch import Tensor
 
 from .._core.frozen import FrozenRoute
 from .._core.overrides import overridable
+from .._core.route import can_read_values
+from .._core.torch_private import is_exporting
 from ._support import checks as check
 from ._support import options as option
 from ._support.detections import DROPPED, Batch, detect
 from ._support.dtypes import compute_dtype
 from ._support.groups import stable_order
 from ._support.options import Number
+from ._support.polygons import POLYGON_SIZES
 from ._support.sizes import has_shape, provably
 from ._support.suppression import GreedyRule, as_scalar, decay_factors, greedy_rule, keep_greedily
 
@@ -38,7 +41,8 @@ def multiclass_nms(
     """Greedy non-maximum suppression in each class of each image. It has no gradient.
 
     Args:
-        bboxes: (N, B, 4) as ``x1, y1, x2, y2``. In the two-stage form, (B, C, 4).
+        bboxes: (N, B, 4) as ``x1, y1, x2, y2``, or polygons of 8, 16, 24 or 32 coordinates. In the
+            two-stage form, (B, C, 4).
         scores: (N, C, B). In the two-stage form, (B, C).
         score_threshold: Only scores above it are candidates.
         nms_top_k: The most candidates in a class, or -1 for no limit.
@@ -56,6 +60,7 @@ def multiclass_nms(
         ``(out, rois_num, index)``. ``out`` is (M, 6), with rows of ``class, score, x1, y1, x2, y2``
         by image, class and falling score. ``rois_num`` counts each image's rows, and ``index``
         gives each one's row in the flattened boxes. Either is ``None`` unless it is asked for.
+        A row for a polygon ends with all its coordinates.
 
     Example:
         >>> boxes = torch.tensor([[[0.0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]]])
@@ -68,7 +73,8 @@ def multiclass_nms(
         option.unused_name(op, name)
     _check_boxes_and_scores(op, bboxes, scores, rois_num)
     option.flag(op, "normalized", normalized)
-    detections = _multiclass_route(
+    route = _multiclass_route if bboxes.shape[2] == 4 else _polygon_route
+    detections = route(
         bboxes.detach(),
         scores.detach(),
         rois_num,
@@ -154,9 +160,13 @@ def _check_boxes_and_scores(
 ) -> None:
     check.floating(op, "bboxes", bboxes)
     check.floating(op, "scores", scores)
-    if bboxes.dim() != 3 or not provably(bboxes.shape[2] == 4):
-        is_polygon = bboxes.dim() == 3 and bboxes.shape[2] in (8, 16, 24, 32)
-        advice = "; polygons are not supported" if is_polygon else ""
+    takes_polygons = op == "multiclass_nms" and rois_num is None
+    sizes = (4, *POLYGON_SIZES) if takes_polygons else (4,)
+    if bboxes.dim() != 3 or not any(provably(bboxes.shape[2] == size) for size in sizes):
+        polygons = f"; polygons may have {POLYGON_SIZES} coordinates"
+        if not takes_polygons:
+            polygons = "; only multiclass_nms without rois_num takes polygons"
+        advice = polygons if bboxes.dim() == 3 and bboxes.shape[2] > 4 else ""
         raise ValueError(
             f"{op}: bboxes should have three dimensions, the last of size 4, but got shape "
             f"{tuple(bboxes.shape)}{advice}"
@@ -228,6 +238,52 @@ def multiclass_nms_reference(
     if rois_num is not None:
         detections = detections.take(stable_order(detections.box_row))
     return batch.results(detections.take(stable_order(batch.groups_of(detections))))
+
+
+def _polygon_route(
+    polygons: Tensor,
+    scores: Tensor,
+    rois_num: None,
+    score_threshold: Number,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: Number,
+    normalized: bool,
+    eta: Number,
+    background: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Polygons have no kernel, and as in Paddle their areas do not depend on `normalized`."""
+    floats = (score_threshold, nms_threshold, eta)
+    one = torch.ones((), dtype=torch.float64, device="cpu")
+    args = (polygons, scores, torch.stack([one * value for value in floats]))
+    if can_read_values(scores):
+        _check_devices_and_sizes("multiclass_nms", polygons, scores, rois_num)
+    elif not is_exporting():
+        return _polygon_operator(*args, nms_top_k, keep_top_k, background)
+    return _polygon_nms(*args, nms_top_k, keep_top_k, background)
+
+
+def _polygon_nms(
+    polygons: Tensor,
+    scores: Tensor,
+    floats: Tensor,
+    nms_top_k: int,
+    keep_top_k: int,
+    background: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    score_threshold, nms_threshold, eta = floats.unbind()
+    return multiclass_nms_reference(
+        polygons,
+        scores,
+        rois_num=None,
+        score_threshold=score_threshold,
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        nms_threshold=nms_threshold,
+        normalized=True,
+        eta=eta,
+        background=background,
+    )
 
 
 class _Matrix(NamedTuple):
@@ -311,7 +367,7 @@ def _check_devices_and_sizes(
                 f"devices, {scores.device} and {tensor.device}"
             )
     classes, boxes = scores.shape[1], scores.shape[2 if rois_num is None else 0]
-    if bboxes.numel() // 4 >= 2**31 or classes * boxes >= 2**31:
+    if bboxes.shape[0] * bboxes.shape[1] >= 2**31 or classes * boxes >= 2**31:
         raise ValueError(
             f"{op}: the boxes, and the scores of an image, should each number under 2^31 to have "
             f"an int32 index, but scores has shape {list(scores.shape)}"
@@ -326,13 +382,13 @@ def _fake_multiclass(
     rows = torch.library.get_ctx().new_dynamic_size()
     images = scores.shape[0] if rois_num is None else rois_num.shape[0]
     return (
-        scores.new_empty((rows, 6), dtype=_result_dtype(bboxes, scores)),
+        scores.new_empty((rows, 2 + bboxes.shape[2]), dtype=_result_dtype(bboxes, scores)),
         scores.new_empty((images,), dtype=torch.int32),
         scores.new_empty((rows, 1), dtype=torch.int32),
     )
 
 
-def _fake_matrix(bboxes: Tensor, scores: Tensor, *_: Any) -> Detections:
+def _fake_one_stage(bboxes: Tensor, scores: Tensor, *_: Any) -> Detections:
     return _fake_multiclass(bboxes, scores, rois_num=None)
 
 
@@ -344,11 +400,16 @@ _multiclass_route = FrozenRoute(
     multiclass_nms_reference,
     check_values=_check_multiclass_values,
 )
+# torch.compile cannot trace the reference's loops, so it calls this.
+_polygon_operator = torch.library.custom_op(
+    "torch_paddle_ops::polygon_nms", _polygon_nms, mutates_args=()
+)
+_polygon_operator.register_fake(_fake_one_stage)
 _matrix_route = FrozenRoute(
     "matrix_nms(Tensor bboxes, Tensor scores, float score_threshold, float post_threshold, "
     "int nms_top_k, int keep_top_k, bool gaussian, float sigma, int background, "
     "bool normalized) -> (Tensor, Tensor, Tensor)",
-    _fake_matrix,
+    _fake_one_stage,
     matrix_nms_reference,
     check_values=_check_matrix_values,
 )

@@ -8,9 +8,10 @@ from torch.compiler import is_dynamo_compiling
 
 from .._core.kernel import with_changing_floats_as_tensors
 from .._core.overrides import overridable
-from .._core.route import runs_plainly
+from .._core.route import can_read_values, runs_plainly
 from ._support import checks as check
 from ._support import options as option
+from ._support.agreement import Call, gather_calls
 from ._support.class_shards import ShardedCrossEntropyFunction, Sharding
 from ._support.dtensor import is_dtensor
 from ._support.loss import autocast_widens, reduction_code
@@ -72,26 +73,17 @@ def cross_entropy_over_groups(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """`groups` holds one process group, or is empty for a loss on this rank alone."""
-    check.floating(_OP, "input", input)
-    label = check.real(_OP, "label", label).detach()
-    if is_dtensor(input) or is_dtensor(label):
-        raise TypeError(
-            f"{_OP}: it takes plain shards, but got a DTensor; pass that to cross_entropy"
-        )
-    axis = check.normalize_axis(_OP, "input", input, -1)
-    rows = tuple(input.shape[:-1])
-    if has_shape(label, rows):
-        if not label.dim():
-            label = check.scalar_to_device(input.device, label)
-        label = label.unsqueeze(-1)
-    elif not has_shape(label, (*rows, 1)):
-        raise ValueError(
-            f"{_OP}: label should have shape {rows} or {(*rows, 1)}, a class for each row, but got "
-            f"{tuple(label.shape)}"
-        )
-    epsilon = option.number(_OP, "label_smoothing", label_smoothing, low=0, high=1)
-    ignore_index = option.int64(_OP, "ignore_index", ignore_index)
-    code = reduction_code(_OP, reduction)
+    try:
+        label = _read_label(input, label)
+        epsilon = option.number(_OP, "label_smoothing", label_smoothing, low=0, high=1)
+        ignore_index = option.int64(_OP, "ignore_index", ignore_index)
+        code = reduction_code(_OP, reduction)
+    except (TypeError, ValueError):
+        # The other ranks may be waiting for this one, and should raise too.
+        if groups and isinstance(input, Tensor) and can_read_values(input):
+            gather_calls(Call(is_valid=False), groups, input.device)
+        raise
+    axis = input.dim() - 1
     weight = prior = None
     soft, softmax, widen = False, True, autocast_widens(input)
     args: tuple[Any, ...]
@@ -112,3 +104,25 @@ def cross_entropy_over_groups(
             f"{_OP}: across ranks it runs only eagerly or under torch.compile, on plain tensors"
         )
     return reference_on_one_rank(input)
+
+
+def _read_label(input: Tensor, label: Tensor) -> Tensor:
+    """Checks both, and returns the label with size 1 on the last axis."""
+    check.floating(_OP, "input", input)
+    label = check.real(_OP, "label", label).detach()
+    if is_dtensor(input) or is_dtensor(label):
+        raise TypeError(
+            f"{_OP}: it takes plain shards, but got a DTensor; pass that to cross_entropy"
+        )
+    check.normalize_axis(_OP, "input", input, -1)
+    rows = tuple(input.shape[:-1])
+    if has_shape(label, rows):
+        if not label.dim():
+            label = check.scalar_to_device(input.device, label)
+        label = label.unsqueeze(-1)
+    elif not has_shape(label, (*rows, 1)):
+        raise ValueError(
+            f"{_OP}: label should have shape {rows} or {(*rows, 1)}, a class for each row, but got "
+            f"{tuple(label.shape)}"
+        )
+    return label

@@ -42,7 +42,7 @@ def sigmoid_focal_loss(
         logit: Any shape.
         label: From 0 to 1, with the shape of ``logit``. A label of -100 has no loss.
         normalizer: A tensor of one element, usually the number of positives.
-        alpha: The weight of positives, from 0 to 1.
+        alpha: The weight of positives, from 0 to 1. With -1, ``alpha_t`` is 1 for every label.
         gamma: How strongly easy examples are discounted, 0 or more.
         reduction: ``"none"`` keeps the shape. ``"mean"`` and ``"sum"`` give a 0-d tensor.
         name: Ignored.
@@ -65,10 +65,21 @@ def sigmoid_focal_loss(
             normalizer = normalizer.reshape(())
         else:
             normalizer = check.scalar_to_device(logit.device, normalizer)
-    alpha = option.number(op, "alpha", alpha, low=0, high=1)
+    alpha = _read_alpha(op, alpha)
     gamma = option.number(op, "gamma", gamma, low=0)
     code = reduction_code(op, reduction)
     return _route(logit, label, normalizer, alpha, gamma, code, autocast_widens(logit))
+
+
+def _read_alpha(op: str, alpha: Any) -> option.Number:
+    alpha = option.number(op, "alpha", alpha)
+    is_valid = (alpha == -1) | ((alpha >= 0) & (alpha <= 1))
+    rule = f"{op}: alpha should be in [0, 1], or -1 for no weight"
+    if isinstance(alpha, Tensor):
+        return option.checked_in_graph(alpha, is_valid, rule)
+    if not is_valid:
+        raise ValueError(f"{rule}, but got {alpha}")
+    return alpha
 
 
 class SigmoidFocalLossFunction(torch.autograd.Function):
@@ -122,7 +133,8 @@ def sigmoid_focal_loss_reference(
     sign_of_power = 1 - 2 * (gamma % 2 == 1)
     focal_weight = torch.where(miss < 0, sign_of_power * focal_weight, focal_weight)
 
-    alpha_t = alpha * y + (1 - alpha) * (1 - y)
+    # An alpha of -1 weighs both labels by 1. This too is arithmetic, for a tensor's sake.
+    alpha_t = abs(alpha) * y + (1 - alpha * (alpha > 0)) * (1 - y)
     loss = alpha_t * focal_weight * binary_cross_entropy_with_logits(x, y)
     if normalizer is not None:
         loss = loss / normalizer.to(dtype)

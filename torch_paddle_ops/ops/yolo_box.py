@@ -99,20 +99,27 @@ def yolo_box(
 
 def _read_anchors(anchors: Any) -> list[float]:
     """From a list, an array or a tensor, flat or in pairs."""
+    is_flat_list = type(anchors) is list and all(type(size) in (int, float) for size in anchors)
+    values = anchors if is_flat_list else _as_flat_list(anchors)
+    if len(values) % 2 or not 0 < len(values) <= 2 * MAX_ANCHORS:
+        raise ValueError(
+            f"{_OP}: anchors should hold a width and a height for each of 1 to "
+            f"{MAX_ANCHORS} anchors, but got {len(values)} numbers"
+        )
+    sizes = [float(size) for size in values if 0 < size < math.inf]
+    if len(sizes) != len(values):
+        raise ValueError(f"{_OP}: anchors should be positive and finite, but got {values}")
+    return sizes
+
+
+def _as_flat_list(anchors: Any) -> Sequence[Any]:
     values = anchors.tolist() if hasattr(anchors, "tolist") else anchors
     is_list = isinstance(values, list | tuple)
     if is_list and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in values):
         values = [size for pair in values for size in pair]
     if not is_list or not all(isinstance(size, int | float | numbers.Real) for size in values):
         raise TypeError(f"{_OP}: anchors should be a list of numbers, but got {anchors!r}")
-    if len(values) % 2 or not 0 < len(values) <= 2 * MAX_ANCHORS:
-        raise ValueError(
-            f"{_OP}: anchors should hold a width and a height for each of 1 to "
-            f"{MAX_ANCHORS} anchors, but got {len(values)} numbers"
-        )
-    if not all(0 < size < math.inf for size in values):
-        raise ValueError(f"{_OP}: anchors should be positive and finite, but got {values}")
-    return [float(size) for size in values]
+    return values
 
 
 def yolo_box_reference(

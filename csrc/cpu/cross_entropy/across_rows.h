@@ -163,13 +163,17 @@ class AcrossRows {
   // Forward.
 
   void copy_label_logits(const Panel panel) {
-    for (int64_t r = 0; r < panel.rows; ++r) {
-      const uint64_t column = tile_.label_class[panel.first_row + r] - panel.first_class;
-      const bool in_panel = column < uint64_t(panel.classes);
+    find_label_columns(panel);
+    for (int64_t r = 0; r < panel.rows; r += kStep<S>) {
       S* const to = &tile_.label_logit[panel.first_row + r];
-      // Choosing an address takes no branch. Outside the panel, the value is copied onto itself.
-      const S* const from = in_panel ? logit_columns_ + column * panel.pitch + r : to;
-      *to = *from;
+      const V label_column = load_step(&label_column_[r]);
+      V label_logit = load_step(to), this_column(0);
+      for (int64_t column = 0; column < panel.classes; ++column) {
+        const V x = load_step(logit_columns_ + column * panel.pitch + r);
+        label_logit = math::where(label_column == this_column, x, label_logit);
+        this_column = this_column + V(1);
+      }
+      store_step(to, label_logit);
     }
   }
 
@@ -274,11 +278,14 @@ class AcrossRows {
 
   void find_label_columns(const Panel panel) {
     const int64_t* __restrict label_class = &tile_.label_class[panel.first_row];
-    for (int64_t r = 0; r < round_up(panel.rows, kStep<S>); ++r) {
+    S* __restrict label_column = label_column_.data;
+    const int64_t padded_rows = round_up(panel.rows, kStep<S>);
+    for (int64_t r = 0; r < padded_rows; ++r) {
       // As an unsigned number, a class before the panel is also past its end.
       const int32_t column =
           min(uint64_t(label_class[r] - panel.first_class), uint64_t(panel.classes));
-      label_column_[r] = S(label_class[r] < 0 ? -1 : column);
+      const int32_t sign = label_class[r] >> 63;  // a choice would become a branch
+      label_column[r] = S(column | sign);
     }
   }
 

@@ -69,7 +69,10 @@ class RowTile {
     if (job.soft) return true;
     const Operand& label = job.map.in[In::kLabel];
     if (label.dtype == DType::I64 && is_contiguous(label)) {
-      return set_label_classes(static_cast<const int64_t*>(label.data) + offset(label));
+      const int64_t* const labels = static_cast<const int64_t*>(label.data) + offset(label);
+      const int64_t bytes = rows * sizeof(int64_t);
+      prefetch<Cache::kSecondLevel>(labels, bytes, bytes);  // those of the next tile
+      return set_label_classes(labels);
     }
     PerRow<double> labels;
     read(labels.data, label);
@@ -164,18 +167,18 @@ class RowTile {
     return {tiling.split + 1, size_, operand.stride};
   }
 
-  // Returns false if a label is bad. The loop has no branch, so that it vectorises.
+  // Returns false if a label is bad. As one loop, this would not vectorise.
   template <class Label>
   bool set_label_classes(const Label* __restrict labels) {
     const int64_t count = rows;
     const int64_t limit = job.valid_labels.limit;
     const Label ignore_index = job.valid_labels.ignore_index;
-    int64_t bad_mask = 0;
     for (int64_t row = 0; row < count; ++row) {
       label_class[row] = math::class_of(labels[row], limit, ignore_index);
-      bad_mask |= -int64_t(label_class[row] == math::kBadClass);
     }
-    return bad_mask == 0;
+    int64_t lowest = 0;
+    for (int64_t row = 0; row < count; ++row) lowest = min(lowest, label_class[row]);
+    return lowest != math::kBadClass;
   }
 
   Tile tile_;

@@ -5,7 +5,7 @@ import torch
 
 import torch_paddle_ops as ops
 from against_paddle.recordings import in_paddle
-from support.nms_calls import random_call
+from support.nms_calls import random_call, random_polygons
 
 
 def assert_same(ours, theirs, tensors, options, arrange=lambda *results: results, **tolerance):
@@ -24,6 +24,17 @@ def with_ties_in_any_order(out, counts, index):
 
 def multiclass_nms(seed):
     tensors, options = random_call(seed, matrix=False)
+    options["return_index"] = True
+    assert_same(ops.multiclass_nms, in_paddle.multiclass_nms, tensors, options, rtol=0, atol=0)
+
+
+def polygon_nms(seed):
+    tensors, options = random_call(seed, matrix=False)
+    images, count, dtype = 2, 5 + seed % 30, tensors["scores"].dtype
+    tensors = {
+        "bboxes": random_polygons(images, count, corners=4 * (1 + seed % 4)).to(dtype),
+        "scores": torch.rand(images, 3, count, dtype=dtype),
+    }
     options["return_index"] = True
     assert_same(ops.multiclass_nms, in_paddle.multiclass_nms, tensors, options, rtol=0, atol=0)
 
@@ -86,7 +97,7 @@ def roi_align(seed):
     torch.testing.assert_close(grad, torch.tensor(their_grad.numpy()), rtol=1e-4, atol=1e-4)
 
 
-for compare in (multiclass_nms, matrix_nms, yolo_box, viterbi_decode, roi_align):
+for compare in (multiclass_nms, polygon_nms, matrix_nms, yolo_box, viterbi_decode, roi_align):
     for seed in range(200):
         try:
             compare(seed)

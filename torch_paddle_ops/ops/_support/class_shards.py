@@ -15,6 +15,15 @@ from torch import Tensor
 
 from ..._core.gradients import Gradients, reference_gradients
 from ..._core.route import backward_needs_reference
+from .agreement import (
+    Call,
+    all_gather,
+    dtype_code,
+    fingerprint,
+    fraction_code,
+    gather_calls,
+    require_agreement,
+)
 from .classes import is_class_index
 from .dtypes import compute_dtype
 from .labels import is_ignored
@@ -31,9 +40,10 @@ class Sharding(NamedTuple):
     class_groups: tuple[Any, ...]
     # The process groups whose ranks hold other rows.
     row_groups: tuple[Any, ...] = ()
-    # This rank's first class, and the number on all ranks. If None, the ranks exchange their sizes.
+    # This rank's first class, and the shape of all ranks' logits together. If None, the ranks
+    # exchange their sizes.
     first_class: int | None = None
-    total_classes: int | None = None
+    whole_shape: tuple[int, ...] | None = None
     # The same loss in plain torch, from this rank's logits. A second derivative needs it.
     reference: Callable[[Tensor], Tensor] | None = None
 
@@ -61,7 +71,24 @@ class ShardedCrossEntropyFunction(torch.autograd.Function):
         dtype = compute_dtype(input.dtype)
         loss_shape = (*input.shape[:axis], 1, *input.shape[axis + 1 :])
         rows = math.prod(loss_shape)
-        first_class, total_classes = _locate_shard(sharding, input, shard_size, rows)
+        first_class, total_classes = 0, shard_size
+        if groups := sharding.class_groups + sharding.row_groups:
+            shared_shape = sharding.whole_shape or loss_shape
+            flags = (soft, softmax, weight is None, prior is None)
+            call = Call(
+                shard_size,
+                is_valid=True,
+                dtype=dtype_code(input.dtype),
+                rows=math.prod(shared_shape[:axis] + shared_shape[axis + 1 :]),
+                shape=fingerprint(shared_shape),
+                ignore_index=ignore_index,
+                reduction=reduction,
+                label_smoothing=fraction_code(epsilon),
+                other_options=fingerprint([axis, *flags]),
+            )
+            calls = gather_calls(call, groups, input.device)
+            require_agreement(sharding.op, calls)
+            first_class, total_classes = _locate_shard(sharding, axis, shard_sizes=calls[:, 0])
 
         # The kernels know only their shard, so uniform smoothing reaches them as a prior.
         if prior is None and (isinstance(epsilon, Tensor) or epsilon != 0):
@@ -78,7 +105,7 @@ class ShardedCrossEntropyFunction(torch.autograd.Function):
             sums = sums[:-1]  # the sum of class weights need not cross the network
         sums = sums.unsqueeze(0)
         for group in sharding.class_groups:
-            sums = _all_gather(sums, group)
+            sums = all_gather(sums, group)
         losses, row_weights, statistics = _merge_shards(sums, row_is_counted, softmax)
 
         if reduction == NONE:
@@ -108,28 +135,11 @@ class ShardedCrossEntropyFunction(torch.autograd.Function):
         return reference_gradients(ctx, grad, ctx.sharding.reference, input)
 
 
-def _all_gather(tensor: Tensor, group: Any) -> Tensor:
-    """Every rank's tensor, joined along dimension 0."""
-    everyone = [tensor.new_empty(tensor.shape) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(everyone, tensor.contiguous(), group)
-    return torch.cat(everyone)
-
-
-def _locate_shard(sharding: Sharding, input: Tensor, shard_size: int, rows: int) -> tuple[Any, Any]:
+def _locate_shard(sharding: Sharding, axis: int, shard_sizes: Tensor) -> tuple[Any, Any]:
     """This rank's first class, and the number of all. Gathered sizes stay on the device."""
-    if sharding.first_class is not None:
-        return sharding.first_class, sharding.total_classes
-    if not sharding.class_groups:
-        return 0, shard_size
+    if sharding.whole_shape is not None:
+        return sharding.first_class, sharding.whole_shape[axis]
     (group,) = sharding.class_groups
-    local_sizes = [input.new_full((1,), size, dtype=torch.int64) for size in (shard_size, rows)]
-    shard_sizes, row_counts = _all_gather(torch.stack(local_sizes, 1), group).unbind(1)
-    require(
-        row_counts == rows,
-        ValueError,
-        rule=f"{sharding.op}: every rank should have the same number of rows",
-        details=lambda: f", but they have {row_counts.tolist()}",
-    )
     return shard_sizes[: dist.get_rank(group)].sum(), shard_sizes.sum()
 
 

@@ -68,7 +68,7 @@ def cross_entropy_of_dtensor(
         class_groups=tuple(mesh.get_group(dim) for dim in class_dims),
         row_groups=tuple(mesh.get_group(dim) for dim in row_dims),
         first_class=first_class,
-        total_classes=input.shape[axis],
+        whole_shape=tuple(input.shape),
         reference=local_reference if has_second_derivative else None,
     )
     local_label = labels.redistribute(mesh, label_placements).to_local()

@@ -111,6 +111,12 @@ def checked_in_graph(value: Tensor, is_valid: Tensor, message: str) -> Tensor:
 def flag(op: str, name: str, value: Any) -> None:
     if type(value) is bool:
         return
+    if is_dynamo_compiling() and is_numpy_scalar(value):
+        # Dynamo takes it for a tensor, whose value a graph cannot branch on.
+        raise TypeError(
+            f"{op}: under torch.compile, {name} should be a Python bool, but got a NumPy one; "
+            "convert it with bool() outside the compiled function"
+        )
     if isinstance(value, Tensor) or value not in (False, True):
         raise TypeError(f"{op}: {name} should be True or False, but got {value!r}")
 

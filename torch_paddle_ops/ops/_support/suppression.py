@@ -2,7 +2,7 @@
 
 The input is one list of boxes, (K, 4), that holds group after group, each best first. A group is
 what is searched on its own, such as one class of one image. `ranks`, (K,), gives each box's
-position in its group.
+position in its group. For greedy NMS, the boxes may be polygons.
 
 A box depends only on earlier ones of its group. So the list is settled from its start, a block at a
 time, and no step holds more than one block's IoUs with one group.
@@ -19,6 +19,7 @@ from ..._core.torch_private import is_exporting
 from .groups import as_size, length_of, longest_group, positions, true_positions
 from .onnx_nms import fits_onnx_operator, keep_by_onnx_operator
 from .options import Number
+from .polygons import bounding_boxes, polygon_iou
 from .repeat import State, repeat_while
 
 BLOCK = 128  # A larger one compares more boxes of different groups, and a smaller takes more steps.
@@ -37,6 +38,7 @@ class _BoxList(NamedTuple):
     as_later: Tensor  # rows of x1, y1, x2, y2 and area, for the later box of a pair
     as_earlier: Tensor
     normalized: bool
+    polygons: Tensor | None  # if there are any, the boxes are their bounding boxes
     # The ranks of the longest group, under Dynamo only. There every step compares that many boxes,
     # since a strict export cannot be saved if the sizes in an inner loop depend on the data.
     window: Tensor | None
@@ -75,14 +77,26 @@ class _BoxList(NamedTuple):
         left, top, right, bottom, other_area = self.as_earlier.index_select(1, others).unbind()
         width = torch.minimum(x2, right) - torch.maximum(x1, left)
         height = torch.minimum(y2, bottom) - torch.maximum(y1, top)
-        intersection = _area(width, height, self.normalized)
         is_disjoint = (left > x2) | (right < x1) | (top > y2) | (bottom < y1)
+        if self.polygons is not None:
+            may_overlap = ~is_disjoint & self.is_earlier(block, others)
+            return _iou_where(may_overlap, self.polygons[block], self.polygons[others])
+        intersection = _area(width, height, self.normalized)
         return torch.where(is_disjoint, 0, intersection / (area + other_area - intersection))
+
+
+def _iou_where(may_overlap: Tensor, polygons: Tensor, others: Tensor) -> Tensor:
+    """The IoU of each polygon with each other one. Only the marked pairs are worked out."""
+    row, column = may_overlap.nonzero().unbind(1)
+    iou = polygon_iou(polygons.index_select(0, row), others.index_select(0, column))
+    return torch.zeros_like(may_overlap, dtype=iou.dtype).index_put((row, column), iou)
 
 
 def _list_boxes(boxes: Tensor, ranks: Tensor, normalized: bool) -> _BoxList:
     padded_ranks = torch.cat([ranks, ranks.new_zeros(BLOCK)])
-    x1, y1, x2, y2 = torch.cat([boxes, boxes.new_zeros(BLOCK, 4)]).unbind(1)
+    padded = torch.cat([boxes, boxes.new_zeros(BLOCK, boxes.shape[1])])
+    are_polygons = boxes.shape[1] != 4
+    x1, y1, x2, y2 = (bounding_boxes(padded) if are_polygons else padded).unbind(1)
     is_inverted = (x2 < x1) | (y2 < y1)
     area = _area(x2 - x1, y2 - y1, normalized).masked_fill(is_inverted, 0)
     # The kernels' intersection ignores a NaN in the earlier box, as it does an endless side.
@@ -94,6 +108,7 @@ def _list_boxes(boxes: Tensor, ranks: Tensor, normalized: bool) -> _BoxList:
         as_later=torch.stack([x1, y1, x2, y2, area]),
         as_earlier=torch.stack([*low, *high, area]),
         normalized=normalized,
+        polygons=padded if are_polygons else None,
         window=_all_ranks(ranks) if is_dynamo_compiling() else None,
     )
 
