@@ -60,6 +60,8 @@ test-without-kernels: $(ENVIRONMENT)
 
 # The kernels ask for huge pages, so their peers get them too: torch, and Paddle through malloc.
 HUGE_PAGES := THP_MEM_ALLOC_ENABLE=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+# malloc then keeps what is freed, so that a result costs no page faults, as a copy's target does not.
+REUSED_MEMORY := MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=17179869184
 
 # `make bench OP=maxout` runs one operator, and so does `make sweep OP=maxout`.
 bench: build $(PADDLE)
@@ -73,22 +75,26 @@ bench-models: build $(PADDLE)
 
 sweep: build
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep $(OP) $(ARGS)
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.values $(OP)
 
 # The manual's figures, but for those of bench-models. It takes about an hour, on a machine that is otherwise idle.
 FIGURES := benchmarks/figures
 figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep --out $(FIGURES)/sweep.json
+	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.values --out $(FIGURES)/values.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.references --out $(FIGURES)/references.json
 	$(VENV)/bin/python -m benchmarks.models --out $(FIGURES)/models.json
 	$(VENV)/bin/python -m benchmarks.training --out $(FIGURES)/training.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults
+	$(HUGE_PAGES) $(REUSED_MEMORY) $(VENV)/bin/python -m benchmarks --group general --dtype float32 \
+	  --training-only --no-memory --no-compile --no-paddle --out results/reused
 	for group in detection sequences; do $(HUGE_PAGES) $(VENV)/bin/python -m benchmarks \
 	  --group $$group --dtype float32 --training-only --out results/$$group || exit; done
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group two-stage --dtype float32 --out results/two-stage
 	$(HUGE_PAGES) $(VENV)/bin/torchrun --nproc-per-node=2 -m benchmarks.sharded
-	cp $(patsubst %,results/%.json,huge-pages defaults detection two-stage sequences sharded) $(FIGURES)
+	cp $(patsubst %,results/%.json,huge-pages defaults reused detection two-stage sequences sharded) $(FIGURES)
 	$(VENV)/bin/python -m benchmarks.publish
 
 fuzz: build

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import models, references, report, sharded, sweep, thresholds, training
+from . import models, references, report, sharded, sweep, thresholds, training, values
 from . import whole_models as whole
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
@@ -16,6 +16,7 @@ PAGES = [
     *(ROOT / f"docs/{name}.md" for name in ("performance", "models", "working-with-models")),
 ]
 PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
+PAST_THE_CACHE = 2**23  # elements
 FULL_NAMES = {"eager": "eager torch", "compile": "`torch.compile`", "paddle": "Paddle"}
 
 
@@ -55,12 +56,16 @@ def headline() -> str:
         large("defaults", TRAINING, "float32"),
     ]
     header = ["Forward + backward", "Forward alone", "In bfloat16", "Default allocator"]
-    lines = [["Operator", *header]]
+    lines = [["Operator", *header, "Share of a copy"]]
+    past_the_cache = [row for row in large("reused", TRAINING) if row["numel"] >= PAST_THE_CACHE]
     groups = [report.by_operator(rows) for rows in columns]
     for name in groups[1]:
-        lines.append([f"`{name}`", *(f"{mean_lead(g[name]):.1f}x" for g in groups)])
-    lines.append(["**All cases**", *(f"**{mean_lead(rows):.2f}x**" for rows in columns)])
-    lines.append(["Worst of these cases", *(f"{min(map(lead, rows)):.2f}x" for rows in columns)])
+        share = report.speedup(report.by_operator(past_the_cache)[name], "ours", "copy")
+        lines.append([f"`{name}`", *(f"{mean_lead(g[name]):.1f}x" for g in groups), f"{share:.0%}"])
+    lines.append(["**All cases**", *(f"**{mean_lead(rows):.2f}x**" for rows in columns), ""])
+    lines.append(
+        ["Worst of these cases", *(f"{min(map(lead, rows)):.2f}x" for rows in columns), ""]
+    )
     return markdown(lines)
 
 
@@ -74,13 +79,15 @@ def every_case() -> str:
     ]
     leads = [{report.title(row): f"{lead(row):.2f}" for row in rows} for rows in others]
     header = ["forward", "bfloat16", "bfloat16 forward", "default allocator"]
-    lines = [["Case", "Shape", "Ours", *PEERS.values(), "copy", *header]]
+    lines = [["Case", "Shape", "Ours", *PEERS.values(), "copy", "copy, reused", *header]]
+    reused = {report.title(row): row for row in large("reused", TRAINING)}
     steps = large("huge-pages", TRAINING, "float32")
     training = {report.title(row): row for row in steps}
     for row in others[0]:
-        cells = [""] * 5
+        cells = [""] * 6
         if step := training.get(report.title(row)):
             cells = [report.duration(step["seconds"]["ours"]), *ratios(step, [*PEERS, "copy"])]
+            cells += ratios(reused[report.title(row)], ["copy"])
         cells += [column.get(report.title(row), "") for column in leads]
         lines.append([name_of(row), str(tuple(row["shape"])), *cells])
     return markdown(lines)
@@ -168,17 +175,6 @@ def training_steps() -> str:
     return training.table(load("training")["rows"])
 
 
-def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
-    """The benchmark's cases have few tags, so its range alone would hide the sweep's worst call."""
-    tags = [row["shape"][-1] for row in benchmarked]
-    worst = min((r for r in load("sweep")["rows"] if r["title"].startswith("crf_loss")), key=lead)
-    worst_tags = int(re.findall(r"(\d+)\)", worst["title"])[0])
-    return (
-        f" with {min(tags)} to {max(tags)} tags, "
-        f"but **as low as {lead(worst):.2f}x with {worst_tags:,} tags**"
-    )
-
-
 def other_headlines() -> str:
     """For each operator outside the headline, the range of its leads and who its peers are."""
     lines = [["Operator", "Speedup", "Compared with"]]
@@ -186,8 +182,6 @@ def other_headlines() -> str:
     groups = report.by_operator([row for run in runs for row in load(run)["rows"]])
     for name, rows in groups.items():
         span = f"{min(map(lead, rows)):.1f}\N{EN DASH}{max(map(lead, rows)):.1f}x"
-        if name == "crf_loss":
-            span += crf_loss_at_its_worst(rows)
         peers = [FULL_NAMES.get(peer, peer) for peer in report.peers_of(rows)]
         lines.append([f"`{name}`", span, ", ".join(peers) if peers[1:] else f"{peers[0]} only"])
     ours, _, in_torch, _ = load("sharded")["rows"]
@@ -222,6 +216,15 @@ def cliffs() -> str:
     )
 
 
+def other_values() -> str:
+    rows = load("values")["rows"]
+    slow = [row for row in rows if values.slowdown(row) > values.LIMIT]
+    return (
+        f"Of {len(rows)} calls, these {len(slow)} take more than {values.LIMIT} times their usual "
+        f"time on some kind of values:\n\n{values.table(slow)}"
+    )
+
+
 def setting() -> str:
     return (
         "torch {torch} with {threads} threads and {instruction_set}, "
@@ -243,6 +246,7 @@ BLOCKS: list[Callable[[], str]] = [
     other_headlines,
     compile_thresholds,
     cliffs,
+    other_values,
     without_kernels,
     loaded_models,
     whole_models,

@@ -179,6 +179,15 @@ TPO_INLINE V log(V x) {
   return Elementary<V>::log(x);
 }
 
+// In float32, for x from 0 to 1/2. Nearer to 1, a GPU's own logarithm loses its relative accuracy.
+TPO_INLINE float log_to_half(float x) {
+#ifdef __CUDA_ARCH__
+  return __logf(x);
+#else
+  return std::log(x);
+#endif
+}
+
 // log(1 + x) for x from 0 to 1, or NaN.
 template <class V>
 TPO_INLINE V log1p_unit(V x) {

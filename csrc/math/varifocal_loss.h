@@ -18,11 +18,30 @@ struct ProbabilityTerms {
   V p, bce;
 
   TPO_INLINE ProbabilityTerms(V p, V target) : p(p) {
+    if constexpr (std::is_same_v<V, float>) {
+      bce = bce_by_likelier_class(p, target);
+    } else {
+      bce = bce_by_class(p, target);
+    }
+  }
+
+  // On a GPU, each of these two logarithms takes a fraction of the instructions of a general one.
+  static TPO_INLINE float bce_by_likelier_class(float p, float target) {
+    const bool positive = p > 0.5f;
+    const float unlikely = positive ? 1 - p : p;
+    const float log_unlikely = std::fmax(log_to_half(unlikely), float{kMinLog});
+    const float minus_log_likely = twice_atanh(quick_divide(unlikely, 2 - unlikely));
+    const float right = positive ? target : 1 - target;
+    const float wrong = positive ? 1 - target : target;
+    return multiply_add(right, minus_log_likely, -wrong * log_unlikely);
+  }
+
+  static TPO_INLINE V bce_by_class(V p, V target) {
     const V complement = V(1) - p;
     // Adding what 1 - p lost in rounding makes the logarithm as accurate as log1p(-p).
     const V lost_in_rounding = (V(1) - complement) - p;
-    bce = (target - V(1)) * (bounded_log(complement) + lost_in_rounding);
-    if (!is_all_zero(target)) bce = bce - target * bounded_log(p);
+    const V of_negative = (target - V(1)) * (bounded_log(complement) + lost_in_rounding);
+    return is_all_zero(target) ? of_negative : of_negative - target * bounded_log(p);
   }
 
   static TPO_INLINE V bounded_log(V x) {

@@ -291,8 +291,8 @@ class AcrossRows {
 
   // The gradient overwrites the logits in their buffer. This function and the next are not inlined,
   // because in one body their loops spill more registers.
-  __attribute__((noinline)) void buffered_gradient(const TileGradFactors<S>& factors,
-                                                   const Panel& panel) {
+  __attribute__((noinline, flatten)) void buffered_gradient(const TileGradFactors<S>& factors,
+                                                            const Panel& panel) {
     read_inputs(panel);
     for (int64_t column = 0; column < panel.classes; ++column) {
       S* const x = logit_columns_ + column * panel.pitch;
@@ -309,8 +309,8 @@ class AcrossRows {
     write_columns(logit_columns_, panel);
   }
 
-  __attribute__((noinline)) void unbuffered_gradient(const TileGradFactors<S>& factors,
-                                                     const Panel& panel) {
+  __attribute__((noinline, flatten)) void unbuffered_gradient(const TileGradFactors<S>& factors,
+                                                              const Panel& panel) {
     const Operand& out = job_.map.out[0];
     const int64_t x_offset = tile_.offset(logits());
     const int64_t label_offset = tile_.offset(labels());
@@ -337,9 +337,8 @@ class AcrossRows {
   }
 
   template <bool Softmax, class T>
-  __attribute__((flatten)) void column_gradient(const Column<T> operands,
-                                                const TileGradFactors<S>& factors,
-                                                const Panel& panel, int64_t column) {
+  TPO_INLINE void column_gradient(const Column<T> operands, const TileGradFactors<S>& factors,
+                                  const Panel& panel, int64_t column) {
     const V smoothing(target_.smoothing_of(panel.first_class + column));
     const V confidence(target_.confidence);
     const V this_column = V(S(column));

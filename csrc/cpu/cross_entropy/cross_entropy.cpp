@@ -234,7 +234,7 @@ void write_label_class_gradient(RowTile<S>& tile, const TileGradFactors<S>& fact
 
 template <class S>
 void compute_gradient(const CrossEntropyGradJob& job) {
-  const RowPlan<S> plan(job);
+  const RowPlan<S> plan(job, /*is_backward=*/true);
   const int64_t tasks = plan.tiling.tiles * plan.parts;
   on_threads(plan, tasks, plan.tile_cost() / plan.parts,
              [&](Workspace<S>& work, int64_t begin, int64_t end) {

@@ -25,9 +25,9 @@ struct RowPlan {
   const Tiling tiling;
   const int64_t parts;  // of each row
 
-  explicit RowPlan(const CrossEntropyRows& job)
+  explicit RowPlan(const CrossEntropyRows& job, bool is_backward = false)
       : job(job),
-        loop(choose_loop()),
+        loop(choose_loop(is_backward)),
         tiling(job.map, highest_split(), rows_per_tile()),
         parts(parts_per_row()) {}
 
@@ -45,13 +45,16 @@ struct RowPlan {
   }
 
  private:
-  RowLoop choose_loop() const {
+  RowLoop choose_loop(bool is_backward) const {
     if (job.needs_label_class_only()) return RowLoop::kLabelClassOnly;
     const bool rows_fill_a_step = job.map.size[0] >= kStep<S>;
     if (!rows_fill_a_step) {
       return job.classes >= kStep<S> ? RowLoop::kAlongClasses : RowLoop::kAcrossRows;
     }
     const bool rows_are_adjacent = job.map.in[In::kLogits].stride[0] == 1;
+    // The gradient sums nothing over a row, so it can take shorter ones where they lie.
+    const bool is_in_place = job.logit_stride == 1 && job.map.dtype == Types::of<S>;
+    if (is_backward && is_in_place && job.classes >= kStep<S>) return RowLoop::kAlongClasses;
     if (rows_are_adjacent || job.classes <= kMaxShortRow) return RowLoop::kAcrossRows;
     return RowLoop::kAlongClasses;
   }

@@ -46,9 +46,9 @@ TPO_INLINE Winner<Step<Acc<T>>> find_winner(const T* x, int groups, int64_t stri
 }
 
 // Takes `rows` rows of `columns` pools, each with at most 256 members that lie `stride` apart.
-// `index` must have room for a step more.
-template <bool Indexed, class T>
-__attribute__((noinline, flatten)) void pool_strided(const T* x, int groups, int64_t stride,
+// `index` must have room for a step more. `groups` is a number, or a constant.
+template <bool Indexed, class T, class Groups>
+__attribute__((noinline, flatten)) void pool_strided(const T* x, Groups groups, int64_t stride,
                                                      int64_t rows, int64_t columns, T* out,
                                                      Acc<T>* index) {
   using V = Step<Acc<T>>;
@@ -175,6 +175,9 @@ void pool_small(const MaxoutJob& job) {
       if (pools.groups == 7) done = pool_odd<7, Indexed>(x, count, out, index);
       pool_transposed<Indexed>(x + done * pools.groups, pools.groups, count - done, out + done,
                                index + done);
+    } else if (pools.groups == 2) {
+      constexpr std::integral_constant<int, 2> kPair;
+      pool_strided<Indexed>(x, kPair, pools.inner, tile.rows, tile.columns, out, index);
     } else {
       pool_strided<Indexed>(x, pools.groups, pools.inner, tile.rows, tile.columns, out, index);
     }
