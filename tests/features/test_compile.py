@@ -217,6 +217,7 @@ def test_table_reaches_every_registered_operator(device):
                 evaluate(row, inputs(row, device=device), wrt)
     # The layers of optimize_for_inference are no public operators, and have tests of their own.
     names = [name for name in torch._C._dispatch_get_all_op_names() if "::fused_" not in name]
+    names.remove("torch_paddle_ops::polygon_nms")  # it is plain torch, in test_nms_export.py
     assert {f"torch_paddle_ops::{name}" for name in log.names} == {
         name.partition(".")[0] for name in names if name.startswith("torch_paddle_ops::")
     }

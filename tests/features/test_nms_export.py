@@ -8,7 +8,7 @@ import torch
 
 import torch_paddle_ops as ops
 from support.harness import kernels_run, needs_kernels
-from support.nms_calls import with_special_values
+from support.nms_calls import random_polygons, with_special_values
 from support.suites import run_python
 
 pytestmark = needs_kernels  # to compare with; an export is the same without them
@@ -133,3 +133,22 @@ def test_onnx(kind, tmp_path):
         outputs = session.run(None, {port.name: value.numpy() for port, value in ports})
         actual = tuple(map(torch.as_tensor, outputs))
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+class Polygons(torch.nn.Module):
+    def forward(self, polygons, scores):
+        return ops.multiclass_nms(polygons, scores, **LIMITS)
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("tracer", ["compile", "onnx"])
+def test_polygons(tracer):
+    """ONNX goes through torch.export, and so tests that too."""
+    example, other = [(random_polygons(2, 40, 4), torch.rand(2, CLASSES, 40)) for _ in range(2)]
+    model = Polygons().eval()
+    if tracer == "compile":
+        traced = torch.compile(model, fullgraph=True, backend="aot_eager")
+    else:
+        pytest.importorskip("onnxruntime")
+        traced = torch.onnx.export(model, example, verbose=False)
+    torch.testing.assert_close(tuple(traced(*other)), model(*other))

@@ -5,7 +5,6 @@ import torch
 
 import torch_paddle_ops as ops
 from support.harness import assert_values
-from support.nms_calls import random_polygons
 from torch_paddle_ops.ops._support.polygons import polygon_iou
 
 SQUARE = [0, 0, 2, 0, 2, 2, 0, 2]
@@ -57,19 +56,3 @@ def test_rectangles_as_polygons_give_the_rows_of_boxes(device):
         ops.multiclass_nms(polygons, *options, return_index=True)[1:],
         ops.multiclass_nms(boxes, *options, return_index=True)[1:],
     )
-
-
-class Detector(torch.nn.Module):
-    def forward(self, polygons, scores):
-        return ops.multiclass_nms(polygons, scores, 0.1, 50, 20, return_index=True)
-
-
-def test_compiled_and_exported(device):
-    def scene():
-        return random_polygons(2, 40, 4).to(device), torch.rand(2, 3, 40, device=device)
-
-    model = Detector()
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    for traced in (compiled, torch.export.export(model, scene()).module()):
-        arguments = scene()
-        torch.testing.assert_close(traced(*arguments), model(*arguments))

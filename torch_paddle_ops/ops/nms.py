@@ -243,7 +243,7 @@ def multiclass_nms_reference(
 def _polygon_route(
     polygons: Tensor,
     scores: Tensor,
-    rois_num: None,
+    rois_num: Tensor | None,
     score_threshold: Number,
     nms_top_k: int,
     keep_top_k: int,

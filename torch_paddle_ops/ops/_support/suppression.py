@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ..._core.torch_private import is_exporting
+from ..._core.torch_private import assume, is_exporting
 from .groups import as_size, length_of, longest_group, positions, true_positions
 from .onnx_nms import fits_onnx_operator, keep_by_onnx_operator
 from .options import Number
@@ -87,6 +87,7 @@ class _BoxList(NamedTuple):
 
 def _iou_where(may_overlap: Tensor, polygons: Tensor, others: Tensor) -> Tensor:
     """The IoU of each polygon with each other one. Only the marked pairs are worked out."""
+    assume(others.shape[0] < 2**31)  # ONNX cannot hold the default bound on the number of pairs
     row, column = may_overlap.nonzero().unbind(1)
     iou = polygon_iou(polygons.index_select(0, row), others.index_select(0, column))
     return torch.zeros_like(may_overlap, dtype=iou.dtype).index_put((row, column), iou)
