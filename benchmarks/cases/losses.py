@@ -43,6 +43,14 @@ def margin(shape: Shape, reduction: str = "mean") -> Case:
     def plain(left: Tensor, right: Tensor, label: Tensor) -> Tensor:
         return reduced((0.1 - label * (left - right)).relu(), reduction)
 
+    def reference(*tensors: Tensor) -> Tensor:
+        # Imported here, since benchmarks.compare runs these cases on commits that lack it.
+        from torch_paddle_ops.ops.margin_rank_loss import margin_rank_loss_reference
+
+        code = ("none", "mean", "sum").index(reduction)
+        left, right, label = tensors
+        return margin_rank_loss_reference(left, right, label, 0.1, code, widen=False)
+
     return Case(
         "margin_rank_loss",
         reduction,
@@ -53,7 +61,7 @@ def margin(shape: Shape, reduction: str = "mean") -> Case:
         [plain, lambda x, y, label: F.margin_ranking_loss(x, y, label, 0.1, reduction=reduction)],
         lambda paddle, *tensors: paddle.nn.functional.margin_ranking_loss(*tensors, 0.1, reduction),
         (3, 5),
-        compile_only=[recomputed(plain)],
+        compile_only=[recomputed(plain), reference],
     )
 
 

@@ -65,6 +65,4 @@ def hardsigmoid_reference(x: Tensor, slope: float, offset: float) -> Tensor:
 _kernel = Kernel("hardsigmoid", lambda x, *_: torch.empty_like(x))
 _grad_kernel = Kernel("hardsigmoid_backward", lambda grad, x, *_: torch.empty_like(x))
 _kernel.register_backward(HardsigmoidFunction)
-_route = Route(
-    _kernel, HardsigmoidFunction, hardsigmoid_reference, compiles_to_kernel={"cpu": 2**14}
-)
+_route = Route(_kernel, HardsigmoidFunction, hardsigmoid_reference)

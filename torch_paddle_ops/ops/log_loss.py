@@ -83,4 +83,4 @@ def _fake(input: Tensor, label: Tensor, epsilon: float, reduction: int, widen: b
 _kernel = Kernel("log_loss", _fake)
 _grad_kernel = Kernel("log_loss_backward", lambda grad, input, *_: torch.empty_like(input))
 _kernel.register_backward(LogLossFunction)
-_route = Route(_kernel, LogLossFunction, log_loss_reference, compiles_to_kernel={"cpu": 2**20})
+_route = Route(_kernel, LogLossFunction, log_loss_reference)

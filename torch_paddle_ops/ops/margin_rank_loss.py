@@ -188,6 +188,4 @@ def _fake_grad(
 _kernel = Kernel("margin_rank_loss", _fake)
 _grad_kernel = Kernel("margin_rank_loss_backward", _fake_grad)
 _kernel.register_backward(MarginRankLossFunction)
-_route = Route(
-    _kernel, MarginRankLossFunction, margin_rank_loss_reference, compiles_to_kernel={"cpu": 2**14}
-)
+_route = Route(_kernel, MarginRankLossFunction, margin_rank_loss_reference)

@@ -124,5 +124,5 @@ _route = Route(
     _maxima_from_kernel,
     MaxoutFunction,
     maxout_reference,
-    compiles_to_kernel={"cpu": 2**16, "cuda": 2**16},
+    compiles_to_kernel={"cpu": 2**18, "cuda": 2**16},
 )

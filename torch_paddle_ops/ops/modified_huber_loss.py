@@ -87,5 +87,4 @@ _route = Route(
     ModifiedHuberLossFunction,
     modified_huber_loss_reference,
     check_values=_check_values,
-    compiles_to_kernel={"cpu": 2**18},
 )

@@ -162,5 +162,5 @@ _route = Route(
     _kernel,
     SigmoidFocalLossFunction,
     sigmoid_focal_loss_reference,
-    compiles_to_kernel={"cpu": 2**14},
+    compiles_to_kernel={"cpu": 2**16},
 )

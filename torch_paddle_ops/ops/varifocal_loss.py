@@ -169,5 +169,5 @@ _route = Route(
     VarifocalLossFunction,
     varifocal_loss_reference,
     check_values=_check_values,
-    compiles_to_kernel={"cpu": 2**14},
+    compiles_to_kernel={"cpu": 2**16},
 )

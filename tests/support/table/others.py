@@ -70,8 +70,6 @@ def hardsigmoid_row():
         layer=ops.nn.Hardsigmoid,
         terms=terms,
         features=EVERY_FEATURE,
-        compiles_to_kernel_from=2**14,
-        fuses_on_cuda=True,
     )
 
 
@@ -116,7 +114,7 @@ def maxout_rows():
             layer=ops.nn.Maxout,
             min_rank=2,
             features=EVERY_FEATURE,
-            compiles_to_kernel_from=2**16,
+            compiles_to_kernel_from=2**18,
         )
         for groups, axis in [(2, 1), (3, 1), (4, -1)]
     ]

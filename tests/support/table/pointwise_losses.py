@@ -37,8 +37,6 @@ def huber_rows():
         layer=ops.nn.ModifiedHuberLoss,
         is_loss=True,
         features=EVERY_FEATURE,
-        compiles_to_kernel_from=2**18,
-        fuses_on_cuda=True,
     )
 
 
@@ -54,8 +52,6 @@ def margin_rows():
         "is_loss": True,
         "terms": reduced(margin_terms),
         "features": EVERY_FEATURE,
-        "compiles_to_kernel_from": 2**14,
-        "fuses_on_cuda": True,
     }
     return [
         *with_reductions(
@@ -97,8 +93,6 @@ def log_loss_rows():
         is_loss=True,
         terms=reduced(log_loss_terms),
         features=EVERY_FEATURE,
-        compiles_to_kernel_from=2**20,
-        fuses_on_cuda=True,
     )
 
 
@@ -123,7 +117,7 @@ def focal_rows():
         "is_loss": True,
         "terms": reduced(focal_terms),
         "features": EVERY_FEATURE,
-        "compiles_to_kernel_from": 2**14,
+        "compiles_to_kernel_from": 2**16,
         "fuses_on_cuda": True,
     }
     return [
@@ -170,7 +164,7 @@ def varifocal_rows():
         "is_loss": True,
         "terms": reduced(varifocal_terms),
         "features": EVERY_FEATURE,
-        "compiles_to_kernel_from": 2**14,
+        "compiles_to_kernel_from": 2**16,
         "fuses_on_cuda": True,
     }
     return [
