@@ -12,7 +12,8 @@ constexpr int kTeamSize = kThreads / kTagsPerBlock;
 static_assert(Sequences::kTagAlignment % kTagsPerBlock == 0, "a padded row fills whole blocks");
 
 template <class S>
-__global__ void __launch_bounds__(kThreads) tag_tables(const __grid_constant__ TagTablesJob job) {
+__global__ void __launch_bounds__(kThreads, 1)
+    tag_tables(const __grid_constant__ TagTablesJob job) {
   const Team team{kWarpBits, kThreadBits};
   const int tags = job.tags;
   const int padded_tags = job.padded_tags;
