@@ -45,9 +45,10 @@ def margin(shape: Shape, reduction: str = "mean") -> Case:
 
     def reference(*tensors: Tensor) -> Tensor:
         # Imported here, since benchmarks.compare runs these cases on commits that lack it.
+        from torch_paddle_ops.ops._support.loss import reduction_code
         from torch_paddle_ops.ops.margin_rank_loss import margin_rank_loss_reference
 
-        code = ("none", "mean", "sum").index(reduction)
+        code = reduction_code("margin_rank_loss", reduction)
         left, right, label = tensors
         return margin_rank_loss_reference(left, right, label, 0.1, code, widen=False)
 

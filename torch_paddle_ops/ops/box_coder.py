@@ -11,7 +11,6 @@ from .._core.overrides import overridable
 from ._support import checks as check
 from ._support import options as option
 from ._support.boxes import (
-    as_vector,
     centres_and_sizes,
     check_boxes,
     decode,
@@ -111,7 +110,7 @@ def _read_variances(variances: Any, priors: Tensor, target: Tensor) -> Tensor:
     )
     if is_flat or isinstance(variances, np.ndarray):
         values = read_numbers(_OP, "prior_box_var", variances, 4)
-        return as_vector(values, compute_dtype(common_dtype(priors, target)), priors.device)
+        return option.as_vector(values, compute_dtype(common_dtype(priors, target)), priors.device)
     check.floating(_OP, "prior_box_var", variances)
     if not has_shape(variances, (4,)):
         check.same_shape(_OP, "prior_box_var", variances, "prior_box", priors)

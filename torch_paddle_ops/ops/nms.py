@@ -73,19 +73,22 @@ def multiclass_nms(
         option.unused_name(op, name)
     _check_boxes_and_scores(op, bboxes, scores, rois_num)
     option.flag(op, "normalized", normalized)
-    route = _multiclass_route if bboxes.shape[2] == 4 else _polygon_route
-    detections = route(
-        bboxes.detach(),
-        scores.detach(),
-        rois_num,
-        option.number(op, "score_threshold", score_threshold),
-        _top_k(op, "nms_top_k", nms_top_k),
-        _top_k(op, "keep_top_k", keep_top_k),
-        option.number(op, "nms_threshold", nms_threshold),
-        bool(normalized),
-        option.number(op, "nms_eta", nms_eta),
-        option.int64(op, "background_label", background_label),
-    )
+    score_threshold = option.number(op, "score_threshold", score_threshold)
+    top_k = (_top_k(op, "nms_top_k", nms_top_k), _top_k(op, "keep_top_k", keep_top_k))
+    nms_threshold = option.number(op, "nms_threshold", nms_threshold)
+    eta = option.number(op, "nms_eta", nms_eta)
+    background = option.int64(op, "background_label", background_label)
+    tensors = (bboxes.detach(), scores.detach())
+    if bboxes.shape[2] == 4:
+        rule = (nms_threshold, bool(normalized), eta)
+        detections = _multiclass_route(
+            *tensors, rois_num, score_threshold, *top_k, *rule, background
+        )
+    else:  # as in Paddle, a polygon's area does not depend on `normalized`
+        floats = option.as_vector(
+            [score_threshold, nms_threshold, eta], torch.float64, torch.device("cpu")
+        )
+        detections = _polygon_route(*tensors, floats, *top_k, background)
     return _select_outputs(op, detections, return_index, return_rois_num)
 
 
@@ -240,27 +243,13 @@ def multiclass_nms_reference(
     return batch.results(detections.take(stable_order(batch.groups_of(detections))))
 
 
-def _polygon_route(
-    polygons: Tensor,
-    scores: Tensor,
-    rois_num: Tensor | None,
-    score_threshold: Number,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: Number,
-    normalized: bool,
-    eta: Number,
-    background: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Polygons have no kernel, and as in Paddle their areas do not depend on `normalized`."""
-    floats = (score_threshold, nms_threshold, eta)
-    one = torch.ones((), dtype=torch.float64, device="cpu")
-    args = (polygons, scores, torch.stack([one * value for value in floats]))
+def _polygon_route(polygons: Tensor, scores: Tensor, *options: Any) -> Detections:
+    """Polygons have no kernel. It takes the arguments of _polygon_nms."""
     if can_read_values(scores):
-        _check_devices_and_sizes("multiclass_nms", polygons, scores, rois_num)
+        _check_devices_and_sizes("multiclass_nms", polygons, scores, rois_num=None)
     elif not is_exporting():
-        return _polygon_operator(*args, nms_top_k, keep_top_k, background)
-    return _polygon_nms(*args, nms_top_k, keep_top_k, background)
+        return _polygon_operator(polygons, scores, *options)
+    return _polygon_nms(polygons, scores, *options)
 
 
 def _polygon_nms(

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core.overrides import overridable
 from ._support import checks as check
 from ._support import options as option
-from ._support.boxes import as_vector, read_numbers
+from ._support.boxes import read_numbers
 from ._support.dtypes import compute_dtype
 
 _OP = "prior_box"
@@ -78,13 +78,13 @@ def prior_box(
         cells, pixels = input.shape[3 - coordinate], image.shape[3 - coordinate]
         centres = torch.arange(cells, dtype=dtype, device=device)[:, None] + offset
         centres = centres * steps[coordinate] if min(steps) > 0 else centres * pixels / cells
-        half = as_vector([size[coordinate] / 2 for size in sizes], dtype, device)
+        half = option.as_vector([size[coordinate] / 2 for size in sizes], dtype, device)
         return (centres - half) / pixels, (centres + half) / pixels
 
     x1, x2 = edges(0)
     y1, y2 = edges(1)
     boxes = torch.stack(torch.broadcast_tensors(x1, y1[:, None], x2, y2[:, None]), -1)
-    variances = as_vector(variance, dtype, device) * torch.ones_like(boxes)
+    variances = option.as_vector(variance, dtype, device) * torch.ones_like(boxes)
     return boxes.clamp(0, 1) if clip else boxes, variances
 
 

@@ -10,9 +10,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .dtypes import FLOATING_DTYPES
+from .options import as_vector
 from .values import require
 
-_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _PRIME = 2**31 - 1
 
 
@@ -43,7 +44,7 @@ _SUBJECTS = (
 
 
 def dtype_code(dtype: torch.dtype) -> int:
-    return _DTYPES.index(dtype)
+    return FLOATING_DTYPES.index(dtype)
 
 
 def fingerprint(numbers: Sequence[int]) -> int:
@@ -69,8 +70,7 @@ def all_gather(tensor: Tensor, group: Any) -> Tensor:
 
 def gather_calls(call: Call, groups: Sequence[Any], device: torch.device) -> Tensor:
     """A row for each rank. It stays on the device."""
-    one = torch.ones((), dtype=torch.int64, device=device)  # torch.tensor would wait for a GPU
-    calls = torch.stack([one * field for field in call]).unsqueeze(0)
+    calls = as_vector(call, torch.int64, device).unsqueeze(0)
     for group in groups:
         calls = all_gather(calls, group)
     return calls

@@ -4,14 +4,12 @@
 """
 
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import checks as check
-from .options import Number
 
 
 def check_boxes(op: str, name: str, boxes: Tensor) -> None:
@@ -30,12 +28,6 @@ def read_numbers(op: str, name: str, values: Any, count: int | None = None) -> l
     if count is not None and len(items) != count:
         raise ValueError(f"{op}: {name} should hold {count} numbers, but got {len(items)}")
     return [float(item) for item in items]
-
-
-def as_vector(values: Sequence[Number], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A few numbers on a device. torch.tensor would wait for a GPU."""
-    one = torch.ones((), dtype=dtype, device=device)
-    return torch.stack([one * value for value in values])
 
 
 def sizes_of(boxes: Tensor, extra: int) -> Tensor:

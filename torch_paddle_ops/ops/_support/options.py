@@ -108,6 +108,12 @@ def checked_in_graph(value: Tensor, is_valid: Tensor, message: str) -> Tensor:
     return torch.where(is_valid, value, torch.nan)
 
 
+def as_vector(values: Sequence[Number], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A few numbers on a device. torch.tensor would wait for a GPU."""
+    one = torch.ones((), dtype=dtype, device=device)
+    return torch.stack([one * value for value in values])
+
+
 def flag(op: str, name: str, value: Any) -> None:
     if type(value) is bool:
         return
