@@ -175,6 +175,17 @@ def training_steps() -> str:
     return training.table(load("training")["rows"])
 
 
+def crf_loss_at_its_worst(benchmarked: Sequence[Row]) -> str:
+    """The benchmark's cases have few tags, so its range alone would hide the sweep's worst call."""
+    tags = [row["shape"][-1] for row in benchmarked]
+    worst = min((r for r in load("sweep")["rows"] if r["title"].startswith("crf_loss")), key=lead)
+    worst_tags = int(re.findall(r"(\d+)\)", worst["title"])[0])
+    return (
+        f" with {min(tags)} to {max(tags)} tags, "
+        f"but **as low as {lead(worst):.2f}x with {worst_tags:,} tags**"
+    )
+
+
 def other_headlines() -> str:
     """For each operator outside the headline, the range of its leads and who its peers are."""
     lines = [["Operator", "Speedup", "Compared with"]]
@@ -182,6 +193,8 @@ def other_headlines() -> str:
     groups = report.by_operator([row for run in runs for row in load(run)["rows"]])
     for name, rows in groups.items():
         span = f"{min(map(lead, rows)):.1f}\N{EN DASH}{max(map(lead, rows)):.1f}x"
+        if name == "crf_loss":
+            span += crf_loss_at_its_worst(rows)
         peers = [FULL_NAMES.get(peer, peer) for peer in report.peers_of(rows)]
         lines.append([f"`{name}`", span, ", ".join(peers) if peers[1:] else f"{peers[0]} only"])
     ours, _, in_torch, _ = load("sharded")["rows"]
