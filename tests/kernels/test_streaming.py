@@ -1,4 +1,4 @@
-"""An output of 32 MB or more bypasses the cache, and must equal what small calls write."""
+"""From 32 MB on, loops stream and prefetch, and must still write what small calls do."""
 
 import pytest
 import torch
@@ -26,6 +26,7 @@ CALLS = [
     ("temporal_shift", lambda x: ops.temporal_shift(x, 2), (8, 33, 35)),
     ("maxout", lambda x: ops.maxout(x, 4), (8, 32, 32)),
     ("maxout", lambda x: ops.maxout(x, 2), (8, 33, 35)),
+    ("maxout", lambda x: ops.maxout(x, 3), (6, 50, 51)),
     ("cross_entropy", per_sample_loss, (19, 32, 32)),
     ("cross_entropy", per_sample_loss, (5001, 1, 1)),
 ]

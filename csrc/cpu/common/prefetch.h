@@ -7,6 +7,11 @@ namespace tpo::CPU_CAPABILITY {
 
 constexpr int64_t kCacheLine = 64;
 
+// Whether a tensor is too large to stay in a cache from one operator to the next.
+constexpr bool exceeds_caches(int64_t bytes) {
+  return bytes >= 32 << 20;
+}
+
 // The values are the localities that __builtin_prefetch takes.
 enum class Cache { kSecondLevel = 2, kFirstLevel = 3 };
 

@@ -6,10 +6,9 @@
 
 namespace tpo::CPU_CAPABILITY {
 
-// Whether an output is too large to be still in a cache when the next operator reads it.
 inline bool is_worth_streaming(int64_t bytes) {
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
-  return bytes >= 32 << 20;
+  return exceeds_caches(bytes);
 #else
   return false;
 #endif

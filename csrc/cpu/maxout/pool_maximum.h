@@ -45,14 +45,32 @@ TPO_INLINE Winner<Step<Acc<T>>> find_winner(const T* x, int groups, int64_t stri
   return winner;
 }
 
+// Requests a later step of pools, for the step at column i of the row at x. The loop hops among a
+// row's members, and the processor's own prefetcher does not follow so many short runs.
+template <class T>
+TPO_INLINE void prefetch_pools(const T* x, int groups, int64_t stride, int64_t columns, int64_t i) {
+  constexpr int64_t kStepBytes = kStep<T> * sizeof(T);
+  const int64_t member_bytes = stride * sizeof(T);
+  if (columns == stride) {
+    // Whole rows follow each other, so the next one is requested in the order of memory.
+    constexpr int64_t kMinBytesAhead = 8192;
+    const int64_t bytes_ahead = max(groups * member_bytes, kMinBytesAhead);
+    prefetch(x + groups * i, bytes_ahead, groups * kStepBytes);
+  } else {
+    constexpr int64_t kBytesAhead = 512;
+    for (int g = 0; g < groups; ++g) prefetch(x + i, g * member_bytes + kBytesAhead, kStepBytes);
+  }
+}
+
 // Takes `rows` rows of `columns` pools, each with at most 256 members that lie `stride` apart.
 // `index` must have room for a step more. `groups` is a number, or a constant.
 template <bool Indexed, class T, class Groups>
 __attribute__((noinline, flatten)) void pool_strided(const T* x, Groups groups, int64_t stride,
                                                      int64_t rows, int64_t columns, T* out,
-                                                     Acc<T>* index) {
+                                                     Acc<T>* index, bool prefetches = false) {
   using V = Step<Acc<T>>;
   const auto pool_step = [&](int64_t i, auto count) TPO_LAMBDA {
+    if (prefetches) prefetch_pools(x, groups, stride, columns, i);
     const Winner<V> winner = find_winner(x + i, groups, stride, count);
     store_any_order(out + i, winner.value, count);
     if (Indexed) store_step(index + i, in_element_order<T>(winner.index, count));
@@ -155,6 +173,7 @@ void pool_small(const MaxoutJob& job) {
   // The last short rows of a tile take slow partial steps. With this many pools, those are few.
   constexpr int64_t kMinPools = 8 * kStep<T>;
   const int64_t max_pools = max(pools_holding(kGrain / 4, pools), kMinPools);
+  const bool prefetches = exceeds_caches(pools.rows * pools.groups * pools.inner * sizeof(T));
   for_each_tile(pools, max_pools, [&](const PoolTile& tile) {
     const T* x = static_cast<const T*>(job.x) + tile.input_offset;
     T* out = static_cast<T*>(job.out) + tile.output_offset;
@@ -177,9 +196,10 @@ void pool_small(const MaxoutJob& job) {
                                index + done);
     } else if (pools.groups == 2) {
       constexpr std::integral_constant<int, 2> kPair;
-      pool_strided<Indexed>(x, kPair, pools.inner, tile.rows, tile.columns, out, index);
+      pool_strided<Indexed>(x, kPair, pools.inner, tile.rows, tile.columns, out, index, prefetches);
     } else {
-      pool_strided<Indexed>(x, pools.groups, pools.inner, tile.rows, tile.columns, out, index);
+      pool_strided<Indexed>(x, pools.groups, pools.inner, tile.rows, tile.columns, out, index,
+                            prefetches);
     }
     if (Indexed) {
       uint8_t* __restrict bytes = static_cast<uint8_t*>(job.index) + tile.output_offset;
