@@ -30,7 +30,7 @@ def test_whole_steps_and_tails(row, dtype, device):
 @over([row for row in TABLE if row.kernel_name == "cross_entropy"])
 @every_dtype
 def test_classes_along_across_and_turned(row, dtype, device):
-    shapes = [(35, 2), (33, 19), (3, 33), (2, 97), (1, 35, 37), (2, 70, 2), (3, 3, 5)]
+    shapes = [(35, 2), (33, 19), (3, 33), (47, 97), (1, 35, 37), (2, 70, 2), (3, 3, 5)]
     for shape in shapes:
         check_against_reference(row, inputs(row, shape, dtype, device))
 

@@ -7,7 +7,7 @@
 
 #include "cpu/common/streaming.h"
 #include "cpu/cross_entropy/prefetcher.h"
-#include "cpu/cross_entropy/row_tile.h"
+#include "cpu/cross_entropy/row_reader.h"
 
 namespace tpo::CPU_CAPABILITY {
 
@@ -26,10 +26,12 @@ class AlongClasses {
 
   // It is valid until the tile moves on.
   AlongClasses(const RowTile<S>& tile, Buffers& buffers)
-      : tile_(tile), job_(tile.job), target_(tile.target), buffers_(buffers) {
-    tile.row_offsets(logit_offsets_, logits());
-    if (job_.soft) tile.row_offsets(label_offsets_, labels());
-  }
+      : tile_(tile),
+        job_(tile.job),
+        target_(tile.target),
+        buffers_(buffers),
+        logit_reader_(tile, logits(), job_.logit_stride, buffers.logits),
+        label_reader_(tile, labels(), job_.label_stride, buffers.labels) {}
 
   math::RowSums<double> sum(int64_t row, ClassRange range) {
     if (tile_.label_class[row] < 0) return math::RowSums<double>::of_ignored_row();
@@ -51,21 +53,20 @@ class AlongClasses {
     const bool unbuffered = is_dense && !streams;
     int64_t out_offsets[kTileRows];
     tile_.row_offsets(out_offsets, out);
-    for (int64_t row = 0; row < tile_.rows; ++row) {
+    const int64_t rows_at_once = rows_per_buffer(tile_, out, job_.out_stride);
+    for (int64_t row = 0; row < tile_.rows; row += rows_at_once) {
+      const int64_t rows = min(rows_at_once, tile_.rows - row);
       for_each_block(range, [&](int64_t first, int64_t count) {
         const int64_t offset = out_offsets[row] + first * job_.out_stride;
         S* grad = unbuffered ? static_cast<S*>(out.data) + offset : buffers_.out.data;
-        if (tile_.label_class[row] < 0) {
-          std::fill_n(grad, count, S(0));
-        } else if (job_.softmax) {
-          block_gradient</*Softmax=*/true>(grad, factors, row, first, count);
-        } else {
-          block_gradient</*Softmax=*/false>(grad, factors, row, first, count);
+        for (int64_t r = 0; r < rows; ++r) {
+          row_gradient(grad + r * count, factors, row + r, first, count);
         }
+        const int64_t elements = rows * count;
         if (streams) {
-          stream_run(static_cast<S*>(out.data) + offset, grad, count);
+          stream_run(static_cast<S*>(out.data) + offset, grad, elements);
         } else if (!unbuffered) {
-          scatter(out.data, out.dtype, offset, grad, StridedLayout{1, &count, &job_.out_stride});
+          scatter(out.data, out.dtype, offset, grad, StridedLayout{1, &elements, &job_.out_stride});
         }
       });
     }
@@ -92,14 +93,6 @@ class AlongClasses {
     return remaining < kTile + kStep<S> ? kTile / 2 : kTile;
   }
 
-  // Returns `count` elements as contiguous values of S. They are copied only if they must be.
-  static TPO_INLINE const S* as_contiguous(const Operand& from, int64_t offset, int64_t stride,
-                                           int64_t count, Buffer<S>& buffer) {
-    if (from.dtype == Types::of<S> && stride == 1) return static_cast<const S*>(from.data) + offset;
-    gather(buffer.data, from.data, from.dtype, offset, StridedLayout{1, &count, &stride});
-    return buffer.data;
-  }
-
   // The inputs of one block of one row.
   struct Block {
     const S* x;
@@ -118,20 +111,13 @@ class AlongClasses {
   };
 
   TPO_INLINE Block read_block(int64_t row, int64_t first, int64_t count) {
-    const int64_t logit_offset = logit_offsets_[row] + first * job_.logit_stride;
-    const int64_t label_offset = job_.soft ? label_offsets_[row] + first * job_.label_stride : 0;
-    const S* x = as_contiguous(logits(), logit_offset, job_.logit_stride, count, buffers_.logits);
-    const S* label = nullptr;
-    if (job_.soft) {
-      label = as_contiguous(labels(), label_offset, job_.label_stride, count, buffers_.labels);
-    }
-    return {.x = x,
-            .label = label,
+    return {.x = logit_reader_.read(row, first, count),
+            .label = job_.soft ? label_reader_.read(row, first, count) : nullptr,
             .prior = target_.prior ? target_.prior + first : nullptr,
             .confidence = V(target_.confidence),
             .smoothing = V(target_.smoothing),
-            .next_logits = Prefetcher<S>(logits(), logit_offset + count),
-            .next_labels = Prefetcher<S>(labels(), label_offset + count)};
+            .next_logits = logit_reader_.ahead_of(row, first, count),
+            .next_labels = label_reader_.ahead_of(row, first, count)};
   }
 
   // A NaN may be dropped here, because it reaches the sums through the exponentials.
@@ -186,6 +172,17 @@ class AlongClasses {
     if (weights) total.weight += sum_lanes(sums.weight);
   }
 
+  TPO_INLINE void row_gradient(S* grad, const TileGradFactors<S>& factors, int64_t row,
+                               int64_t first, int64_t count) {
+    if (tile_.label_class[row] < 0) {
+      std::fill_n(grad, count, S(0));
+    } else if (job_.softmax) {
+      block_gradient</*Softmax=*/true>(grad, factors, row, first, count);
+    } else {
+      block_gradient</*Softmax=*/false>(grad, factors, row, first, count);
+    }
+  }
+
   template <bool Softmax>
   __attribute__((flatten)) void block_gradient(S* grad, const TileGradFactors<S>& factors,
                                                int64_t row, int64_t first, int64_t count) {
@@ -219,7 +216,7 @@ class AlongClasses {
   const CrossEntropyRows& job_;
   const math::SoftTarget<S>& target_;
   Buffers& buffers_;
-  int64_t logit_offsets_[kTileRows], label_offsets_[kTileRows];  // of each row's class 0
+  RowReader<S> logit_reader_, label_reader_;
 };
 
 }  // namespace tpo::CPU_CAPABILITY
