@@ -1,7 +1,7 @@
 // The products of matrices in Viterbi and the CRF, with any operation as the multiply-add:
 //
-//   out[row, j] = initial;  for each k:  out[row, j] = combine(out[row, j], left[row, k], right[k,
-//   j])
+//   out[row, j] = initial
+//   for each k:  out[row, j] = combine(out[row, j], left[row, k], right[k, j])
 //
 // Every entry takes its terms in that order, so a row's result does not depend on the other rows.
 // A tile of the result stays in registers while a slice of the depth passes.
