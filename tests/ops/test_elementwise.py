@@ -107,10 +107,11 @@ def test_torch_takes_only_what_no_kernel_does_faster(device):
         ops.elementwise_div(2, large)
         ops.elementwise_mul(large.half(), 0.3)
     assert not log.names
-    with kernels_run("elementwise_add", "elementwise_sub", "elementwise_mul"):
-        ops.elementwise_add(large, large)
+    with kernels_run("elementwise_sub", "elementwise_mul"):
         ops.elementwise_sub(small.half(), 0.3)
         ops.elementwise_mul(small, small[0])
+    with kernels_run("elementwise_add"):  # for its huge pages, which only the CPU has
+        ops.elementwise_add(large.cpu(), large.cpu())
 
 
 @over([row for row in TABLE if row.name in ("elementwise_mul-same", "elementwise_sub-same")])

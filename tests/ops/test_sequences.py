@@ -225,10 +225,10 @@ def test_label_outside_the_tags(value, device):
     tensors["label"] = torch.tensor([[0, 7, 7], [0, 1, value]], device=device)
     assert torch.vmap(lambda _: loss(tensors))(ones(1)).isnan().tolist() == [[False, True]]
     message = f"^crf_loss: label should hold whole class indices from 0 to 2, but got {value:g}$"
-    with pytest.raises(IndexError, match=message):
-        crf_route.check_values(*kernel_arguments(tensors), tensors["label"], 0, False)
     with rejects_label(device, IndexError, message):
         loss(tensors)
+    with pytest.raises(IndexError, match=message):
+        crf_route.check_values(*kernel_arguments(tensors), tensors["label"], 0, False)
 
 
 @pytest.mark.parametrize("length", [-1, 4])

@@ -16,6 +16,7 @@ from torch_paddle_ops._core.extension import HAS_LIBRARY, native
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 SMALL = (4, 3, 2)
+WAS_SKIPPED = pytest.StashKey[bool]()
 
 emulation = None  # the library, when CPU tensors run through the CUDA kernels
 
@@ -27,6 +28,14 @@ def pytest_configure(config):
         library = ctypes.CDLL(path)
         library.install_kernels()
         emulation = library if hasattr(library, "emulated_launches") else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Tells a fixture's teardown whether its test skipped itself."""
+    report = yield
+    item.stash[WAS_SKIPPED] = report.skipped
+    return report
 
 
 @pytest.fixture
@@ -99,6 +108,8 @@ def route(request):
     """Runs a test on the kernels, which it must reach, and again on the reference."""
     with reference_route() if request.param == "reference" else KernelLog() as log:
         yield request.param
+    if request.node.stash[WAS_SKIPPED]:
+        return
     row = request.node.callspec.params.get("row")
     if request.param == "kernel" and (row is None or row.has_kernel):
         assert log.names, "no kernel ran"
