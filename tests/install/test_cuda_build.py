@@ -30,7 +30,7 @@ WIDE_ACCESSES = {
     "shift_kernel.*Li[248]EEEv": ("ld", "st"),
     "find_candidates": ("ld",),
     "roi_align_kernel.*Lb1E": ("ld",),
-    "roi_align_grad_kernel.*Lb1E": ("st",),
+    "roi_align_grad_kernel": ("st",),
     "yolo_box_kernel": ("st",),
     "unpool_any": ("st",),
     "smooth_indices_kernel": ("st",),

@@ -107,6 +107,25 @@ def test_many_boxes_spread_over_a_wide_map(layout, route, device):
     assert_matches_definition(tensors, output_size=(1, 2), sampling_ratio=-1, aligned=True)
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("size", [(1, 1), (4, 8), (7, 13), (9, 16)], ids=str)
+def test_whole_and_partial_tiles_of_pixels(size, layout, route, device):
+    tensors = scene([2, 1], channels=33, device=device, size=size)
+    tensors["x"] = tensors["x"].contiguous(memory_format=layout)
+    tensors["boxes"][0] = torch.tensor([-2, -2, size[1] + 2, size[0] + 2])
+    assert_matches_definition(tensors, output_size=(9, 5), sampling_ratio=2, aligned=True)
+
+
+@needs_kernels
+def test_nan_gradient_reaches_only_the_pixels_that_its_bin_read(device):
+    x = ramp(device).requires_grad_()
+    upstream = torch.ones_like(x)
+    upstream[0, 0, 1, 2] = math.nan
+    with kernels_run("roi_align_backward"):
+        pool(x, [0, 0, 4, 4], 4).backward(upstream)  # each bin reads one pixel
+    torch.testing.assert_close(x.grad, upstream, equal_nan=True)
+
+
 @needs_kernels
 def test_determinism_flag_changes_nothing(device):
     tensors = scene([40, 9], dtype=torch.float32, device=device)

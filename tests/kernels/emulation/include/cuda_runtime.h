@@ -89,6 +89,11 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_xor, int line = __builtin_LIN
   return value;
 }
 
+template <class T>
+T __shfl_sync(unsigned mask, T value, int from_lane, int line = __builtin_LINE()) {
+  return __shfl_xor_sync(mask, value, (threadIdx.x ^ from_lane) % 32, line);
+}
+
 inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
   return emulation::shuffle(mask, vote, emulation::kBallot, line);
 }
