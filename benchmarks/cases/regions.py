@@ -2,6 +2,8 @@
 
 import importlib
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,17 +24,15 @@ def proposals(count: int, height: int, width: int) -> Tensor:
     return torch.cat([corners, corners + sizes], 1) * STRIDE
 
 
-def torchvision_peer(side: int) -> dict[str, Spelling]:
+def torchvision_peer(spelling: Spelling, dtype: torch.dtype) -> dict[str, Spelling]:
+    """`spelling` takes the module torchvision.ops first."""
+    if dtype != torch.float32:  # in a half type, it also rounds the positions of its samples
+        return {}
     try:
         vision = importlib.import_module("torchvision.ops")
     except (ImportError, RuntimeError):  # the second, beside another build of torch
         return {}
-
-    def roi_align(x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
-        by_image = list(boxes.chunk(len(boxes_num)))
-        return vision.roi_align(x, by_image, side, 1 / STRIDE, aligned=True)
-
-    return {"torchvision": roi_align}
+    return {"torchvision": partial(spelling, vision)}
 
 
 def roi_align(shape: Shape, each: int, side: int, dtype: torch.dtype = torch.float32) -> Case:
@@ -42,6 +42,10 @@ def roi_align(shape: Shape, each: int, side: int, dtype: torch.dtype = torch.flo
     def make() -> list[Tensor]:
         boxes_num = torch.full((images,), each, dtype=torch.int32)
         return [torch.randn(shape), proposals(images * each, height, width), boxes_num]
+
+    def in_torchvision(vision: Any, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
+        by_image = list(boxes.chunk(len(boxes_num)))
+        return vision.roi_align(x, by_image, side, 1 / STRIDE, aligned=True)
 
     traffic = 1 + each * side * side / (height * width)
     return Case(
@@ -54,8 +58,7 @@ def roi_align(shape: Shape, each: int, side: int, dtype: torch.dtype = torch.flo
         [],
         lambda paddle, *tensors: paddle.vision.ops.roi_align(*tensors, side, 1 / STRIDE),
         (traffic, traffic),
-        # In a half type, torchvision also rounds the positions of the samples.
-        extra_peers=torchvision_peer(side) if dtype == torch.float32 else {},
+        extra_peers=torchvision_peer(in_torchvision, dtype),
     )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 import torch_paddle_ops as ops
 
 from .case import Case, Fit, Shape
-from .regions import STRIDE
+from .regions import STRIDE, torchvision_peer
 
 ANCHOR_SIZES = [[45.0, 23.0], [32.0, 32.0], [23.0, 45.0]]
 
@@ -43,7 +43,7 @@ def generate_proposals(shape: Shape, kept: int) -> Case:
     )
 
 
-def deform_conv2d(shape: Shape) -> Case:
+def deform_conv2d(shape: Shape, dtype: torch.dtype) -> Case:
     images, channels, height, width = shape
 
     def make() -> list[Tensor]:
@@ -55,6 +55,9 @@ def deform_conv2d(shape: Shape) -> Case:
     def call(function: Any, x: Any, offset: Any, weight: Any, mask: Any) -> Any:
         return function(x, offset, weight, padding=1, mask=mask)
 
+    def in_torchvision(vision: Any, *tensors: Tensor) -> Tensor:
+        return call(vision.deform_conv2d, *tensors)
+
     return Case(
         "deform_conv2d",
         "3x3, with a mask",
@@ -65,18 +68,19 @@ def deform_conv2d(shape: Shape) -> Case:
         [],
         lambda paddle, *tensors: call(paddle.vision.ops.deform_conv2d, *tensors),
         (2, 3),
+        extra_peers=torchvision_peer(in_torchvision, dtype),
     )
 
 
 def cpu_cases(dtype: torch.dtype) -> Iterator[Case]:
     if dtype == torch.float32:  # Paddle, the only peer, has no other
         yield from (generate_proposals((1, 3, 200, 304), kept) for kept in (1000, 2000))
-        yield deform_conv2d((1, 256, 40, 40))
+        yield deform_conv2d((1, 256, 40, 40), dtype)
 
 
 def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
     yield generate_proposals(fit(8, 3, 200, 304), 2000)
-    yield deform_conv2d(fit(8, 256, 40, 40))
+    yield deform_conv2d(fit(8, 256, 40, 40), dtype)
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:

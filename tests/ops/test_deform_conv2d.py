@@ -54,7 +54,8 @@ def test_a_batch_in_parts_gives_the_same(monkeypatch, device):
     shapes["mask"] = (5, 4, 3, 3)
     tensors = {name: torch.randn(shape, device=device) for name, shape in shapes.items()}
     whole = evaluate(lambda t: ops.deform_conv2d(**t), tensors, list(tensors))
-    monkeypatch.setattr(module, "COLUMNS_AT_ONCE", 2 * 2 * 4 * 9)  # two images
+    for limit in ("COLUMNS_AT_ONCE", "GPU_COLUMNS_AT_ONCE"):
+        monkeypatch.setattr(module, limit, 2 * 2 * 4 * 9)  # two images
     parts = evaluate(lambda t: ops.deform_conv2d(**t), tensors, list(tensors))
     torch.testing.assert_close(parts, whole)
 

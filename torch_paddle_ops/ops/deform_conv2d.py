@@ -23,6 +23,7 @@ from ._support.sizes import has_shape
 
 _OP = "deform_conv2d"
 COLUMNS_AT_ONCE = 2**22  # the elements of a part of the batch, unless one image has more
+GPU_COLUMNS_AT_ONCE = 2**26  # with small parts, a GPU would wait for their many launches
 
 
 @overridable
@@ -223,7 +224,8 @@ class _DeformConv2d(torch.autograd.Function):
 def _parts_of_batch(x: Tensor, offset: Tensor, window: Window) -> list[slice]:
     images, channels = x.shape[:2]
     for_an_image = channels * math.prod(window.kernel_size) * math.prod(offset.shape[2:])
-    step = max(1, COLUMNS_AT_ONCE // for_an_image)
+    at_once = COLUMNS_AT_ONCE if x.is_cpu else GPU_COLUMNS_AT_ONCE
+    step = max(1, at_once // for_an_image)
     return [slice(start, start + step) for start in range(0, images, step)]
 
 
