@@ -140,7 +140,7 @@ def subjects() -> Iterator[Subject]:
         detection.yolo_box((1, 255, 40, 40), sparse=False),
         regions.roi_align((1, 64, 50, 76), 100, 7),
         two_stage.generate_proposals((1, 3, 100, 152), 1000),
-        two_stage.deform_conv2d((1, 32, 20, 20)),
+        two_stage.deform_conv2d((1, 32, 20, 20), torch.float32),
     ]
     yield from (Subject(case, as_input()) for case in scored)
     for case in (
