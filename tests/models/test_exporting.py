@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.testing import EagerAndRecordGraphs
 from torch._dynamo.utils import counters
 from torch.export import Dim
 from torch.testing import assert_close
@@ -67,6 +68,18 @@ def test_every_open_size_stays_open(route, version):
     exported = route(model, example_of(version / "classifier"), open_sizes(model))
     other = OTHER_INPUTS["classifier"]()
     assert_close(each(exported(*other)), each(model(*other)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_larger_of_two_sizes_compiles(dynamic, tmp_path):
+    graph = JsonGraph()
+    sizes = graph.add("shape64", graph.input(), shape=[2], of="i64")
+    graph.save(tmp_path, graph.add("maximum", sizes, graph.integers(3, 3), shape=[2], of="i64"))
+    model, backend = ops.load_model(tmp_path), EagerAndRecordGraphs()
+    compiled = torch.compile(model, fullgraph=True, dynamic=dynamic, backend=backend)
+    assert compiled(torch.ones(5, 2)).tolist() == [5, 3]
+    # torch 2.11 refuses a call of sym_max on fixed numbers.
+    assert ("sym_max" in backend.graphs[0].code) == dynamic
 
 
 def test_model_compiles_inside_another_module():

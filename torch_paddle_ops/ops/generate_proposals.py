@@ -146,7 +146,7 @@ def _best_anchors(scores: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     # topk would rank NaN highest.
     scores = scores.nan_to_num(nan=DROPPED, posinf=math.inf, neginf=-math.inf).flatten(1)
     count = scores.shape[1]
-    return scores.topk(torch.sym_min(limit, count) if limit > 0 else count)
+    return scores.topk(min(limit, count) if limit > 0 else count)
 
 
 def _decode_best(

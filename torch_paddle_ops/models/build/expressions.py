@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
+from ..runtime.arithmetic import larger, smaller
 from ..translate.tracing import Held, held_by
 from .names import Names, Path, identifier
 
@@ -60,6 +61,7 @@ _NAMESPACES = {
     "torch.nn.utils.rnn": torch.nn.utils.rnn,
 }
 _RUNTIME = "torch_paddle_ops.models.runtime"
+_COMPILABLE_FORMS: dict[Any, Callable[..., Any]] = {torch.sym_max: larger, torch.sym_min: smaller}
 _TAKEN_NAMES = {
     "_",
     "forward",
@@ -132,6 +134,7 @@ class Expressions:
     def function(self, function: Callable[..., Any]) -> str:
         if function in _BUILTINS:
             return _BUILTINS[function]
+        function = _COMPILABLE_FORMS.get(function, function)
         name, module = function.__name__, getattr(function, "__module__", None) or ""
         if module.startswith(f"{_RUNTIME}."):
             subject = module.removeprefix(f"{_RUNTIME}.")

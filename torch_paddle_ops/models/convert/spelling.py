@@ -28,6 +28,8 @@ _PLAIN_POOLS: dict[Any, dict[int, Any]] = {
     pooling.avg_pool: pooling.AVG_POOLS,
 }
 _ADAPTIVE_POOLS: dict[int, Any] = {2: F.adaptive_avg_pool2d, 3: F.adaptive_avg_pool3d}
+# torch.compile and torch.export keep a size open through Python's own functions too.
+_PLAIN_EXTREMES: dict[Any, str] = {torch.sym_max: "max", torch.sym_min: "min"}
 _RUNTIME = "torch_paddle_ops.models.runtime"
 
 
@@ -128,6 +130,8 @@ class Spelling(Expressions):
         return f"{subject}.{function.__name__}"
 
     def function(self, function: Callable[..., Any]) -> str:
+        if function in _PLAIN_EXTREMES:
+            return _PLAIN_EXTREMES[function]
         return self.function_if_ours(function) or super().function(function)
 
     def package_imports(self) -> list[str]:

@@ -1,9 +1,19 @@
-"""Rounding that neither torch nor Python has."""
+"""Arithmetic on sizes that every tracer can follow, and rounding that torch lacks."""
 
 import torch
 from torch import Tensor
 
 from ..._core.torch_private import is_exporting
+
+
+def larger(a: int, b: int) -> int:
+    """As torch.sym_max, which torch 2.11 cannot compile where both numbers are fixed."""
+    return max(a, b) if torch.compiler.is_dynamo_compiling() else torch.sym_max(a, b)
+
+
+def smaller(a: int, b: int) -> int:
+    """As torch.sym_min, for the same reason."""
+    return min(a, b) if torch.compiler.is_dynamo_compiling() else torch.sym_min(a, b)
 
 
 def floored_quotient(dividend: int, divisor: int) -> int:
@@ -18,7 +28,7 @@ def truncated_quotient(dividend: int, divisor: int) -> int:
     if divisor < 0:
         dividend, divisor = -dividend, -divisor
     # An export would keep only the branch that its example's sign takes.
-    return torch.sym_max(dividend, 0) // divisor - torch.sym_max(-dividend, 0) // divisor
+    return larger(dividend, 0) // divisor - larger(-dividend, 0) // divisor
 
 
 def round_ties_away(x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from ...ops._support.dtypes import compute_dtype
 from ...ops._support.groups import true_positions
 from ...ops.nms import multiclass_nms
 from ...ops.yolo_box import yolo_box, yolo_box_reference
+from .arithmetic import larger, smaller
 
 
 def yolo_box_with_gradient(
@@ -37,8 +38,8 @@ def minus_one_if_empty(detections: Tensor) -> Tensor:
     count = detections.shape[0]
     padded = torch.cat([detections, detections.new_full((1, 6), -1)])
     # The sizes are computed without a branch, since a compiler does not know the count.
-    rows = torch.arange(torch.sym_max(count, 1), device=padded.device)
-    columns = torch.arange(1 + 5 * torch.sym_min(count, 1), device=padded.device)
+    rows = torch.arange(larger(count, 1), device=padded.device)
+    columns = torch.arange(1 + 5 * smaller(count, 1), device=padded.device)
     return padded.index_select(0, rows).index_select(1, columns)
 
 

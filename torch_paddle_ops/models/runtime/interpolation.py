@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .arithmetic import larger
+
 
 def interpolate(
     x: Tensor,
@@ -50,7 +52,7 @@ def interpolate(
     for d in reversed(range(len(size))):
         old, new = old_size[d], size[d]
         if alignment == "corners":
-            step = (old - 1) / torch.sym_max(new - 1, 1)
+            step = (old - 1) / larger(new - 1, 1)
         elif reads_start and new == 1:
             step = 0
         else:

@@ -6,10 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .arithmetic import larger
+
 
 def same_padding(size: int, kernel_size: int, stride: int) -> tuple[int, int]:
     """The padding at each end that gives ceil(size / stride) windows. The far end gets more."""
-    total = torch.sym_max(kernel_size - 1 - (size - 1) % stride, 0)
+    total = larger(kernel_size - 1 - (size - 1) % stride, 0)
     return total // 2, total - total // 2
 
 

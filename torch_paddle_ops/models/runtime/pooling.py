@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..._core.torch_private import is_exporting
+from .arithmetic import larger
 from .linear import at_least_float32
 from .padding import in_pad_order
 
@@ -163,7 +164,7 @@ def _pad_to_fit(
         travel = size + before[d] + after[d] - window + (step - 1 if ceil_mode else 0)
         if travel <= -step:
             raise ValueError(f"a pooling window of {window} does not fit in a size of {size}")
-        last_start = torch.sym_max(travel, 0) // step * step
+        last_start = larger(travel, 0) // step * step
         needed.append(last_start + window - before[d] - size)
     return F.pad(x, in_pad_order(before, needed), value=value)
 
