@@ -77,7 +77,7 @@ sweep: build
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.sweep $(OP) $(ARGS)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.values $(OP)
 
-# The manual's figures, but for those of bench-models. It takes about an hour, on a machine that is otherwise idle.
+# The manual's figures, but for those of bench-models and of the GPU. It takes about an hour, on a machine that is otherwise idle.
 FIGURES := benchmarks/figures
 figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.thresholds --out $(FIGURES)/thresholds.json

@@ -13,7 +13,7 @@ from .report import FORWARD, TRAINING, Row, lead, markdown
 ROOT = Path(__file__).parent.parent
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("performance", "models", "working-with-models")),
+    *(ROOT / f"docs/{name}.md" for name in ("performance", "gpu", "models", "working-with-models")),
 ]
 PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
 PAST_THE_CACHE = 2**23  # elements
@@ -238,6 +238,42 @@ def other_values() -> str:
     )
 
 
+def gpu_rows(dtype: str) -> list[Row]:
+    return [row for row in load("gpu")["rows"] if row["dtype"] == dtype]
+
+
+def gpu_headline() -> str:
+    """Only cases that eager torch and torch.compile both ran, so that the columns compare."""
+    lines = [["Dtype", "Over eager torch", "Over `torch.compile`", "Share of a copy"]]
+    for dtype in ("float32", "bfloat16"):
+        rows = [row for row in gpu_rows(dtype) if "compile" in row["seconds"]]
+        cells = [
+            f"**{report.speedup(rows, 'ours', peer):.2f}x**, "
+            f"at worst {min(report.ratio(row, peer) for row in rows):.2f}x"
+            for peer in ("eager", "compile")
+        ]
+        lines.append([dtype, *cells, f"{report.speedup(rows, 'ours', 'copy'):.0%}"])
+    return markdown(lines)
+
+
+def gpu_cases(dtype: str) -> str:
+    rows = [row for group in report.by_operator(gpu_rows(dtype)).values() for row in group]
+    peers = [*report.peers_of(rows), "copy"]
+    lines = [["Case", "Shape", "Ours", *peers]]
+    for row in rows:
+        time = report.duration(row["seconds"]["ours"])
+        lines.append([name_of(row), str(tuple(row["shape"])), time, *ratios(row, peers)])
+    return markdown(lines)
+
+
+def gpu_float32() -> str:
+    return gpu_cases("float32")
+
+
+def gpu_bfloat16() -> str:
+    return gpu_cases("bfloat16")
+
+
 def setting() -> str:
     return (
         "torch {torch} with {threads} threads and {instruction_set}, "
@@ -265,6 +301,9 @@ BLOCKS: list[Callable[[], str]] = [
     whole_models,
     whole_models_summary,
     training_steps,
+    gpu_headline,
+    gpu_float32,
+    gpu_bfloat16,
 ]
 
 
