@@ -122,10 +122,11 @@ def memory() -> str:
     return markdown(lines)
 
 
-def beside_each_peer(run: str, also: Sequence[str] = ()) -> str:
+def beside_each_peer(rows: Sequence[Row], also: Sequence[str] = (), with_copy: bool = False) -> str:
     """`also` names more fields of a row, which get a column each."""
-    rows = load(run)["rows"]
     peers = report.peers_of(rows)
+    if with_copy:
+        peers.append("copy")
     header = ["Case", "Shape", *map(str.title, also)]
     lines = [[*header, "Ours", *(PEERS.get(peer, peer) for peer in peers)]]
     for row in rows:
@@ -136,15 +137,15 @@ def beside_each_peer(run: str, also: Sequence[str] = ()) -> str:
 
 
 def detection() -> str:
-    return beside_each_peer("detection")
+    return beside_each_peer(load("detection")["rows"])
 
 
 def two_stage() -> str:
-    return beside_each_peer("two-stage", also=["pass"])
+    return beside_each_peer(load("two-stage")["rows"], also=["pass"])
 
 
 def sequences() -> str:
-    return beside_each_peer("sequences")
+    return beside_each_peer(load("sequences")["rows"])
 
 
 def across_ranks() -> str:
@@ -258,12 +259,7 @@ def gpu_headline() -> str:
 
 def gpu_cases(dtype: str) -> str:
     rows = [row for group in report.by_operator(gpu_rows(dtype)).values() for row in group]
-    peers = [*report.peers_of(rows), "copy"]
-    lines = [["Case", "Shape", "Ours", *peers]]
-    for row in rows:
-        time = report.duration(row["seconds"]["ours"])
-        lines.append([name_of(row), str(tuple(row["shape"])), time, *ratios(row, peers)])
-    return markdown(lines)
+    return beside_each_peer(rows, with_copy=True)
 
 
 def gpu_float32() -> str:
