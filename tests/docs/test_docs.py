@@ -104,8 +104,8 @@ def test_tables_are_those_of_the_committed_runs():
     pytest.importorskip("matplotlib")
     pytest.importorskip("onnxruntime")
     program = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.publish import *; "
-    program += "print({filled(page.read_text()) == page.read_text() for page in PAGES})"
-    assert run_python("-c", program).stdout == "{True}\n"
+    program += "print([filled(page.read_text()) == page.read_text() for page in PAGES])"
+    assert run_python("-c", program).stdout == "[True, True, True, True, True]\n"
 
 
 @pytest.mark.host
