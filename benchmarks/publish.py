@@ -11,10 +11,13 @@ from . import whole_models as whole
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    ROOT / "README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("performance", "gpu", "models", "working-with-models")),
-]
+# Each page, and the file that holds the text around its tables.
+PAGES = {
+    ROOT / "README.md": ROOT / "README.md",
+    ROOT / "docs/performance.md": ROOT / "docs/performance.md",
+    ROOT / "docs/gpu.md": ROOT / "docs/gpu.md",
+    ROOT / "docs/figures.md": ROOT / "benchmarks/figures_template.md",
+}
 PEERS = {"eager": "eager", "compile": "compile", "paddle": "Paddle"}
 PAST_THE_CACHE = 2**23  # elements
 FULL_NAMES = {"eager": "eager torch", "compile": "`torch.compile`", "paddle": "Paddle"}
@@ -243,11 +246,15 @@ def gpu_rows(dtype: str) -> list[Row]:
     return [row for row in load("gpu")["rows"] if row["dtype"] == dtype]
 
 
+def compiled_gpu_rows(dtype: str) -> list[Row]:
+    """The cases that eager torch and torch.compile both ran, so that their means compare."""
+    return [row for row in gpu_rows(dtype) if "compile" in row["seconds"]]
+
+
 def gpu_headline() -> str:
-    """Only cases that eager torch and torch.compile both ran, so that the columns compare."""
     lines = [["Dtype", "Over eager torch", "Over `torch.compile`", "Share of a copy"]]
     for dtype in ("float32", "bfloat16"):
-        rows = [row for row in gpu_rows(dtype) if "compile" in row["seconds"]]
+        rows = compiled_gpu_rows(dtype)
         cells = [
             f"**{report.speedup(rows, 'ours', peer):.2f}x**, "
             f"at worst {min(report.ratio(row, peer) for row in rows):.2f}x"
@@ -270,6 +277,32 @@ def gpu_bfloat16() -> str:
     return gpu_cases("bfloat16")
 
 
+def overview() -> str:
+    """The README's one table, which repeats a few figures of the other summaries."""
+    lines = [["What runs", "Compared with", "Speedup", "At worst"]]
+
+    def add(what: str, peer: str, speedups: Sequence[float]) -> None:
+        mean = statistics.geometric_mean(speedups)
+        lines.append([what, peer, f"**{mean:.2f}x**", f"{min(speedups):.2f}x"])
+
+    def one_thread(ours: str, peer: str) -> list[float]:
+        return [report.speedup([row], ours, peer) for row in load("whole-models-1")["rows"]]
+
+    add(
+        "Losses and layers, on two CPU cores",
+        "The fastest of eager torch, `torch.compile` and Paddle",
+        [lead(row) for row in large("huge-pages", TRAINING, "float32")],
+    )
+    for peer in ("eager", "compile"):
+        speedups = [report.ratio(row, peer) for row in compiled_gpu_rows("float32")]
+        add("Operators, on an H100", FULL_NAMES[peer], speedups)
+    add("Models as loaded, on one CPU core", "Paddle's predictor", one_thread("loaded", "paddle"))
+    fastest = "The same models, optimised and compiled"
+    add(fastest, "Paddle's predictor", one_thread("compiled", "paddle"))
+    add(fastest, "onnxruntime", one_thread("compiled", "onnxruntime"))
+    return markdown(lines)
+
+
 def setting() -> str:
     return (
         "torch {torch} with {threads} threads and {instruction_set}, "
@@ -278,6 +311,7 @@ def setting() -> str:
 
 
 BLOCKS: list[Callable[[], str]] = [
+    overview,
     headline,
     setting,
     every_case,
@@ -315,8 +349,8 @@ def filled(text: str) -> str:
 
 
 def main() -> None:
-    for page in PAGES:
-        page.write_text(filled(page.read_text()))
+    for page, source in PAGES.items():
+        page.write_text(filled(source.read_text()))
     report.chart(large("huge-pages"), ROOT / "docs/benchmark.png")
 
 
