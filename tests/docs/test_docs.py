@@ -3,6 +3,7 @@
 import doctest
 import re
 import runpy
+import sys
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from support.table import TABLE
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SHARDING = ROOT / "docs/sharding.md"  # whose examples need a process group
+LOADING, WORKING = ROOT / "docs/models.md", ROOT / "docs/working-with-models.md"  # need an export
 
 
 def page_id(page):
@@ -25,30 +27,80 @@ def run_doctest(text, name, names):
     return doctest.DocTestRunner().run(test, clear_globs=False), test.globs
 
 
-@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"nn"}))
-def test_docstring(name, monkeypatch, tmp_path):
+@pytest.fixture
+def beside_a_classifier(monkeypatch, tmp_path):
+    """Works in an empty folder, but for the export that the examples open."""
     (tmp_path / "classifier").symlink_to(ROOT / "tests/models/recordings/3.3.1/classifier")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for name in ("converted", "converted.model"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.usefixtures("beside_a_classifier")
+@pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"nn"}))
+def test_docstring(name):
     result, _ = run_doctest(getattr(ops, name).__doc__, name, {"torch": torch, **vars(ops)})
     assert result.attempted
     assert not result.failed
 
 
+def blocks(page):
+    return re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
 def python_blocks(page):
-    return re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL)
+    return [(language, code) for language, code in blocks(page) if language in ("python", "pycon")]
+
+
+def run_blocks(page, blocks):
+    """In order, as one session. Returns the names that they define."""
+    names = {"__name__": "example"}
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        elif language == "pycon":
+            result, names = run_doctest(code, page.name, names)
+            assert not result.failed
+        else:
+            assert language == "sh", "a snippet that nothing runs"
+            for arguments in re.findall(r"^python (.*)", code, re.M):
+                run_python(*arguments.split(), cwd=".")
+    return names
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if python_blocks(page) and page != SHARDING], ids=page_id
+    "page",
+    [page for page in PAGES if python_blocks(page) and page not in (SHARDING, LOADING, WORKING)],
+    ids=page_id,
 )
 def test_page(page):
-    names = {"__name__": "example"}
-    for language, code in python_blocks(page):
-        if language == "python":
-            exec(code, names)
-        else:
-            result, names = run_doctest(code, page.name, names)
-            assert not result.failed
+    run_blocks(page, python_blocks(page))
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("beside_a_classifier")
+def test_page_on_loading_a_model():
+    names = run_blocks(LOADING, blocks(LOADING))
+    assert names["features"].shape == (2, 4, 1, 1)
+    images = torch.rand(2, 3, 8, 8)
+    _, logits = names["trunk"](images)
+    torch.testing.assert_close(logits.softmax(-1), names["model"](images))
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("beside_a_classifier")
+def test_page_on_working_with_a_model():
+    pytest.importorskip("onnxscript")
+    names = run_blocks(WORKING, blocks(WORKING))
+    images = names["images"]
+    before, tuned = ops.load_model("classifier")(images), names["model"](images)
+    assert not torch.allclose(tuned, before)
+    torch.testing.assert_close(names["editable"](images), before)
+    torch.testing.assert_close(names["probabilities"], tuned)
+    for model in (names["restored"], ops.load_model("tuned"), names["program"].module()):
+        torch.testing.assert_close(model(images), tuned)
 
 
 @pytest.mark.host
@@ -104,8 +156,9 @@ def test_tables_are_those_of_the_committed_runs():
     pytest.importorskip("matplotlib")
     pytest.importorskip("onnxruntime")
     program = f"import sys; sys.path.append({str(ROOT)!r}); from benchmarks.publish import *; "
-    program += "print([filled(page.read_text()) == page.read_text() for page in PAGES])"
-    assert run_python("-c", program).stdout == "[True, True, True, True, True]\n"
+    program += "print([page.name for page, source in PAGES.items() "
+    program += "if filled(source.read_text()) != page.read_text()])"
+    assert run_python("-c", program).stdout == "[]\n"
 
 
 @pytest.mark.host
@@ -116,7 +169,7 @@ def test_list_of_a_models_operators_is_the_registrys():
 
 @pytest.mark.host
 def test_compile_thresholds_are_those_that_were_measured():
-    page = (ROOT / "docs/performance.md").read_text().partition("<!-- compile_thresholds -->")[2]
+    page = (ROOT / "docs/figures.md").read_text().partition("<!-- compile_thresholds -->")[2]
     measured = dict(re.findall(r"^\| `(\w+)` .* (\S+) \|$", page.partition("<!--")[0], re.M))
     del measured["cross_entropy"]  # whose kernel always runs, to raise on a bad label
     rows = [row for row in TABLE if row.compiles_to_kernel_from]
