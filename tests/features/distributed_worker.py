@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 import torch_paddle_ops as ops
 from models.graphs import NEW, recorded
 from support.harness import each, evaluate, inputs, kernels_run, with_one_output
+from support.ranks import leave_group
 from support.table import TABLE, supporting
 
 SHAPE = (8, 3, 2)
@@ -133,4 +134,4 @@ if __name__ == "__main__":
     for name in ("classifier", "tagger"):
         check_loaded_model(name, mesh)
     print(f"rank {dist.get_rank()} matches")
-    dist.destroy_process_group()
+    leave_group()

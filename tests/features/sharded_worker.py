@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_paddle_ops as ops
 from support.harness import KernelLog, evaluate, inputs, transform_route, upstream_for
+from support.ranks import leave_group
 from support.table import TABLE
 from torch_paddle_ops._core.extension import HAS_LIBRARY
 
@@ -211,4 +212,4 @@ if __name__ == "__main__":
         for context in (contextlib.nullcontext, loss_parallel):
             check_dtensor(*case, row, context)
     print(f"rank {rank} matches")
-    dist.destroy_process_group()
+    leave_group()

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.testing import assert_close
 
 import torch_paddle_ops as ops
+from support.ranks import leave_group
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)
@@ -24,4 +25,4 @@ for model, batch in [(alone, images), (wrapped, images.chunk(2)[dist.get_rank()]
 assert_close(shared.state_dict(), alone.state_dict())
 if dist.get_rank() == 0:
     ops.save_model(wrapped, sys.argv[2])
-dist.destroy_process_group()
+leave_group()
