@@ -21,11 +21,12 @@ def gpu_check(tmp_path):
         (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
         (tmp_path / name).chmod(0o755)
 
-    def run(*steps, on_pytest="true", sanitizer="compute-sanitizer", **environment):
+    def run(*steps, on_pytest="true", on_code=None, sanitizer="compute-sanitizer", **environment):
         with_cuda = "import torch; torch.version.cuda = '13.0'"
+        on_code = on_code or f'exec {sys.executable} -c "{with_cuda}$2"'
         install(
             "python",
-            f'[[ $1 == -c ]] && exec {sys.executable} -c "{with_cuda}$2"\n'
+            f"[[ $1 == -c ]] && {on_code}\n"
             f'echo "$PYTHONPATH $*"\n[[ $2 != pytest ]] || {on_pytest}',
         )
         install("cuda/bin/nvcc", "echo release 13.0")
@@ -65,7 +66,8 @@ def test_sanitizer_is_found_beside_nvcc(gpu_check):
 
 
 def test_longer_steps_build_first_and_share_their_logs(gpu_check):
-    steps = ["features", "huge", "memcheck-all", "racecheck", "synccheck", "bench-float32"]
+    steps = ["features", "models", "huge", "memcheck-all", "racecheck", "synccheck"]
+    steps.append("bench-float32")
     status, files = gpu_check(*steps)
     assert status == 0
     assert [line.split(":")[0] for line in files["summary.txt"].splitlines()[2:]] == [
@@ -73,6 +75,7 @@ def test_longer_steps_build_first_and_share_their_logs(gpu_check):
         *steps,
     ]
     assert len(files) == 5  # and the benchmark's three
+    assert re.search("--device cuda -m not host .* tests/models", files["tests.log"])
 
 
 def test_step_that_hangs_is_stopped_and_keeps_its_failures(gpu_check, tmp_path):
@@ -83,7 +86,9 @@ def test_step_that_hangs_is_stopped_and_keeps_its_failures(gpu_check, tmp_path):
         "def test_hangs(): time.sleep(600)\n"
     )
     real_pytest = f"exec {sys.executable} -m pytest -p no:cacheprovider {tests}"
-    status, files = gpu_check("huge", "bench", on_pytest=real_pytest, SECONDS_ALLOWED="25")
+    # The time then has to cover only the start of pytest, and no import of torch.
+    options = {"on_pytest": real_pytest, "on_code": "exit", "SECONDS_ALLOWED": "10"}
+    status, files = gpu_check("huge", "bench", **options)
     assert "ValueError: first failure" in files["tests.log"]
     assert status == 1
     assert "huge: STOPPED" in files["summary.txt"]

@@ -3,6 +3,7 @@
 import runpy
 import tempfile
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -34,21 +35,27 @@ def arrays_of(saved, kind):
     return {key.split(" ", 1)[1]: saved[key] for key in saved.files if key.startswith(kind)}
 
 
-def compare(case, folder):
+def tensors_of(saved, kind, device="cpu"):
+    arrays = arrays_of(saved, kind)
+    return {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+
+
+def compare(case, folder, device="cpu"):
     if (folder / "error.txt").exists():
         raise AssertionError(f"Paddle failed:\n{(folder / 'error.txt').read_text()[-1500:]}")
     if case.refused:
         with pytest.raises(ValueError, match=case.refused):
             ops.load_model(folder)
         return
-    model, saved = ops.load_model(folder), np.load(folder / "expected.npz")
+    model, saved = ops.load_model(folder).to(device), np.load(folder / "expected.npz")
     assert set(case.layers) <= {type(layer).__name__ for layer in model.modules()}, model
 
-    arrays = arrays_of(saved, "input")
-    inputs = {name: torch.tensor(array) for name, array in arrays.items()}
+    arrays, inputs = arrays_of(saved, "input"), tensors_of(saved, "input", device)
     for tensor in inputs.values():
         tensor.requires_grad_(tensor.is_floating_point())
-    outputs = each(model(**inputs))
+    # cuDNN has no gradient for a recurrent layer in eval mode. It runs in the other forms below.
+    with torch.backends.cudnn.flags(enabled=False) if case.name == "rnn" else nullcontext():
+        outputs = each(model(**inputs))
     expected = arrays_of(saved, "output")
     assert len(outputs) == len(expected)
     for position, array in expected.items():
@@ -61,19 +68,19 @@ def compare(case, folder):
         assert_saves_the_same_files(model, folder, Path(scratch, "saved"))
         write_source(folder, Path(scratch, "source"))
         others = {"optimised": ops.optimize_for_inference(model)}
-        others["converted"] = converted_model(Path(scratch, "source"))
+        others["converted"] = converted_model(Path(scratch, "source"), device)
         for kind, other in others.items():
             results = each(other(*in_order))
             for position, array in expected.items():
                 what = f"{kind}, output {position}"
                 assert_close(results[int(position)], array, case.tolerance, what)
-    assert_runs_in_other_dtypes(model, in_order, outputs, case.name in AT_LEAST_FLOAT32)
+    assert_runs_in_other_dtypes(model, in_order, outputs, case.name in AT_LEAST_FLOAT32, device)
 
 
-def converted_model(folder):
+def converted_model(folder, device="cpu"):
     model = runpy.run_path(folder / "model.py")["Model"]()
     model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
-    return model
+    return model.to(device)
 
 
 def assert_saves_the_same_files(model, original, path):
@@ -83,13 +90,14 @@ def assert_saves_the_same_files(model, original, path):
 
 
 @torch.no_grad()
-def assert_runs_in_other_dtypes(model, inputs, outputs, widens):
+def assert_runs_in_other_dtypes(model, inputs, outputs, widens, device="cpu"):
+    kind = torch.device(device).type
     # oneDNN's LSTM fails under autocast on a processor without bfloat16 instructions.
-    with torch.autocast("cpu"), torch.backends.mkldnn.flags(False, allow_tf32=None):
+    with torch.autocast(kind), torch.backends.mkldnn.flags(False, allow_tf32=None):
         model(*inputs)
         # Inside a model, any one operand may come from a layer that autocast has lowered.
         for lowered in (x for x in inputs if x.dtype == torch.float32):
-            mixed = [x.bfloat16() if x is lowered else x for x in inputs]
+            mixed = [x.to(torch.get_autocast_dtype(kind)) if x is lowered else x for x in inputs]
             with mock.patch.object(model, "checked_inputs", return_value=mixed):
                 model(*inputs)
     for dtype in (torch.float64, torch.bfloat16, torch.float16):
@@ -99,8 +107,8 @@ def assert_runs_in_other_dtypes(model, inputs, outputs, widens):
 
 
 def compare_gradients(model, inputs, outputs, saved, tolerance):
-    upstreams = arrays_of(saved, "upstream").items()
-    loss = sum((outputs[int(position)] * torch.tensor(up)).sum() for position, up in upstreams)
+    upstreams = tensors_of(saved, "upstream", outputs[0].device).items()
+    loss = sum((outputs[int(position)] * up).sum() for position, up in upstreams)
     if torch.is_tensor(loss) and loss.requires_grad:
         loss.backward()
     for name, expected in arrays_of(saved, "gradient").items():
@@ -118,18 +126,18 @@ def find_weight(model, value, gradient):
     """The parameter that has this value, and Paddle's gradient in that parameter's layout."""
     for parameter in model.parameters():
         for layout in (np.asarray, np.transpose):
-            if np.array_equal(parameter.detach().numpy(), layout(value)):
+            if np.array_equal(parameter.numpy(force=True), layout(value)):
                 return parameter, layout(gradient)
     return None, gradient
 
 
-def assert_all_match(cases, root):
+def assert_all_match(cases, root, device="cpu"):
     """One test serves many cases, since Paddle takes seconds to start."""
     assert cases
     failures = []
     for case in cases:
         try:
-            compare(case, root / case.id)
+            compare(case, root / case.id, device)
         except (Exception, pytest.fail.Exception) as error:
             is_plain = isinstance(error, AssertionError | ValueError)
             details = str(error).strip() if is_plain else traceback.format_exc(limit=-3)

@@ -5,9 +5,8 @@ import struct
 
 import numpy as np
 import pytest
-import torch
 
-from models.compare import arrays_of
+from models.compare import tensors_of
 from support.suites import ROOT
 
 RECORDINGS = ROOT / "tests/models/recordings"
@@ -15,11 +14,10 @@ OLD, NEW = RECORDINGS / "2.6.2", RECORDINGS / "3.3.1"
 each_version = pytest.mark.parametrize("version", [OLD, NEW], ids=lambda path: path.name)
 
 
-def recorded(folder):
+def recorded(folder, device="cpu"):
     """The inputs by name, and the outputs."""
     saved = np.load(folder / "expected.npz")
-    inputs = {name: torch.tensor(array) for name, array in arrays_of(saved, "input").items()}
-    return inputs, [torch.tensor(array) for array in arrays_of(saved, "output").values()]
+    return tensors_of(saved, "input", device), list(tensors_of(saved, "output", device).values())
 
 
 def record_of(tensor):

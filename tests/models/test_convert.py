@@ -16,16 +16,14 @@ from support.harness import each
 from support.suites import run_python
 from torch_paddle_ops.models.convert import write_source
 
-pytestmark = pytest.mark.host
-
 
 @each_version
 @each_model
-def test_same_outputs_and_names(version, name, tmp_path):
+def test_same_outputs_and_names(version, name, device, tmp_path):
     write_source(version / name, tmp_path)
-    model, (inputs, expected) = converted_model(tmp_path), recorded(version / name)
+    model, (inputs, expected) = converted_model(tmp_path, device), recorded(version / name, device)
     assert_close(each(model(*inputs.values())), expected)
-    loaded = ops.load_model(version / name)
+    loaded = ops.load_model(version / name).to(device)
     assert_close(model.state_dict(), loaded.state_dict(), rtol=0, atol=0)
     trained = [
         {name: each.requires_grad for name, each in module.named_parameters(remove_duplicate=False)}
@@ -37,15 +35,16 @@ def test_same_outputs_and_names(version, name, tmp_path):
 
 @each_version
 @each_detector
-def test_detectors(version, name, tmp_path):
+def test_detectors(version, name, device, tmp_path):
     write_source(version / name, tmp_path)
-    model, loaded = converted_model(tmp_path), ops.load_model(version / name)
+    model, loaded = converted_model(tmp_path, device), ops.load_model(version / name).to(device)
     for run in ("batch", "nothing"):
-        named, _ = recorded_run(version / name, run)
+        named, _ = recorded_run(version / name, run, device)
         inputs = [named[each] for each in loaded.input_names]
         assert_close(model(*inputs), loaded(*inputs))
 
 
+@pytest.mark.host
 def test_source_passes_ruff_and_has_pythons_own_control_flow(tmp_path):
     pytest.importorskip("ruff")
     for folder in [*OLD.iterdir(), *NEW.iterdir()]:
@@ -57,6 +56,7 @@ def test_source_passes_ruff_and_has_pythons_own_control_flow(tmp_path):
     assert {ast.While, ast.If} <= set(map(type, ast.walk(ast.parse(source))))
 
 
+@pytest.mark.host
 def test_command_writes_source_that_runs_without_this_package(tmp_path):
     folder = OLD / "classifier"
     logits = last_value_from(folder, "elementwise_add")
@@ -79,6 +79,7 @@ assert "torch_paddle_ops" not in sys.modules"""
     assert "not an empty folder" in again.stderr
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("name", ['"""\nraise SystemExit #', "class", "torch", "self", "0", "名"])
 def test_names_in_the_file_never_become_code(name, tmp_path):
     graph, weight = JsonGraph(), torch.randn(2)

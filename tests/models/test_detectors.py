@@ -8,18 +8,17 @@ import pytest
 import torch
 
 import torch_paddle_ops as ops
-from models.compare import arrays_of, assert_close, compare_gradients
+from models.compare import arrays_of, assert_close, compare_gradients, tensors_of
 from models.graphs import OLD, JsonGraph, each_version
 from torch_paddle_ops.models._show import describe_model
 from torch_paddle_ops.models.read.program_messages import Program
 
-pytestmark = pytest.mark.host
 each_detector = pytest.mark.parametrize("name", ["one_stage", "two_stage"])
 
 
-def recorded_run(folder, run):
+def recorded_run(folder, run, device="cpu"):
     saved = np.load(folder / f"{run}.npz")
-    return {name: torch.tensor(array) for name, array in arrays_of(saved, "input").items()}, saved
+    return tensors_of(saved, "input", device), saved
 
 
 def cut_before_nms(folder):
@@ -30,10 +29,10 @@ def cut_before_nms(folder):
 
 @each_version
 @each_detector
-def test_rows_are_paddles_in_paddles_order(version, name):
-    model = ops.load_model(version / name)
+def test_rows_are_paddles_in_paddles_order(version, name, device):
+    model = ops.load_model(version / name).to(device)
     for run in ("batch", "nothing", "single"):
-        inputs, saved = recorded_run(version / name, run)
+        inputs, saved = recorded_run(version / name, run, device)
         rows, counts = model(**inputs)
         assert_close(rows, saved["output 0"], 1e-5, f"the rows of {run}")
         assert_close(counts, saved["output 1"], 0, f"the counts of {run}")
@@ -41,27 +40,27 @@ def test_rows_are_paddles_in_paddles_order(version, name):
 
 
 @each_version
-def test_two_stage_gradients_are_paddles(version):
-    model = cut_before_nms(version / "two_stage")
-    inputs, saved = recorded_run(version / "two_stage", "batch")
+def test_two_stage_gradients_are_paddles(version, device):
+    model = cut_before_nms(version / "two_stage").to(device)
+    inputs, saved = recorded_run(version / "two_stage", "batch", device)
     _, scores = model(**inputs)
     assert len(arrays_of(saved, "gradient")) == 4
     compare_gradients(model, inputs, [scores], saved, tolerance=1e-5)
 
 
 @each_version
-def test_gradients_through_a_yolo_head(version):
-    model = cut_before_nms(version / "one_stage").double()
-    inputs, _ = recorded_run(version / "one_stage", "single")
+def test_gradients_through_a_yolo_head(version, device):
+    model = cut_before_nms(version / "one_stage").to(device).double()
+    inputs, _ = recorded_run(version / "one_stage", "single", device)
     image = inputs.pop("image").double().requires_grad_()
     assert torch.autograd.gradcheck(lambda x: model(image=x, **inputs), [image], fast_mode=True)
 
 
 @each_version
 @each_detector
-def test_trains_when_cut_before_nms(version, name):
-    model = cut_before_nms(version / name).train()
-    inputs, _ = recorded_run(version / name, "batch")
+def test_trains_when_cut_before_nms(version, name, device):
+    model = cut_before_nms(version / name).to(device).train()
+    inputs, _ = recorded_run(version / name, "batch", device)
     # The proposals have no gradient, as in Paddle, so only their head's own outputs can train it.
     idle = 2 if name == "two_stage" else 0
     optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.02), []
@@ -78,13 +77,14 @@ def test_trains_when_cut_before_nms(version, name):
 
 @each_version
 @each_detector
-def test_autocast_keeps_the_rows_in_float32(version, name):
-    inputs, _ = recorded_run(version / name, "batch")
-    with torch.autocast("cpu", torch.bfloat16):
-        rows, counts = ops.load_model(version / name)(**inputs)
+def test_autocast_keeps_the_rows_in_float32(version, name, device):
+    inputs, _ = recorded_run(version / name, "batch", device)
+    with torch.autocast(device.type, torch.bfloat16):
+        rows, counts = ops.load_model(version / name).to(device)(**inputs)
     assert rows.dtype == torch.float32 and len(rows) == counts.sum() > 0
 
 
+@pytest.mark.host
 def test_paddle_1_takes_images_of_any_size(tmp_path):
     inputs, _ = recorded_run(OLD / "one_stage", "single")
     inputs["image"] = inputs["image"].repeat(1, 1, 2, 3)
@@ -98,7 +98,7 @@ def test_paddle_1_takes_images_of_any_size(tmp_path):
     assert boxes.shape == (1, 8 * 12, 4)
 
 
-def test_masks_are_pasted_in_half_precision(tmp_path):
+def test_masks_are_pasted_in_half_precision(device, tmp_path):
     """Mask R-CNN samples its masks on a grid that it computes from the float32 rows of NMS."""
     graph = JsonGraph()
     boxes, scores = graph.input("boxes", shape=(1, 1, 4)), graph.input("scores", shape=(1, 1, 1))
@@ -108,6 +108,7 @@ def test_masks_are_pasted_in_half_precision(tmp_path):
     grid = graph.add("reshape", rows, shape, shape=(1, 1, 3, 2))
     masks = graph.input("masks", shape=(1, 1, 2, 2))
     pasted = graph.add("grid_sample", masks, grid, shape=(1, 1, 1, 3))
-    model = ops.load_model(graph.save(tmp_path, pasted)).bfloat16()
+    model = ops.load_model(graph.save(tmp_path, pasted)).to(device, torch.bfloat16)
     boxes, masks = torch.tensor([[[-1.0, -1, 1, 1]]]), torch.arange(4.0).view(1, 1, 2, 2)
-    assert model(boxes, torch.ones(1, 1, 1), masks).flatten().tolist() == [2.5, 0, 3]
+    inputs = [x.to(device) for x in (boxes, torch.ones(1, 1, 1), masks)]
+    assert model(*inputs).flatten().tolist() == [2.5, 0, 3]

@@ -14,7 +14,6 @@ from models.graphs import NEW, OLD, JsonGraph, each_version, recorded
 from support.harness import each
 from support.suites import run_python
 
-pytestmark = pytest.mark.host
 each_model = pytest.mark.parametrize("name", ["classifier", "tagger", "decoder"])
 
 
@@ -34,8 +33,9 @@ def last_value_from(folder, *types):
 
 @each_version
 @each_model
-def test_outputs_by_position_and_by_name(version, name):
-    model, (inputs, expected) = ops.load_model(version / name), recorded(version / name)
+def test_outputs_by_position_and_by_name(version, name, device):
+    model = ops.load_model(version / name).to(device)
+    inputs, expected = recorded(version / name, device)
     assert model.input_names == list(inputs) and len(model.output_names) == len(expected)
     assert not any(layer.training for layer in model.modules())
     before = copy.deepcopy(inputs)
@@ -47,20 +47,20 @@ def test_outputs_by_position_and_by_name(version, name):
 
 
 @each_version
-def test_inputs_as_users_bring_them(version):
+def test_inputs_as_users_bring_them(version, device):
     model, (inputs, (expected,)) = (
-        ops.load_model(version / "classifier"),
-        recorded(version / "classifier"),
+        ops.load_model(version / "classifier").to(device),
+        recorded(version / "classifier", device),
     )
     image = inputs["image"]
     for variant in (image.double(), image.to(memory_format=torch.channels_last)):
         assert_close(model(variant), expected)
-    assert model(torch.ones(5, 3, 9, 2)).shape == (5, 4)
+    assert model(torch.ones(5, 3, 9, 2, device=device)).shape == (5, 4)
     wanted = r"the input 'image' should be a tensor of float32 with shape \(\?, 3, \?, \?\), but "
     for bad, error, message in [
         (image[0], ValueError, r"has shape \(3, 5, 6\)"),
         (image[:, :2], ValueError, r"has shape \(2, 2, 5, 6\)"),
-        (image.numpy(), TypeError, "got ndarray; use torch.as_tensor"),
+        (image.numpy(force=True), TypeError, "got ndarray; use torch.as_tensor"),
         (image.byte(), TypeError, "is uint8"),
         (None, TypeError, "got nothing"),
     ]:
@@ -69,7 +69,8 @@ def test_inputs_as_users_bring_them(version):
     with pytest.raises(TypeError, match=r"no input 'x', only \['image'\]"):
         model(x=image)
 
-    tagger, (inputs, expected) = ops.load_model(version / "tagger"), recorded(version / "tagger")
+    tagger = ops.load_model(version / "tagger").to(device)
+    inputs, expected = recorded(version / "tagger", device)
     tokens, lengths = inputs.values()
     assert_close(each(tagger(tokens.int(), lengths=lengths.short())), expected)
     with pytest.raises(
@@ -80,6 +81,7 @@ def test_inputs_as_users_bring_them(version):
         tagger(tokens, **inputs)
 
 
+@pytest.mark.host
 def test_structured_names_and_marks():
     model = ops.load_model(OLD / "classifier")
     assert [type(block.conv) for block in model.blocks] == [nn.Conv2d] * 2
@@ -93,6 +95,7 @@ def test_structured_names_and_marks():
     assert {"offset", "gain"} < model.state_dict().keys()
 
 
+@pytest.mark.host
 def test_internal_names_and_marks():
     model = ops.load_model(NEW / "classifier")
     assert type(model.conv2d_1) is nn.Conv2d and type(model.linear_0) is nn.Linear
@@ -103,8 +106,8 @@ def test_internal_names_and_marks():
 
 
 @each_version
-def test_shared_weights(version):
-    model = ops.load_model(version / "tagger")
+def test_shared_weights(version, device):
+    model = ops.load_model(version / "tagger").to(device)
     (embedding,), linears = layers_of(model, nn.Embedding), layers_of(model, nn.Linear)
     assert len(layers_of(model, nn.LSTM)) == len(layers_of(model, nn.LayerNorm)) == 1
     # One is called twice and one is the tied head. The weight in two layouts has no layer.
@@ -113,9 +116,9 @@ def test_shared_weights(version):
 
 
 @each_version
-def test_training(version):
-    model = ops.load_model(version / "classifier").train()
-    image = recorded(version / "classifier")[0]["image"]
+def test_training(version, device):
+    model = ops.load_model(version / "classifier").to(device).train()
+    image = recorded(version / "classifier", device)[0]["image"]
     norm, conv = layers_of(model, nn.BatchNorm2d)[0], layers_of(model, nn.Conv2d)[0]
     expected_mean = 0.75 * norm.running_mean + 0.25 * conv(image).mean((0, 2, 3))
     first = model(image)
@@ -125,6 +128,7 @@ def test_training(version):
     assert all((each.grad is not None) == each.requires_grad for each in model.parameters())
 
 
+@pytest.mark.host
 @each_version
 def test_cuts_keep_the_names_and_drop_the_rest(version):
     folder = version / "classifier"
@@ -153,6 +157,7 @@ def test_cuts_keep_the_names_and_drop_the_rest(version):
         ops.load_model(folder, outputs=logits)
 
 
+@pytest.mark.host
 def test_cut_drops_inputs_and_operators_that_we_lack(tmp_path):
     graph = JsonGraph()
     result = graph.add("unheard_of", graph.add("relu", graph.input("x")), graph.input("y"))
@@ -163,11 +168,12 @@ def test_cut_drops_inputs_and_operators_that_we_lack(tmp_path):
 
 @each_version
 @each_model
-def test_copies(version, name):
-    model, (inputs, expected) = ops.load_model(version / name), recorded(version / name)
+def test_copies(version, name, device):
+    model = ops.load_model(version / name).to(device)
+    inputs, expected = recorded(version / name, device)
     torch.save(model, saved := io.BytesIO())
     loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
-    refilled = ops.load_model(version / name)
+    refilled = ops.load_model(version / name).to(device)
     for parameter in refilled.parameters():
         nn.init.zeros_(parameter)
     refilled.load_state_dict(model.state_dict())
@@ -184,13 +190,13 @@ def test_copies(version, name):
 
 @each_version
 @each_model
-def test_dtypes_and_devices(version, name):
-    inputs, expected = recorded(version / name)
+def test_dtypes_and_devices(version, name, device):
+    inputs, expected = recorded(version / name, device)
     for dtype, tolerance in [(torch.float64, 1e-5), (torch.bfloat16, 0.1)]:
-        result = each(ops.load_model(version / name).to(dtype)(**inputs))[0]
+        result = each(ops.load_model(version / name).to(device, dtype)(**inputs))[0]
         assert_close(result, expected[0].to(dtype), rtol=tolerance, atol=tolerance)
-    with torch.autocast("cpu"):
-        result = each(ops.load_model(version / name)(**inputs))[0]
+    with torch.autocast(device.type, torch.bfloat16):
+        result = each(ops.load_model(version / name).to(device)(**inputs))[0]
     assert_close(result.float(), expected[0], rtol=0.1, atol=0.1)
     if name != "decoder":  # whose branch must read a value
         on_meta = ops.load_model(version / name).to("meta")
@@ -199,21 +205,23 @@ def test_dtypes_and_devices(version, name):
 
 
 @each_version
-def test_one_compiled_graph_for_all_sizes(version):
-    model = ops.load_model(version / "classifier")
+def test_one_compiled_graph_for_all_sizes(version, device):
+    model = ops.load_model(version / "classifier").to(device)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     for stance, shape in [("default", (2, 3, 5, 6)), ("fail_on_recompile", (7, 3, 8, 9))]:
-        image = torch.randn(shape)
+        image = torch.randn(shape, device=device)
         with torch.compiler.set_stance(stance):
             assert_close(compiled(image), model(image))
 
 
-def test_calls_from_several_threads():
-    model, (inputs, expected) = ops.load_model(NEW / "tagger"), recorded(NEW / "tagger")
+def test_calls_from_several_threads(device):
+    model = ops.load_model(NEW / "tagger").to(device)
+    inputs, expected = recorded(NEW / "tagger", device)
     with ThreadPoolExecutor(4) as pool:
         assert_close(list(pool.map(lambda _: each(model(**inputs)), range(40))), [expected] * 40)
 
 
+@pytest.mark.host
 def test_loading_draws_no_random_number_and_ignores_the_defaults():
     state = torch.get_rng_state()
     with torch.device("meta"):
@@ -223,6 +231,7 @@ def test_loading_draws_no_random_number_and_ignores_the_defaults():
     assert_close(each(model(**inputs)), expected)
 
 
+@pytest.mark.host
 def test_import_leaves_the_loader_for_later():
     program = "import sys, torch_paddle_ops; print([m for m in sys.modules if '_ops.models.' in m])"
     assert run_python("-c", program).stdout == "['torch_paddle_ops.models._api']\n"

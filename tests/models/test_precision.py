@@ -7,7 +7,6 @@ from torch.testing import assert_close
 import torch_paddle_ops as ops
 from models.graphs import JsonGraph
 
-pytestmark = pytest.mark.host
 each_half = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
 LOWEST = torch.finfo(torch.float32).min
@@ -42,45 +41,47 @@ MASKINGS = {
 
 @each_half
 @pytest.mark.parametrize("masking", MASKINGS)
-def test_large_constants_stay_finite(masking, dtype, tmp_path):
+def test_large_constants_stay_finite(masking, dtype, device, tmp_path):
     graph = JsonGraph()
     x, mask = graph.input("x"), graph.input("mask", of="bool")
-    model = ops.load_model(graph.save(tmp_path, MASKINGS[masking](graph, x, mask)))
-    x = torch.tensor([[1.0, 2.0], [-3.0, 4.0]])
-    in_float32 = model(x, MASK)
+    model = ops.load_model(graph.save(tmp_path, MASKINGS[masking](graph, x, mask))).to(device)
+    x, mask = torch.tensor([[1.0, 2.0], [-3.0, 4.0]], device=device), MASK.to(device)
+    in_float32 = model(x, mask)
     assert in_float32.min() == (-3 if masking in ("clip", "hardtanh") else LOWEST)
     expected = in_float32.clamp(min=torch.finfo(dtype).min).to(dtype)
-    assert_close(model.to(dtype)(x, MASK), expected, rtol=0, atol=0)
+    assert_close(model.to(dtype)(x, mask), expected, rtol=0, atol=0)
 
 
-def test_large_constant_beside_a_result_of_autocast(tmp_path):
+def test_large_constant_beside_a_result_of_autocast(device, tmp_path):
     graph = JsonGraph()
     x, mask = graph.input("x"), graph.input("mask", of="bool")
     masked = graph.add("masked_fill", graph.add("matmul", x, x), mask, graph.number(LOWEST))
-    with torch.autocast("cpu"):
-        result = ops.load_model(graph.save(tmp_path, masked))(torch.eye(2), MASK)
+    model = ops.load_model(graph.save(tmp_path, masked)).to(device)
+    with torch.autocast(device.type, torch.bfloat16):
+        result = model(torch.eye(2, device=device), MASK.to(device))
     lowest = torch.finfo(torch.bfloat16).min
     assert result.tolist() == [[1, lowest], [lowest, lowest]]
 
 
 @each_half
-def test_arithmetic_from_integers_to_integers_is_exact(dtype, tmp_path):
+def test_arithmetic_from_integers_to_integers_is_exact(dtype, device, tmp_path):
     graph = JsonGraph()
     halves = graph.add("scale", as_float(graph, graph.input(of="i64")), graph.number(0.5))
     rows = graph.add("cast", graph.add("floor", halves), of="i64", dtype="int64")
-    model = ops.load_model(graph.save(tmp_path, rows, halves)).to(dtype)
-    indices = torch.tensor([[515, 4099], [20_003, 7]])
+    model = ops.load_model(graph.save(tmp_path, rows, halves)).to(device, dtype)
+    indices = torch.tensor([[515, 4099], [20_003, 7]], device=device)
     rows, halves = model(indices)
     assert rows.tolist() == [[257, 2049], [10_001, 3]]
     assert_close(halves, (indices / 2).to(dtype), rtol=0, atol=0)
 
 
 @each_half
-def test_size_that_is_computed_in_floats_is_exact(dtype, tmp_path):
+def test_size_that_is_computed_in_floats_is_exact(dtype, device, tmp_path):
     graph = JsonGraph()
     count = graph.add("numel", graph.input(), shape=[1], of="i64")
     half = graph.add("scale", graph.add("cast", count, dtype="float32"), graph.number(0.5))
     size = graph.add("cast", half, shape=[1], of="i64", dtype="int64")
     column = graph.add("full_with_tensor", graph.number(1.0), size, shape=[-1], dtype="float32")
-    result = ops.load_model(graph.save(tmp_path, column)).to(dtype)(torch.ones(2049, 2))
+    model = ops.load_model(graph.save(tmp_path, column)).to(device, dtype)
+    result = model(torch.ones(2049, 2, device=device))
     assert (result.shape, result.dtype) == ((2049,), dtype)

@@ -18,8 +18,6 @@ from models.test_module import each_model, last_value_from
 from models.test_operators import run_in_paddle
 from support.harness import each
 
-pytestmark = pytest.mark.host
-
 
 def tuned(model):
     with torch.no_grad():
@@ -29,13 +27,13 @@ def tuned(model):
     return model
 
 
-def test_paddle_runs_the_tuned_models(tmp_path):
+def test_paddle_runs_the_tuned_models(device, tmp_path):
     results = {}
     for version in (OLD, NEW):
         for name in ("classifier", "tagger", "decoder"):
             model, (inputs, before) = (
-                tuned(ops.load_model(version / name)),
-                recorded(version / name),
+                tuned(ops.load_model(version / name).to(device)),
+                recorded(version / name, device),
             )
             folder = tmp_path / f"{name}-{version.name}"
             ops.save_model(model, folder)
@@ -43,14 +41,15 @@ def test_paddle_runs_the_tuned_models(tmp_path):
             assert not torch.allclose(results[folder][0], before[0], atol=1e-3)
     run_in_paddle(JSON, "run_saved.py", *results)
     for folder, outputs in results.items():
-        assert_close([torch.tensor(y) for y in np.load(folder / "paddle.npz").values()], outputs)
+        in_paddle = np.load(folder / "paddle.npz").values()
+        assert_close([torch.tensor(y, device=device) for y in in_paddle], outputs)
 
 
 @each_version
 @each_model
-def test_copies_and_wrappers_save_the_same_bytes(version, name, tmp_path):
+def test_copies_and_wrappers_save_the_same_bytes(version, name, device, tmp_path):
     source = shutil.copytree(version / name, tmp_path / "source")
-    model = ops.load_model(source)
+    model = ops.load_model(source).to(device)
     shutil.rmtree(source)
     torch.save(model, pickled := io.BytesIO())
     variants = [
@@ -63,6 +62,7 @@ def test_copies_and_wrappers_save_the_same_bytes(version, name, tmp_path):
         assert_saves_the_same_files(variant, version / name, tmp_path / str(number))
 
 
+@pytest.mark.host
 def test_a_file_for_each_weight(tmp_path):
     graph, weight = JsonGraph(), torch.randn(2, 2)
     result = graph.add("matmul", graph.input(), graph.weight("w", weight))
@@ -72,10 +72,11 @@ def test_a_file_for_each_weight(tmp_path):
 
 
 @each_version
-def test_cut_model_reads_the_dropped_weights_from_its_source(version, tmp_path):
+def test_cut_model_reads_the_dropped_weights_from_its_source(version, device, tmp_path):
     source = shutil.copytree(version / "classifier", tmp_path / "source")
-    backbone = tuned(ops.load_model(source, outputs=[last_value_from(source, "relu")]))
-    expected = ops.load_model(source).state_dict() | backbone.state_dict()
+    backbone = tuned(ops.load_model(source, outputs=[last_value_from(source, "relu")]).to(device))
+    kept = {name: tensor.cpu() for name, tensor in backbone.state_dict().items()}
+    expected = ops.load_model(source).state_dict() | kept
     ops.save_model(backbone, tmp_path / "first")
     assert_close(ops.load_model(tmp_path / "first").state_dict(), expected, rtol=0, atol=0)
 
@@ -90,6 +91,7 @@ def test_cut_model_reads_the_dropped_weights_from_its_source(version, tmp_path):
     assert_close(ops.load_model(tmp_path / "second").state_dict(), expected, rtol=0, atol=0)
 
 
+@pytest.mark.host
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -108,6 +110,7 @@ def test_changed_layer_is_refused_by_name(change, message, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.host
 def test_other_refusals(tmp_path):
     model = ops.load_model(OLD / "classifier")
     with pytest.raises(ValueError, match=r"folded this model's layers, such as 'blocks\.0\.conv'"):
@@ -120,8 +123,8 @@ def test_other_refusals(tmp_path):
     assert_saves_the_same_files(ops.load_model(tmp_path), OLD / "classifier", tmp_path / "again")
 
 
-def test_tied_weights_that_have_come_apart_are_refused(tmp_path):
-    model = ops.load_model(OLD / "tagger")
+def test_tied_weights_that_have_come_apart_are_refused(device, tmp_path):
+    model = ops.load_model(OLD / "tagger").to(device)
     model.words.weight = nn.Parameter(model.words.weight + 1)
     with pytest.raises(ValueError, match="are one weight in Paddle, but differ"):
         ops.save_model(model, tmp_path)

@@ -13,8 +13,6 @@ from models.graphs import OLD
 from models.test_operators import run_in_paddle
 from support.suites import ROOT
 
-pytestmark = pytest.mark.host
-
 
 @pytest.fixture(scope="module", params=[JSON, pytest.param(PDMODEL, marks=pytest.mark.slow)])
 def networks(request, tmp_path_factory):
@@ -23,6 +21,7 @@ def networks(request, tmp_path_factory):
     return folder
 
 
+@pytest.mark.host
 def test_step_on_two_ranks(tmp_path):
     torchrun(ROOT / "tests/models/train_on_ranks.py", OLD / "classifier", tmp_path)
     before, after = (ops.load_model(each).head.weight for each in (OLD / "classifier", tmp_path))
@@ -38,19 +37,20 @@ def loss_of(scores, labels):
 
 def running_mean_that_is(model, value):
     means = [each for name, each in model.named_buffers() if name.endswith("running_mean")]
-    (found,) = [each for each in means if np.array_equal(each.numpy(), value)]
+    (found,) = [each for each in means if np.array_equal(each.numpy(force=True), value)]
     return found
 
 
 @pytest.mark.parametrize(("name", "norms"), [("resnet", 12), ("transformer", 0), ("crnn", 4)])
-def test_step_equals_paddles(networks, name, norms):
-    model, saved = ops.load_model(networks / name), np.load(networks / name / "expected.npz")
+def test_step_equals_paddles(networks, name, norms, device):
+    model = ops.load_model(networks / name).to(device)
+    saved = np.load(networks / name / "expected.npz")
     before = arrays_of(saved, "weight")
     means = {key: running_mean_that_is(model, before[key]) for key in arrays_of(saved, "mean")}
     assert len(means) == norms
 
-    scores = model.train()(torch.tensor(saved["x"]))
-    loss = loss_of(scores, torch.tensor(saved["labels"]))
+    scores = model.train()(torch.tensor(saved["x"], device=device))
+    loss = loss_of(scores, torch.tensor(saved["labels"], device=device))
     loss.backward()
     assert_close(scores, saved["scores"], 1e-4, "the scores")
     assert_close(loss, saved["loss"], 1e-5, "the loss")
