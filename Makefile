@@ -24,7 +24,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo demo-ocr demo-tune demo-tagger test test-long test-models bench bench-models sweep figures build lint format recordings clean
+.PHONY: demo demo-ocr demo-tune demo-tagger test test-kernel-builds test-long test-models bench bench-models sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-without-kernels test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
@@ -43,9 +43,14 @@ demo-tagger: build $(LAC)
 
 test: build $(PADDLE) $(LAC) $(OCR)
 	echo "Running the tests."
-	$(PYTEST) --short $(ARGS)
+	$(PYTEST) --short -m "not rerun" $(ARGS)
 
-# The same, with each feature on every row of the table, and all kernel tests on each instruction set.
+# The kernel tests again: on emulated CUDA, under the sanitizers, and on each narrower instruction set.
+# Unlike worksteal, loadgroup gives the two longest to different workers.
+test-kernel-builds: build
+	$(PYTEST) --dist loadgroup --short -m rerun tests/kernels $(ARGS)
+
+# Both of those, with each feature on every row of the table, and all kernel tests on each instruction set.
 test-long: build $(PADDLE) $(LAC) $(OCR)
 	$(PYTEST) $(ARGS)
 
@@ -54,8 +59,8 @@ test-models: build $(PADDLE) $(PADDLE_2)
 	$(PYTEST) --all-cases tests/models $(ARGS)
 
 # The same tests once more, with every operator on its reference. It needs no build.
-REFERENCE_TESTS := tests/ops tests/features tests/formats tests/against_paddle/test_paddle.py
-test-without-kernels: $(ENVIRONMENT)
+REFERENCE_TESTS := tests/ops tests/features tests/formats tests/models tests/against_paddle/test_paddle.py
+test-without-kernels: $(PADDLE)
 	TORCH_PADDLE_OPS_KERNELS=0 $(PYTEST) --short $(REFERENCE_TESTS) $(ARGS)
 
 # The kernels ask for huge pages, so their peers get them too: torch, and Paddle through malloc.

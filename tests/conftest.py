@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -34,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = last_row_of_each_operator(items)
     # These take minutes each. Left to the end, they would run beside an idle worker.
     items.sort(key=lambda item: item.path.name != "test_sanitizers.py")
+
+
+def pytest_collection_finish():
+    """Each full collection of garbage would otherwise walk all the modules and tests again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

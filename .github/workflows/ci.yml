@@ -12,11 +12,15 @@ permissions:
 jobs:
   make:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        target: [lint test test-without-kernels rehearse, test-cuda-build, check-install check-cpus]
+        target:
+          - lint test test-without-kernels rehearse
+          - test-kernel-builds test-models
+          - test-cuda-build
+          - check-install check-cpus
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

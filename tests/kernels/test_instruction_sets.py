@@ -22,6 +22,7 @@ def test_build_info_names_what_runs():
 
 
 @pytest.mark.host
+@pytest.mark.rerun
 @pytest.mark.parametrize("capability", NARROWER)
 def test_narrower_instruction_set(capability, pytestconfig):
     proof = "kernels/test_instruction_sets.py::test_build_info_names_what_runs"

@@ -11,7 +11,7 @@ import torch
 import torch_paddle_ops
 from support.suites import KERNEL_TESTS, ROOT, run_pytest, run_python, sanitizer_environment
 
-pytestmark = pytest.mark.host
+pytestmark = [pytest.mark.host, pytest.mark.rerun]
 
 
 def build(library):
