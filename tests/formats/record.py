@@ -32,6 +32,9 @@ def layer_calls():
     x, y, label = torch.randn(4, 6), torch.rand(4) + 1, torch.tensor([0, 5, 2, 1])
     sign, weight, prior = x.sign().flip(0), torch.rand(6), torch.rand(6).softmax(0)
     potentials, transitions, lengths, tags = sequence_arguments()
+    constraints = ops.allowed_transitions(["B-A", "I-A", "B-B", "I-B", "O"], "BIO")
+    maps, boxes_num = torch.randn(2, 2, 5, 4), torch.tensor([15, 25])
+    boxes = detection_arguments()[0][0] * 5
     return [
         ("CrossEntropyLoss", {"ignore_index": 2, "reduction": "sum"}, (x, label)),
         (
@@ -60,6 +63,17 @@ def layer_calls():
             "ViterbiDecoder",
             {"transitions": torch.nn.Parameter(transitions), "include_bos_eos_tag": False},
             (potentials, lengths),
+        ),
+        (
+            "LinearChainCrf",
+            {"num_tags": 5, "reduction": "token_mean", "constraints": constraints},
+            (potentials, lengths, torch.full_like(tags, 4)),
+        ),
+        ("RoIAlign", {"output_size": (2, 3), "spatial_scale": 0.5}, (maps, boxes, boxes_num)),
+        (
+            "DeformConv2D",
+            {"in_channels": 2, "out_channels": 3, "kernel_size": 3, "padding": 1},
+            (maps, torch.randn(2, 18, 5, 4), torch.rand(2, 9, 5, 4)),
         ),
     ]
 
@@ -91,7 +105,19 @@ def program(x, label):
     boxes, scores = decoded[0], decoded[1]
     greedy = ops.multiclass_nms(boxes, scores, 0.1, -1, -1)
     decayed = ops.matrix_nms(boxes, scores, 0.1, 0.1, -1, -1, background_label=-1)
-    return losses, greedy, decayed
+    marginals = ops.crf_marginals(x[None], x.T @ x, None, mask=label[None, :, 0] > 0)
+    return losses, greedy, decayed, two_stage(x), marginals
+
+
+def two_stage(x):
+    maps = x.reshape(1, 4, 3, 2)
+    priors = ops.prior_box(maps, x.repeat(4, 4)[None, None], [8.0])
+    anchors = priors[0] * 16
+    proposals = ops.generate_proposals(
+        maps[:, :1], maps, x.new_full((1, 2), 16), anchors, priors[1], return_rois_num=True
+    )
+    levels = ops.distribute_fpn_proposals(proposals[0], 2, 3, 3, 4)
+    return levels[0], levels[1], ops.box_coder(anchors.flatten(0, 2), None, proposals[0])
 
 
 class MulticlassNms(torch.nn.Module):
@@ -127,6 +153,13 @@ def record_layers():
     return layers
 
 
+def save_program(module, arguments, path):
+    exported = torch.export.export(module, arguments)
+    for node in exported.graph.nodes:
+        node.meta.pop("stack_trace", None)  # which holds the paths of this machine
+    torch.export.save(exported, path)
+
+
 def record_exported_programs(version):
     """Saves a program for each operator that export keeps. Returns a call of each, by file."""
     modules = {
@@ -136,11 +169,9 @@ def record_exported_programs(version):
     }
     calls = {}
     for name, (module, make_arguments) in modules.items():
-        exported = torch.export.export(module, make_arguments())
-        for node in exported.graph.nodes:
-            node.meta.pop("stack_trace", None)  # which holds the paths of this machine
         file_name = f"format-{version}-{name}.pt2"
-        torch.export.save(exported, FOLDER / file_name)
+        with ops.export_kernels():
+            save_program(module, make_arguments(), FOLDER / file_name)
         arguments = make_arguments()
         calls[file_name] = {"arguments": arguments, "output": module(*arguments)}
     return calls

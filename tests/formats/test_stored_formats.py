@@ -1,6 +1,6 @@
 """Programs and pickles from earlier versions keep working.
 
-Format 1 is commit 25b98ab, and format 2 is commit ba203d4.
+Format 1 is commit 25b98ab, format 2 is commit ba203d4, and format 3 is commit 7ffb450.
 """
 
 import pytest
@@ -13,7 +13,7 @@ from support.harness import KernelLog
 pytestmark = pytest.mark.host
 
 
-@pytest.fixture(params=[1, 2], ids="format-{}".format)
+@pytest.fixture(params=[1, 2, 3], ids="format-{}".format)
 def stored(request):
     return torch.load(FOLDER / f"format-{request.param}.pt", weights_only=False)
 
@@ -21,7 +21,8 @@ def stored(request):
 def assert_gives_the_stored_output(module, record):
     with KernelLog() as log:
         torch.testing.assert_close(module(*record["arguments"]), record["output"])
-    assert log.names or not ops.build_info()["kernels"]
+    has_kernel = ops.build_info()["kernels"] and record.get("name") != "DeformConv2D"
+    assert log.names or not has_kernel
 
 
 def test_pickled_layers(stored):
@@ -42,9 +43,10 @@ def test_pickled_fx_graphs(stored):
 
 
 @pytest.mark.parametrize("operator", ["multiclass_nms", "matrix_nms", "viterbi_decode"])
-def test_exported_programs(operator):
-    name = f"format-2-{operator}.pt2"
-    record = torch.load(FOLDER / "format-2.pt", weights_only=False)["exported"][name]
+@pytest.mark.parametrize("version", [2, 3])
+def test_exported_programs(version, operator):
+    name = f"format-{version}-{operator}.pt2"
+    record = torch.load(FOLDER / f"format-{version}.pt", weights_only=False)["exported"][name]
     exported = torch.export.load(FOLDER / name)
     assert f"torch.ops.torch_paddle_ops.{operator}.default" in exported.graph_module.code
     assert_gives_the_stored_output(exported.module(), record)
