@@ -65,9 +65,12 @@ def test_state_dicts(stored):
         assert_gives_the_stored_output(layer, record)
 
 
+def assert_only_gained_optional_parameters(old, new, name):
+    for (*was, old_default), (*now, default) in zip(old, new[: len(old)], strict=True):
+        assert now == was and old_default in (None, default), name
+    assert all(default is not None for _, _, default in new[len(old) :]), name
+
+
 def test_signatures_only_gain_optional_parameters_at_the_end(stored):
     for name, old in stored["signatures"].items():
-        new = parameters_of(public_callables()[name])
-        for (*was, old_default), (*now, default) in zip(old, new[: len(old)], strict=True):
-            assert now == was and old_default in (None, default), name
-        assert all(default is not None for _, _, default in new[len(old) :]), name
+        assert_only_gained_optional_parameters(old, parameters_of(public_callables()[name]), name)

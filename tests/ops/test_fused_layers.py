@@ -1,6 +1,10 @@
 """The convolution, the linear layer and the LSTM of optimize_for_inference."""
 
+import copy
+import io
+import pickle
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -138,3 +142,66 @@ def wrong_values(value):
     if torch.is_tensor(value):
         return [value.double(), value[..., :1].contiguous(), value.flatten()[:-1]]
     return [] if value is None else [-1, len(ACTIVATIONS)]
+
+
+def layer_and_call(kind):
+    """A new layer of that kind, a function that calls one, and the name of its kernel."""
+    if kind == "lstm":
+        x, state = torch.randn(4, 2, 5), torch.randn(2, 4, 2, 6)
+        layer = FusedLSTM(torch.nn.LSTM(5, 6, 2, bidirectional=True).requires_grad_(False))
+        return layer, lambda f, dtype: f(x.to(dtype), tuple(state.to(dtype)))[0], "fused_lstm"
+    x = torch.randn(1, 20, 16, 20)
+    if kind == "linear":
+        layer = FusedLinear(torch.randn(37, 20), torch.randn(37), finish_of("silu"))
+        return layer, lambda f, dtype: f(x.to(dtype)), "fused_linear"
+    layer, _ = convolution(20, None if kind == "depthwise" else 37, 3, padding=1, activation="silu")
+    return layer, lambda f, dtype: f(x.to(dtype)), "fused_conv2d"
+
+
+each_layer = pytest.mark.parametrize("kind", ["linear", "winograd", "depthwise", "lstm"])
+
+
+@each_layer
+def test_weights_are_laid_out_when_the_layer_moves_and_not_in_a_call(kind):
+    layer, call, kernel = layer_and_call(kind)
+    expected = call(layer, torch.float32)
+    size = sum(each.numel() for each in layer.state_dict().values())
+    layer.double()
+    assert sum(each.numel() for each in [*layer.buffers(), *layer.parameters()]) == size
+    with mock.patch.object(type(layer), "_from_panels", create=True) as unpack:
+        assert_close(call(layer, torch.float64).float(), expected, rtol=1e-4, atol=1e-4)
+    unpack.assert_not_called()
+    for move in (
+        layer.float,
+        layer.share_memory,
+        lambda: layer.to(memory_format=torch.channels_last),
+    ):
+        move()
+        with kernels_run(kernel):
+            assert_close(call(layer, torch.float32), expected, rtol=0, atol=0)
+    assert all(each.is_shared() for each in layer.buffers())
+    assert all(each.is_meta for each in layer.to("meta").state_dict().values())
+
+
+def through_torch_save(layer, **options):
+    torch.save(layer, file := io.BytesIO(), **options)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@each_layer
+def test_what_is_stored_has_torchs_layout(kind):
+    layer, call, kernel = layer_and_call(kind)
+    expected, plain = call(layer, torch.float32), copy.deepcopy(layer).double()
+    assert_close(layer.state_dict(), plain.state_dict(), rtol=0, atol=0, check_dtype=False)
+    assert b"panels" not in pickle.dumps(layer) and b"winograd" not in pickle.dumps(layer)
+
+    refilled, assigned = layer_and_call(kind)[0], layer_and_call(kind)[0].to("meta")
+    refilled.load_state_dict(plain.state_dict())
+    assigned.load_state_dict(layer.state_dict(), assign=True)
+    # In torch's older format, the weights get their values only after the layer is unpickled.
+    copies = [
+        through_torch_save(layer, _use_new_zipfile_serialization=new) for new in (True, False)
+    ]
+    for other in (refilled, assigned, *copies, pickle.loads(pickle.dumps(layer))):
+        with kernels_run(kernel):
+            assert_close(call(other, torch.float32), expected, rtol=0, atol=0)

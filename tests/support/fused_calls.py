@@ -34,8 +34,8 @@ def convolution(channels, outputs, taps, stride=1, padding=0, dilation=1, activa
     groups = 1 if outputs else channels
     weight = torch.randn(outputs or channels, channels // groups, *_pair(taps))
     weight, bias = weight / weight[0].numel() ** 0.5, torch.randn(len(weight))
-    window = (*_pair(stride), *_pair(padding), *_pair(dilation))
-    layer = FusedConv2d(weight, bias, finish_of(activation), window, is_depthwise=not outputs)
+    window = {"stride": _pair(stride), "padding": _pair(padding), "dilation": _pair(dilation)}
+    layer = FusedConv2d(weight, bias, finish_of(activation), **window, is_depthwise=not outputs)
     options = (stride, padding, dilation, groups)
     return layer, lambda x: F.conv2d(x.double(), weight.double(), bias.double(), *options)
 

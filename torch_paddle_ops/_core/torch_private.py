@@ -1,7 +1,8 @@
 """The private names of torch that the package calls or reads. ruff allows them only here.
 
 tests/features/test_private_names.py checks that each still means what it did. Apart from these,
-nn/_layer.py overrides Module._apply, and the C++ uses torch's internal headers.
+nn/_layer.py and the fused layers override Module._apply and its kin, and the C++ uses torch's
+internal headers.
 """
 
 from collections.abc import Callable
@@ -109,6 +110,16 @@ def without_load_hook(state: dict[str, Any], hook: Callable[..., None]) -> dict[
     hooks = state["_load_state_dict_pre_hooks"]
     others = {key: each for key, each in hooks.items() if getattr(each, "hook", None) is not hook}
     return {**state, "_load_state_dict_pre_hooks": type(hooks)(others)}
+
+
+def with_buffers(state: dict[str, Any], buffers: dict[str, Tensor]) -> dict[str, Any]:
+    """The pickled state of a module, with just these buffers, all of them in its state dict."""
+    return {**state, "_buffers": dict(buffers), "_non_persistent_buffers_set": set()}
+
+
+def is_still_loading(tensor: Tensor) -> bool:
+    """In torch's format before 1.6, a tensor gets its values only after all is unpickled."""
+    return getattr(tensor.untyped_storage(), "_torch_load_uninitialized", False)
 
 
 # What torch.nn.utils.parametrizations.weight_norm and spectral_norm add to a layer.

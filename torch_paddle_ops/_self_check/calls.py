@@ -254,8 +254,9 @@ def _fused_layers(random: _Random) -> Iterator[Call]:
     from ..models.runtime.fused import Finish, FusedConv2d, FusedLinear, FusedLSTM
 
     def fused_conv2d(x: Tensor, weight: Tensor) -> Tensor:
-        window, is_depthwise = (1, 1, 1, 1, 1, 1), weight.shape[1] == 1
-        return FusedConv2d(weight.cpu(), bias, Finish(), window, is_depthwise)(x.cpu())
+        is_depthwise = weight.shape[1] == 1
+        layer = FusedConv2d(weight.cpu(), bias, Finish(), padding=(1, 1), is_depthwise=is_depthwise)
+        return layer(x.cpu())
 
     def fused_linear(x: Tensor, weight: Tensor) -> Tensor:
         return FusedLinear(weight.cpu(), bias, Finish())(x.cpu())

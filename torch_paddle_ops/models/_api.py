@@ -34,15 +34,16 @@ def load_model(path: str | os.PathLike[str], *, outputs: Sequence[str] | None = 
         >>> model.input_names, model(torch.rand(2, 3, 32, 32)).shape
         (['image'], torch.Size([2, 4]))
     """
-    from .build.loading import load
+    from .assemble.loading import load
 
     is_list = isinstance(outputs, list | tuple) and all(isinstance(name, str) for name in outputs)
     if outputs is not None and not (is_list and outputs):
         raise TypeError(f"load_model: outputs should be a list of names, but got {outputs!r:.80}")
     try:
-        return load(_as_path(path, "load_model: path"), outputs)
+        model, _ = load(_as_path(path, "load_model: path"), outputs)
     except BadFileError as error:
         raise ValueError(f"load_model: {error.file_name} {error}") from None
+    return model
 
 
 def save_model(
@@ -66,7 +67,7 @@ def save_model(
         ['image']
     """
     from .changes import loaded_model_in
-    from .write.export import write_export
+    from .write.for_paddle import write_export
 
     loaded = loaded_model_in(model, "save_model")
     source_path = None if source is None else _as_path(source, "save_model: source")

@@ -49,7 +49,7 @@ def _describe_operations(
 ) -> Iterator[str]:
     for operation in filter(_is_in_file, operations):
         found = translator.problems.get(operation)
-        values = [value for result in operation.results for value in result]
+        values = operation.values_made()
         # Many operators have further results that only Paddle's own backward reads.
         values = [value for value in values if found or not translator.is_lacking(value)]
         results = ", ".join(_describe(value.name, value) for value in values)

@@ -1,6 +1,7 @@
-"""A model's graph, in a form that shows no trace of the format that it was read from.
+"""A model's graph, in one form for both of Paddle's formats.
 
 Each value is written once. An operation has the names of Paddle 3, whatever the file called it.
+Only its place tells the format, and that is for code that writes the file again.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Any
 import torch
 
 Shape = tuple[int | None, ...]  # None for a size that the graph leaves open
+# The keys and positions that lead to something in the file's JSON, or in its protobuf message.
+Place = tuple[str | int, ...]
 
 
 @dataclass(eq=False)
@@ -21,6 +24,9 @@ class Value:
     shape: Shape | None = None
     is_array: bool = False  # a list of such tensors, which a loop fills
     is_ragged: bool = False
+    place: Place | None = None  # of its declaration, which other values may share
+    # It is None for an input, a weight and the argument of a block.
+    maker: "Operation | None" = field(default=None, init=False, repr=False)
 
 
 @dataclass(eq=False)
@@ -43,6 +49,15 @@ class Operation:
     results: list[list[Value]]  # a list for each result, since some are several tensors
     blocks: list["Block"] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # what we lack for it, as noun phrases
+    place: Place | None = None  # None if the reader has added it
+    attribute_places: dict[str, Place] = field(default_factory=dict)  # by the names of `arguments`
+
+    def __post_init__(self) -> None:
+        for value in self.values_made():
+            value.maker = self
+
+    def values_made(self) -> list[Value]:
+        return [value for result in self.results for value in result]
 
     def operands(self) -> Iterator[Value]:
         for argument in self.arguments.values():
@@ -73,7 +88,7 @@ class Graph:
     def values_by_name(self) -> dict[str, Value]:
         """The values at which the graph can be cut."""
         values = [*self.inputs, *self.stored]
-        values += [v for each in self.operations for result in each.results for v in result]
+        values += [value for each in self.operations for value in each.values_made()]
         return {value.name: value for value in values} | dict(self.outputs)
 
 

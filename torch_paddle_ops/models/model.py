@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .graph import Shape, describe_dtype, describe_shape
 from .origin import Origin
+from .runtime._versions import STORED_FORMAT, UNMARKED_FORMAT, check_format
 
 
 class Group(nn.Module):
@@ -81,7 +82,7 @@ class Model(Group):
             self.register_buffer(f"_input_{position}", example, persistent=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return new_model, (self.code,), self.__getstate__()
+        return new_model, (self.code, Model, STORED_FORMAT), self.__getstate__()
 
     def checked_inputs(self, given: list[Any], named: dict[str, Any]) -> list[Tensor]:
         """`named` holds those that are passed by a name that is no Python identifier."""
@@ -108,7 +109,7 @@ class Optimized(Model):
     folded: list[str]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return new_model, (self.code, Optimized), self.__getstate__()
+        return new_model, (self.code, Optimized, STORED_FORMAT), self.__getstate__()
 
     def train(self, mode: bool = True) -> "Optimized":
         if mode:
@@ -119,8 +120,9 @@ class Optimized(Model):
         return super().train(False)
 
 
-def new_model(code: str, kind: type[Model] = Model) -> Model:
+def new_model(code: str, kind: type[Model] = Model, version: int = UNMARKED_FORMAT) -> Model:
     """An empty model, for pickle and deepcopy to fill."""
+    check_format(version)
     return object.__new__(kind.of_source(code))
 
 

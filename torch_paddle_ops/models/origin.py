@@ -44,7 +44,7 @@ class Outline:
 class Origin:
     """File names are relative to the graph's folder."""
 
-    path: str  # that was loaded
+    path: str | None  # that was loaded
     outputs: tuple[str, ...] | None  # where the graph was cut
     graph_name: str
     marks_name: str | None
@@ -52,6 +52,11 @@ class Origin:
     files_left_out: tuple[str, ...]  # side files that were too large to keep
     records: tuple[Record, ...]  # in the order of their files
     layers: dict[str, Outline]  # by their paths in the module
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A path can name its owner. Only a cut needs it, to read the dropped weights again."""
+        is_needed = any(record.digest for record in self.records)
+        return vars(self) | {"path": self.path if is_needed else None}
 
     def __repr__(self) -> str:
         return f"Origin({self.path!r}, outputs={self.outputs})"

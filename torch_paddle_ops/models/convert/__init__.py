@@ -6,16 +6,19 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from .._api import load_model
-from ..build.plan import plan_again
+from ...files._stream import BadFileError
+from ..assemble.loading import load
 from ..write.folder import new_folder
 from .file import ModelFile
 
 
 def write_source(path: Path, out: Path, outputs: Sequence[str] | None = None) -> None:
     with new_folder(out, "convert") as folder:
-        model = load_model(path, outputs=outputs)
-        file = ModelFile(model, plan_again(model.origin))
+        try:
+            model, plan = load(path, outputs)
+        except BadFileError as error:
+            raise ValueError(f"convert: {error.file_name} {error}") from None
+        file = ModelFile(model, plan)
         (folder / "model.py").write_text(file.source(), encoding="ascii")
         weights = _without_sharing(model.state_dict() | file.large_constants())
         safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})

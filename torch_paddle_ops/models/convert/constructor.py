@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..build.layers import Layer
-from ..build.names import Path
-from ..build.plan import Plan
+from ..assemble.names import Path
+from ..assemble.plan import Plan
+from ..calls.facts import Layer
 from ..model import Model
 from .spelling import Spelling, shortened
 from .wrapping import wrapped
@@ -86,7 +86,7 @@ class Constructor:
         arguments = list(self.layer_arguments(layer))
         dtypes = [getattr(module, name).dtype for name in layer.tensors]
         if dtypes and dtypes[0] != torch.float32:
-            arguments.append(f"dtype={dtypes[0]}")
+            arguments.append(f"dtype={self.text.expression(dtypes[0])}")
         return f"{self.text.layer_class(layer.kind)}({', '.join(arguments)})"
 
     def layer_arguments(self, layer: Layer) -> Iterator[str]:
@@ -126,7 +126,7 @@ class Constructor:
     def tensor(self, path: Path, tensor: Tensor) -> str:
         dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
         sizes = ", ".join(map(str, tensor.shape)) or "()"
-        zeros = f"torch.zeros({sizes}{dtype})"
+        zeros = f"{self.text.function(torch.zeros)}({sizes}{dtype})"
         if isinstance(tensor, nn.Parameter):
             return f"nn.Parameter({zeros}{'' if tensor.requires_grad else ', requires_grad=False'})"
         if ".".join(path) in self.stored_keys or is_large_constant(tensor):

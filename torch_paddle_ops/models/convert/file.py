@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from ..build.plan import Plan
+from ..assemble.plan import Plan
+from ..calls.facts import input_of
 from ..graph import describe_dtype, describe_shape
 from ..model import Group, Model
 from .constructor import Constructor, is_large_constant, is_list
@@ -53,14 +54,9 @@ class ModelFile:
         constructor = Constructor(self.model, self.plan, self.spelling)
         layers = constructor.lines(depth=2)
         forward = self.forward()
-        imports = ["import torch"] if any("torch." in line for line in layers + forward) else []
-        if any(" F." in line for line in forward):
-            imports.append("import torch.nn.functional as F")
-        imports += ["from torch import Tensor, nn", *self.spelling.package_imports()]
-        imports.sort(key=lambda line: not line.startswith("import "))  # as isort has them
         lines = [
             _DOCSTRING,
-            *imports,
+            *self.spelling.import_lines(),
             "\n",
             *([_GROUP, ""] if constructor.uses_group else []),
             "class Model(nn.Module):",
@@ -76,8 +72,8 @@ class ModelFile:
     def forward(self) -> list[str]:
         variables = Variables(self.plan.calls, self.spelling)
         parameters, notes = ["self"], []
-        for node in self.plan.inputs():
-            name, declared = variables.add_input(node), node.meta["input"]
+        for node in self.plan.calls.inputs():
+            name, declared = variables.add_input(node), input_of(node)
             parameters.append(f"{name}: Tensor")
             notes.append(
                 f"# {name}: {describe_dtype(declared.dtype)} {describe_shape(declared.shape)}"

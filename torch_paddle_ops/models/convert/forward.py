@@ -5,13 +5,12 @@ from typing import Any
 
 from torch import fx, nn
 
-from ..build.expressions import is_inline
-from ..build.names import Path
-from ..build.patterns import layer_called_by, shape_of
-from ..build.statements import Statements, variables_in
+from ..assemble.names import Path
+from ..calls import markers
+from ..calls.facts import block_of, declared_value, held_by, layer_of
+from ..calls.patterns import layer_called_by
+from ..calls.statements import Statements, is_inline, variables_in
 from ..graph import Block, Shape, describe_shape
-from ..translate import control_flow as flow
-from ..translate.tracing import held_by
 from .spelling import Spelling
 from .variables import Variables
 from .wrapping import INDENT, WIDTH, wrapped
@@ -45,9 +44,9 @@ class Forward:
                 lines += wrapped("block = ", self.text.attribute(module), depth)
                 self.text.block = module
             for node, ending in steps:
-                if node.target is flow.loop:
+                if node.target is markers.loop:
                     lines += self.loop(node, ending, depth)
-                elif node.target is flow.branch:
+                elif node.target is markers.branch:
                     lines += self.branch(node, ending, depth)
                 else:
                     lines += self.assignment(node, ending, depth)
@@ -59,7 +58,7 @@ class Forward:
         paragraphs: list[tuple[Path, list[Step]]] = []
         follows_blocks = True
         for node, ending in steps:
-            has_blocks = node.target in (flow.loop, flow.branch)
+            has_blocks = node.target in (markers.loop, markers.branch)
             module = next(filter(None, map(_block_around, self.paths_in(node))), ())
             is_large = isinstance(layer_called_by(node), _STARTING_A_PARAGRAPH)
             if follows_blocks or has_blocks:
@@ -78,14 +77,15 @@ class Forward:
         """Of the layers and tensors that a statement names."""
         if held := held_by(node):
             return [self.text.names.of_tensor[held]]
-        paths = [self.text.names.of_layer[node.meta["layer"]]] if node.op == "call_module" else []
+        paths = [self.text.names.of_layer[layer_of(node)]] if node.op == "call_module" else []
         inlined = filter(is_inline, node.all_input_nodes)
         return paths + [path for each in inlined for path in self.paths_in(each)]
 
     def assignment(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
         call = self.text.call(node)
         lines = wrapped(f"{self.variables.assign(node, ending)} = ", call, depth)
-        shape = shape_of(node)
+        declared = declared_value(node)
+        shape = declared.shape if declared else None
         noted = f"{lines[0]}  # {describe_shape(shape)}"
         is_news = shape and any(shape) and shape != self.last_noted
         if is_news and len(lines) == 1 and len(noted) <= WIDTH:
@@ -100,10 +100,10 @@ class Forward:
         lines = self.assignments(names, firsts, depth)
         self.variables.name_of |= dict(zip(states, names, strict=True))
 
-        next_values = [state.meta["carry"].args[1] for state in states]
-        body = self.statements(flow.block_of(states[0]), next_values, depth + 1)
+        next_values = [markers.next_value(state) for state in states]
+        body = self.statements(block_of(states[0]), next_values, depth + 1)
         body += self.assignments(names, next_values, depth + 1)
-        self.release_results(flow.block_of(states[0]), next_values)
+        self.release_results(block_of(states[0]), next_values)
         self.variables.release(ending)
         lasts = {user.args[1]: user for user in node.users}
         for state, name in zip(states, names, strict=True):
@@ -131,7 +131,7 @@ class Forward:
         return lines
 
     def release_results(self, block: Block | None, results: Sequence[Any]) -> None:
-        own = [each for each in variables_in(results) if flow.block_of(each) is block]
+        own = [each for each in variables_in(results) if block_of(each) is block]
         self.variables.release(own)
 
     def assignments(self, names: list[str], values: Sequence[Any], depth: int) -> list[str]:

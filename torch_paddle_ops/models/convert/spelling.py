@@ -13,27 +13,29 @@ import torch.nn.functional as F
 from torch import fx
 
 from ...ops.hardsigmoid import hardsigmoid
-from ..build.expressions import Expressions
-from ..build.names import Path
-from ..build.patterns import declared_value, is_call
-from ..build.plan import Plan
+from .. import runtime
+from ..assemble.expressions import Expressions, runtime_module_of
+from ..assemble.names import Path
+from ..assemble.plan import Plan
+from ..calls.facts import declared_value, facts, held_by
+from ..calls.patterns import is_call
+from ..calls.sequence import Calls
+from ..operators.pooling import AVG_POOLS, MAX_POOLS
 from ..runtime import control_flow, pooling
-from ..translate.tracing import held_by
 from .wrapping import INDENT, WIDTH
 
 # These round a Python float to their tensor's dtype, so more digits would make no difference.
 _ROUNDING_CALLS = (operator.add, operator.sub, operator.mul, F.leaky_relu, hardsigmoid, "clamp")
 _PLAIN_POOLS: dict[Any, dict[int, Any]] = {
-    pooling.max_pool: pooling.MAX_POOLS,
-    pooling.avg_pool: pooling.AVG_POOLS,
+    pooling.max_pool: MAX_POOLS,
+    pooling.avg_pool: AVG_POOLS,
 }
 _ADAPTIVE_POOLS: dict[int, Any] = {2: F.adaptive_avg_pool2d, 3: F.adaptive_avg_pool3d}
 # torch.compile and torch.export keep a size open through Python's own functions too.
 _PLAIN_EXTREMES: dict[Any, str] = {torch.sym_max: "max", torch.sym_min: "min"}
-_RUNTIME = "torch_paddle_ops.models.runtime"
 
 
-def simplify(calls: fx.Graph) -> None:
+def simplify(calls: Calls) -> None:
     """Changes calls into equal ones that are easier to read."""
     properties: dict[Any, fx.Node] = {}
     for node in list(calls.nodes):
@@ -42,7 +44,7 @@ def simplify(calls: fx.Graph) -> None:
         if is_call(node, *_ROUNDING_CALLS) and value and value.dtype == torch.float32:
             node.args = tuple(map(shortened, node.args))
         elif is_call(node, *_PLAIN_POOLS):
-            _use_plain_pool(node)
+            _use_plain_pool(calls, node)
         elif is_call(node, pooling.adaptive_avg_pool):
             node.target = _ADAPTIVE_POOLS[len(node.args[1])]
         elif is_call(node, control_flow.truth):
@@ -51,7 +53,7 @@ def simplify(calls: fx.Graph) -> None:
             _share_variable(node, properties)
     for node in calls.nodes:
         if _reads_best_inline(node):
-            node.meta["is_inline"] = True
+            facts(node).is_inline = True
 
 
 def shortened(number: Any) -> Any:
@@ -62,26 +64,25 @@ def shortened(number: Any) -> Any:
     return float(str(np.float32(number))) if is_single else number
 
 
-def _use_plain_pool(node: fx.Node) -> None:
+def _use_plain_pool(calls: Calls, node: fx.Node) -> None:
     """Without padding, Paddle differs only in clipping a window that is larger than the map."""
     args: Any = node.args
     x, window, stride, before, after, ceil_mode = args
     if ceil_mode or any(amount != 0 for amount in [*before, *after]):
         return
     clipped = []
-    with node.graph.inserting_before(node):
+    with calls.before(node):
         for dim, size in enumerate(window, start=2):
-            extent = node.graph.call_method("size", (x, dim))
-            clipped.append(node.graph.call_function(min, (size, extent)))
-            for each in (extent, clipped[-1]):
-                each.meta |= {"is_inline": True, "block": node.meta.get("block")}
+            extent = calls.add_call("size", x, dim)
+            clipped.append(calls.add_call(min, size, extent))
+            facts(extent).is_inline = facts(clipped[-1]).is_inline = True
     node.target = _PLAIN_POOLS[node.target][len(stride)]
     node.args, node.kwargs = (x, clipped, stride), {}
 
 
 def _is_example(node: Any) -> bool:
     held = held_by(node)
-    return held is not None and held.elements is not None and held.name.endswith("_example")
+    return held is not None and held.is_example
 
 
 def _share_variable(node: fx.Node, properties: dict[Any, fx.Node]) -> None:
@@ -91,7 +92,8 @@ def _share_variable(node: fx.Node, properties: dict[Any, fx.Node]) -> None:
         node.graph.erase_node(node)
         return
     properties[node.args] = node
-    node.meta = {"is_inline": False, "name": node.args[1]}
+    moved = facts(node)
+    moved.block, moved.is_inline, moved.variable_name = None, False, str(node.args[1])
     example: Any = node.args[0]
     first = next(each for each in node.graph.nodes if each.op != "placeholder")
     if first is not example:
@@ -112,41 +114,35 @@ class Spelling(Expressions):
     """`lists` has the paths of the modules that are indexed by number."""
 
     def __init__(self, plan: Plan, lists: Collection[Path]) -> None:
-        super().__init__(plan.names, plan.transposed)
+        super().__init__(plan.names)
         self.lists = lists
         self.block: Path = ()  # the module that the variable `block` holds
-        self.subjects: set[str] = set()
-        for node in plan.calls.nodes:
-            if node.op == "call_function":
-                self.function_if_ours(node.target)
-        self.taken |= {*dir(builtins), *self.subjects, "nn", "block", "l", "I", "O"}
+        called = map(runtime_module_of, (node.target for node in plan.calls.nodes))
+        wrapping = map(runtime_module_of, (facts(node).through for node in plan.calls.nodes))
+        self.runtime_modules = sorted(filter(None, {*called, *wrapping}))
+        self.taken |= {*dir(builtins), *self.runtime_modules, "nn", "block", "l", "I", "O"}
 
-    def function_if_ours(self, function: Callable[..., Any]) -> str | None:
-        module = getattr(function, "__module__", None) or ""
-        if not module.startswith(f"{_RUNTIME}."):
-            return None
-        subject = module.removeprefix(f"{_RUNTIME}.")
-        self.subjects.add(subject)
-        return f"{subject}.{function.__name__}"
+    def runtime_module(self, module: str) -> str:
+        return module
 
     def function(self, function: Callable[..., Any]) -> str:
-        if function in _PLAIN_EXTREMES:
-            return _PLAIN_EXTREMES[function]
-        return self.function_if_ours(function) or super().function(function)
+        return _PLAIN_EXTREMES.get(function) or super().function(function)
 
-    def package_imports(self) -> list[str]:
-        lines = [line for line in self.imports if "torch_paddle_ops" in line]
-        statement = f"from {_RUNTIME} import "
-        subjects = sorted(self.subjects)
-        if len(statement + ", ".join(subjects)) > WIDTH:
-            return [*lines, f"{statement}(", *(f"{INDENT}{each}," for each in subjects), ")"]
-        return lines + [statement + ", ".join(subjects)] * bool(subjects)
+    def import_lines(self) -> list[str]:
+        """Those that the source so far needs, in isort's order."""
+        lines = [*sorted(self.imports), "from torch import Tensor, nn"]
+        if not self.runtime_modules:
+            return lines
+        statement = f"from {runtime.__name__} import "
+        one_line = statement + ", ".join(self.runtime_modules)
+        if len(one_line) <= WIDTH:
+            return [*lines, one_line]
+        return [*lines, f"{statement}(", *(f"{INDENT}{m}," for m in self.runtime_modules), ")"]
 
     def layer_class(self, kind: type) -> str:
         if kind.__module__.startswith("torch.nn."):
             return f"nn.{kind.__name__}"
-        self.imports.add("import torch_paddle_ops as ops")
-        return f"ops.nn.{kind.__name__}"
+        return self.imported(f"ops.nn.{kind.__name__}")
 
     def call(self, node: fx.Node) -> str:
         if is_call(node, list) and not node.args:

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..build.expressions import is_inline
-from ..build.names import identifier
-from ..build.patterns import attention_around, is_call, layer_called_by
-from ..translate import control_flow as flow
+from ..assemble.names import identifier
+from ..calls import markers
+from ..calls.attention import attention_around
+from ..calls.facts import facts, input_of, layer_of
+from ..calls.patterns import is_call, layer_called_by
+from ..calls.statements import is_inline
 from .spelling import Spelling
 
 # A tensor that waits for more calls than this is a feature map, and not a residual.
@@ -57,7 +59,7 @@ class Variables:
             _name_parts_of_attention(node)
 
     def add_input(self, node: fx.Node) -> str:
-        name = self.name_of[node] = self.new_name(node.meta["input"].name)
+        name = self.name_of[node] = self.new_name(input_of(node).name)
         if name != "x":
             self._final.add(name)
         return name
@@ -67,7 +69,7 @@ class Variables:
         is_number = node in self._numbers
         alike = [self.name_of[each] for each in ending if (each in self._numbers) == is_number]
         continued = sorted(set(alike) - self._final, key=self._ages.__getitem__)
-        wanted = node.meta.get("name") or self._name_for_long_wait(node)
+        wanted = facts(node).variable_name or self._name_for_long_wait(node)
         if node not in self.name_of and continued and not wanted:
             name = self.name_of[node] = continued[0]
             self.release([each for each in ending if self.name_of[each] != name])
@@ -107,10 +109,10 @@ class Variables:
             self._final.discard(name)
 
     def _gives_number(self, node: fx.Node) -> bool:
-        if is_call(node, *_GIVING_NUMBERS) or node.meta.get("name") in ("device", "dtype"):
+        if is_call(node, *_GIVING_NUMBERS) or facts(node).variable_name in ("device", "dtype"):
             return True
         is_plain = getattr(node.target, "__module__", "") == "_operator"
-        is_plain = is_plain or node.target is flow.loop_variable
+        is_plain = is_plain or node.target is markers.loop_variable
         return is_plain and all(each in self._numbers for each in node.all_input_nodes)
 
     def _name_for_long_wait(self, node: fx.Node) -> str | None:
@@ -124,7 +126,7 @@ class Variables:
         if is_call(node, "size") and len(node.args) == 2:
             return f"size{node.args[1]}" if isinstance(node.args[1], int) else "size"
         if layer_called_by(node) is not None:
-            path = self.spelling.names.of_layer[node.meta["layer"]]
+            path = self.spelling.names.of_layer[layer_of(node)]
             own_name = re.sub(r"[_\d]+$", "", path[-1]) or "branch"
             return next((name for name in ("x", "y") if name not in self._ages), own_name)
         stem = self.spelling.stem_of(node)
@@ -135,9 +137,10 @@ def _name_parts_of_attention(node: fx.Node) -> None:
     if attention := attention_around(node):
         parts = {"query": attention.query, "key": attention.key, "value": attention.value}
         for name, part in parts.items():
-            _start_of_chain(part).meta.setdefault("name", name)
-        attention.scores.meta["name"] = "scores"
-        attention.result.meta["name"] = "attended"
+            start = facts(_start_of_chain(part))
+            start.variable_name = start.variable_name or name
+        facts(attention.scores).variable_name = "scores"
+        facts(attention.result).variable_name = "attended"
 
 
 def _start_of_chain(node: Any) -> fx.Node:

@@ -6,7 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from ..runtime.padding import in_pad_order
+from ..runtime._in_torch import in_pad_order
 from ..translate import LayerCall, Old, Size, rule_for, stored_shape, translates
 from ._images import (
     Layout,

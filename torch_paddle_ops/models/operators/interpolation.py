@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..runtime import interpolation, linear
+from ..runtime._in_torch import torch_has_resize
 from ..translate import Old, Scalar, Size, UnsupportedError, call, is_constant, translates
 from ._images import are_constants, channels_first, check_sizes, in_layout
 
@@ -75,7 +76,7 @@ def interpolate(
     else:
         assert size
         is_plain = alignment != "edges" or centers_single or (are_constants(size) and 1 not in size)
-    if is_plain and interpolation.torch_has(mode, alignment):
+    if is_plain and torch_has_resize(mode, alignment):
         options |= {"align_corners": True} if align_corners else {}
         return in_layout(call(F.interpolate, x, **options), data_format)
     options |= {"centers_single": True} if centers_single else {}

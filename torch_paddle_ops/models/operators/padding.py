@@ -5,7 +5,8 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.padding import in_pad_order, pad_circular
+from ..runtime._in_torch import in_pad_order
+from ..runtime.padding import pad_circular
 from ..translate import Old, Scalar, Size, UnsupportedError, call, fitted, is_constant, translates
 from ._images import are_constants, channels_first, in_layout
 

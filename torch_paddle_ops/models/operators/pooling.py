@@ -1,12 +1,15 @@
 """Pooling, and its inverse."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..runtime import pooling
+from ..runtime._in_torch import MAX_POOLS, is_padded_volume, torch_has_windows
 from ..translate import Old, Size, UnsupportedError, call, is_constant, translates
 from ._images import (
     Layout,
@@ -17,6 +20,8 @@ from ._images import (
     in_layout,
     window_padding,
 )
+
+AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: pooling.avg_pool3d}
 
 
 @translates(
@@ -54,12 +59,12 @@ def pool(
     is_plain = _torch_always_agrees(*window)
     options: dict[str, Any] = {"ceil_mode": True} if ceil_mode else {}
     if pooling_type == "max" and is_plain:
-        y = call(pooling.MAX_POOLS[rank], x, kernel_size, strides, before, **options)
+        y = call(MAX_POOLS[rank], x, kernel_size, strides, before, **options)
     elif pooling_type == "max":
         y = call(pooling.max_pool, x, *window)
-    elif is_plain and not pooling.is_padded_volume(before):
+    elif is_plain and not is_padded_volume(before):
         options["count_include_pad"] = not exclusive
-        y = call(pooling.AVG_POOLS[rank], x, kernel_size, strides, before, **options)
+        y = call(AVG_POOLS[rank], x, kernel_size, strides, before, **options)
     else:
         y = call(pooling.avg_pool, x, *window, count_include_pad=not exclusive)
     return in_layout(y, data_format)
@@ -163,6 +168,6 @@ def _torch_always_agrees(
     kernel_size: list[int], strides: list[int], before: list[int], after: list[int], ceil_mode: bool
 ) -> bool:
     smallest = [1] * len(strides)
-    return are_constants(kernel_size, before, after) and pooling.torch_agrees(
+    return are_constants(kernel_size, before, after) and torch_has_windows(
         smallest, kernel_size, strides, before, after, ceil_mode
     )

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from torch import Tensor, fx
 
 from ..runtime import recurrent
+from ..runtime._in_torch import RNN_LAYERS, rnn_weight_names
 from ..translate import LayerCall, Old, UnsupportedError, call, is_training, rule_for, translates
 
 
@@ -66,8 +67,8 @@ def _as_layer(
     lengths: fx.Node | None,
     **options: Any,
 ) -> LayerCall:
-    kind, options_of_mode = recurrent.LAYERS[mode]
-    names = recurrent.weight_names(options["num_layers"], options["bidirectional"])
+    kind, options_of_mode = RNN_LAYERS[mode]
+    names = rnn_weight_names(options["num_layers"], options["bidirectional"])
     tensors = dict(zip(names, weights, strict=True))
     options |= options_of_mode
     if lengths is None:

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from ..build.patterns import declared_value, is_call, rank_of
-from ..translate import control_flow as flow
-from .graph import Rewrite, constant_of, plain_layer, run_call
+from ..calls import markers
+from ..calls.patterns import dtype_of, is_call, is_floating, plain_layer, rank_of
+from .rewrite import Rewrite, constant_of, run_call
+from .rule import Declined, rule
 
 ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
@@ -26,12 +27,21 @@ _RANDOM = (
 _LAYERS = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.Conv2d, nn.BatchNorm2d)
 
 
+def _does_nothing(node: fx.Node) -> bool:
+    if plain_layer(node, nn.Dropout, nn.Identity) is not None:
+        return True
+    return is_call(node, F.dropout) and getattr(node.args[2], "target", None) == "training"
+
+
+@rule(_does_nothing)
+def drop_idle_call(rewrite: Rewrite, node: fx.Node) -> None:
+    rewrite.replace(node, node.args[0])  # type: ignore[arg-type]
+
+
 def fold_constants(rewrite: Rewrite) -> None:
     known: dict[fx.Node, Any] = {}
     for node in rewrite.nodes():
-        if _does_nothing(node):
-            rewrite.replace(node, node.args[0])  # type: ignore[arg-type]
-        elif node.op == "get_attr":
+        if node.op == "get_attr":
             known[node] = False if node.target == "training" else constant_of(node)
         elif _can_be_folded(node) and all(each in known for each in node.all_input_nodes):
             _evaluate(node, known)
@@ -45,22 +55,12 @@ def fold_constants(rewrite: Rewrite) -> None:
             rewrite.replace(
                 node, rewrite.add_call(node, "clone", constant) if is_output else constant
             )
-    for node in rewrite.nodes():
-        if is_call(node, *ARITHMETIC):
-            _use_number(node)
-
-
-def _does_nothing(node: fx.Node) -> bool:
-    if plain_layer(node, nn.Dropout, nn.Identity) is not None:
-        return True
-    return is_call(node, F.dropout) and getattr(node.args[2], "target", None) == "training"
 
 
 def _can_be_folded(node: fx.Node) -> bool:
     if node.op == "call_module":
         return plain_layer(node, *_LAYERS) is not None
-    is_marker = getattr(node.target, "__module__", None) == flow.__name__
-    is_plain_call = node.op in ("call_function", "call_method") and not is_marker
+    is_plain_call = node.op in ("call_function", "call_method") and node.target not in markers.ALL
     # A loop fills its lists in place.
     return is_plain_call and not is_call(node, list, *_RANDOM)
 
@@ -76,16 +76,24 @@ def _evaluate(node: fx.Node, known: dict[fx.Node, Any]) -> None:
         known[node] = value
 
 
-def _use_number(node: fx.Node) -> None:
+def _has_constant_operand(node: fx.Node) -> bool:
+    return is_call(node, *ARITHMETIC) and any(constant_of(each) is not None for each in node.args)
+
+
+@rule(_has_constant_operand)
+def use_number(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     """A constant with one element becomes a Python float, where that leaves the result the same."""
-    value = declared_value(node)
-    if not (value and value.dtype and value.dtype.is_floating_point):
-        return
-    for position in (1, 0):
-        constant, other = constant_of(node.args[position]), node.args[1 - position]
-        rank = rank_of(other)
-        if constant is None or constant.numel() != 1 or rank is None or rank < constant.dim():
-            continue
-        if declared_value(other).dtype == value.dtype and constant.isfinite().all():  # type: ignore[union-attr]
-            node.update_arg(position, float(constant))
-            return
+    position = 0 if constant_of(node.args[1]) is None else 1
+    operand: Any = node.args[position]
+    constant: Any = constant_of(operand)
+    other = node.args[1 - position]
+    if constant.numel() != 1 or not constant.isfinite().all():
+        return Declined("the constant is not one finite number")
+    if not is_floating(node) or dtype_of(other) != dtype_of(node):
+        return Declined("the other operand may not have the floating dtype of the result")
+    rank = rank_of(other)
+    if rank is None or rank < constant.dim():
+        return Declined("the constant may raise the rank of the result")
+    node.update_arg(position, float(constant))
+    rewrite.calls.drop_if_unused(operand)
+    return None

@@ -1,57 +1,27 @@
 """Folds batch norms and other affine maps into the convolution or linear layer beside them."""
 
 import operator
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
-from ..build.layers import Layer
-from ..build.patterns import declared_value, is_call, only_user, other_operand, rank_of
+from ..calls.facts import facts
+from ..calls.patterns import (
+    dtype_of,
+    is_call,
+    only_user,
+    other_operand,
+    plain_layer,
+    rank_of,
+    shape_of,
+)
 from .constants import ARITHMETIC
-from .graph import Rewrite, constant_of, plain_layer
+from .product import TRANSPOSED, Product, is_product
+from .rewrite import Rewrite, constant_of
+from .rule import Declined, rule
 
-_TRANSPOSED = (nn.ConvTranspose2d, nn.ConvTranspose3d)
-_KINDS = (nn.Linear, nn.Conv2d, nn.Conv3d, *_TRANSPOSED)
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
-_OPTIONS = ("stride", "padding", "output_padding", "dilation", "groups", "padding_mode")
-
-
-@dataclass
-class Product:
-    """One call of a convolution or a linear layer. It lies in its node's meta."""
-
-    kind: type[nn.Module]
-    weight: Tensor
-    bias: Tensor | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    layer: Layer | None = None  # that made the call
-
-    @property
-    def groups(self) -> int:
-        return self.options.get("groups", 1)
-
-    @property
-    def outputs(self) -> int:
-        return self.weight.shape[1] * self.groups if self.kind in _TRANSPOSED else len(self.weight)
-
-    @property
-    def inputs(self) -> int:
-        return len(self.weight) if self.kind in _TRANSPOSED else self.weight.shape[1] * self.groups
-
-    @property
-    def channel_axis(self) -> int:
-        """Of its input and its result, from the end."""
-        return 1 - self.weight.dim()
-
-    def scaled(self, factors: Tensor, along_outputs: bool) -> Tensor:
-        """The weight in float64, times a factor for each output channel or each input channel."""
-        grouped = self.weight.double().unflatten(0, (self.groups, -1))
-        shape = [self.groups] + [1] * self.weight.dim()
-        shape[1 if along_outputs != (self.kind in _TRANSPOSED) else 2] = -1
-        return (grouped * factors.reshape(shape)).flatten(0, 1)
 
 
 class Affine(NamedTuple):
@@ -62,91 +32,57 @@ class Affine(NamedTuple):
     shift: Tensor
 
 
-def product_of(node: Any) -> Product | None:
-    return node.meta.get("product") if isinstance(node, fx.Node) else None
-
-
-def find_products(rewrite: Rewrite) -> None:
-    """Folding the constants may have given a functional call a constant weight."""
-    for node in rewrite.nodes():
-        product = None
-        if (layer := plain_layer(node, *_KINDS)) is not None:
-            options = {name: getattr(layer, name) for name in _OPTIONS if hasattr(layer, name)}
-            product = Product(type(layer), layer.weight, layer.bias, options, node.meta["layer"])
-        elif is_call(node, F.conv2d, F.linear, torch.matmul) and len(node.args) == 2:
-            product = _functional_product(node)
-        if product and product.weight.is_floating_point() and product.weight.numel():
-            node.meta["product"] = product
-            node.args, node.kwargs = node.args[:1], {}
-
-
-def _functional_product(node: fx.Node) -> Product | None:
-    weight = constant_of(node.args[1])
-    if weight is None or node.all_input_nodes != list(node.args):
-        return None
-    if node.target is F.conv2d:
-        return Product(nn.Conv2d, weight, options=dict(node.kwargs))
-    if weight.dim() != 2:
-        return None
-    return Product(nn.Linear, weight if node.target is F.linear else weight.t())
-
-
-def fold_affine_maps(rewrite: Rewrite) -> None:
-    nodes = [node for node in rewrite.nodes() if product_of(node)]
-    for node in nodes:
-        while _fold_following(rewrite, node):
-            pass
-    for node in nodes:
-        while _fold_preceding(rewrite, node):
-            pass
-
-
-def _fold_following(rewrite: Rewrite, node: fx.Node) -> bool:
-    product, user = node.meta["product"], only_user(node)
-    affine = user and _as_affine(user, product, product.outputs)
-    if not user or not affine or affine.x is not node:
-        return False
+@rule(is_product, repeats=True)
+def fold_following(rewrite: Rewrite, node: fx.Node) -> Declined | None:
+    product, user = rewrite.products[node], only_user(node)
+    if user is None:
+        return Declined("its result does not go to just one call")
+    affine = _as_affine(user, product, product.outputs)
+    if affine is None or affine.x is not node:
+        return Declined("the next call does not just scale and shift each channel")
     bias = affine.shift if product.bias is None else product.bias * affine.scale + affine.shift
-    if not _set_tensors(product, product.scaled(affine.scale, along_outputs=True), bias):
-        return False
-    _note(rewrite, node, user)
-    rewrite.replace(user, node)
-    return True
+    if declined := _set_tensors(product, product.scaled(affine.scale, along_outputs=True), bias):
+        return declined
+    _drop_folded(rewrite, product, user, affine)
+    return None
 
 
-def _fold_preceding(rewrite: Rewrite, node: fx.Node) -> bool:
-    product: Product = node.meta["product"]
+@rule(is_product, repeats=True)
+def fold_preceding(rewrite: Rewrite, node: fx.Node) -> Declined | None:
+    product = rewrite.products[node]
     source: Any = node.args[0]
-    affine = only_user(source) and _as_affine(source, product, product.inputs, is_input=True)
-    if not affine:
-        return False
+    if only_user(source) is None:
+        return Declined("other calls read its input too")
+    affine = _as_affine(source, product, product.inputs, is_input=True)
+    if affine is None:
+        return Declined("the call before does not just scale and shift each channel")
     bias = product.bias
     if affine.shift.any():
-        # Padding is not shifted, and in a transposed convolution not every tap meets an input.
-        if product.kind in _TRANSPOSED or product.options.get("padding") not in (None, (0, 0)):
-            return False
+        if product.kind in TRANSPOSED:
+            return Declined("not every tap of a transposed convolution meets a shifted input")
+        if product.options.get("padding") not in (None, (0, 0)):
+            return Declined("its padding would not be shifted")
         shifts = product.scaled(affine.shift, along_outputs=False).flatten(1).sum(1)
         bias = shifts if bias is None else bias + shifts
-    if not _set_tensors(product, product.scaled(affine.scale, along_outputs=False), bias):
-        return False
-    _note(rewrite, node, source)
-    rewrite.replace(source, affine.x)
-    return True
+    if declined := _set_tensors(product, product.scaled(affine.scale, along_outputs=False), bias):
+        return declined
+    _drop_folded(rewrite, product, source, affine)
+    return None
 
 
-def _set_tensors(product: Product, weight: Tensor, bias: Tensor | None) -> bool:
-    """False if they would overflow."""
+def _set_tensors(product: Product, weight: Tensor, bias: Tensor | None) -> Declined | None:
     weight = weight.to(product.weight.dtype)
     bias = None if bias is None else bias.to(weight.dtype)
     if not (weight.isfinite().all() and (bias is None or bias.isfinite().all())):
-        return False
+        return Declined("the folded weights would not be finite")
     product.weight, product.bias = weight, bias
-    return True
+    return None
 
 
-def _note(rewrite: Rewrite, *nodes: fx.Node) -> None:
-    names = [rewrite.name_of(node.meta["layer"]) for node in nodes if node.op == "call_module"]
-    rewrite.folded.update(dict.fromkeys(names))
+def _drop_folded(rewrite: Rewrite, product: Product, folded: fx.Node, affine: Affine) -> None:
+    rewrite.note_folded(product.layer)
+    rewrite.note_folded(facts(folded).layer)
+    rewrite.replace(folded, affine.x)
 
 
 def _as_affine(
@@ -183,11 +119,10 @@ def _as_affine(
 
 
 def _keeps_shape_and_dtype(node: fx.Node, x: fx.Node, product: Product) -> bool:
-    before, after = declared_value(x), declared_value(node)
-    if not (before and after and before.shape and before.dtype == after.dtype):
+    shape, axis = shape_of(x), product.channel_axis
+    if not shape or dtype_of(x) != dtype_of(node):
         return False
-    axis = product.channel_axis
-    return len(before.shape) >= -axis and before.shape[axis] == product.inputs
+    return len(shape) >= -axis and shape[axis] == product.inputs
 
 
 def _for_each_channel(operand: Any, ones: Tensor, axis: int, rank: int | None) -> Tensor | None:

@@ -7,56 +7,59 @@ import torch
 import torch.nn.functional as F
 from torch import fx, nn
 
-from ..build.patterns import is_call, only_user, rank_of
+from ..calls.patterns import is_call, is_floating, only_user, plain_layer, rank_of
 from ..runtime.fused import with_channels_last
 from ..runtime.interpolation import interpolate
-from .graph import Rewrite, plain_layer
+from .rewrite import Rewrite
+from .rule import Declined, rule
 
 _IN_PLACE_ACTIVATIONS = (F.relu, F.relu6, F.hardswish, F.hardsigmoid, F.silu, F.leaky_relu)
 _IN_PLACE_METHODS = {operator.add: "add_", operator.mul: "mul_"}
 
 
-def work_in_place(rewrite: Rewrite) -> None:
+@rule(lambda node: is_call(node, *_IN_PLACE_ACTIVATIONS, *_IN_PLACE_METHODS))
+def work_in_place(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     """Each new tensor costs page faults, and pushes another out of the cache."""
-    for node in rewrite.nodes():
-        if not is_call(node, *_IN_PLACE_ACTIVATIONS, *_IN_PLACE_METHODS):
-            continue
-        source, *others = node.all_input_nodes
-        if others or only_user(source) is not node or not _is_new_tensor(source):
-            continue
-        if node.target in _IN_PLACE_ACTIVATIONS:
-            node.update_kwarg("inplace", True)
-        elif numbers := [each for each in node.args if isinstance(each, float)]:
-            node.op, node.target = "call_method", _IN_PLACE_METHODS[node.target]  # type: ignore[index]
-            node.args = (source, *numbers)
-        node.meta["is_new"] = True
+    source, *others = node.all_input_nodes
+    if others:
+        return Declined("it has two operands that are computed")
+    if only_user(source) is not node or not _is_new_tensor(source):
+        return Declined("something else may see the memory of its operand")
+    if node.target in _IN_PLACE_ACTIVATIONS:
+        node.update_kwarg("inplace", True)
+        return None
+    numbers = [each for each in node.args if isinstance(each, float)]
+    if not numbers:
+        return Declined("its other operand is no float")
+    node.op, node.target = "call_method", _IN_PLACE_METHODS[node.target]  # type: ignore[index]
+    node.args = (source, *numbers)
+    return None
 
 
 def _is_new_tensor(node: fx.Node) -> bool:
     """Whether the node's result is a floating tensor whose memory nothing else shares."""
     if plain_layer(node, nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d) is not None:
         return True
-    value = node.meta.get("value")
-    is_floating = value and value.dtype and value.dtype.is_floating_point
-    return bool(is_floating) and (
-        node.meta.get("is_new") or is_call(node, operator.add, operator.mul)
-    )
+    is_arithmetic = is_call(node, *_IN_PLACE_METHODS, *_IN_PLACE_METHODS.values())
+    return is_floating(node) and (is_arithmetic or node.kwargs.get("inplace") is True)
 
 
-def keep_channels_last(rewrite: Rewrite) -> None:
+def _makes_map_from_tokens(node: Any) -> bool:
+    if not (is_call(node, "reshape") and rank_of(node) == 4):
+        return False
+    source = node.args[0]
+    return is_call(source, "permute") and list(source.args[1]) == [0, 2, 1]
+
+
+@rule(_makes_map_from_tokens)
+def keep_channels_last(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     """torch takes a map that is made from tokens to have its channels first, and so its results."""
-    for node in rewrite.nodes():
-        if not (is_call(node, "reshape") and _swaps_tokens_and_channels(node.args[0])):
-            continue
-        readers = [
-            each for each in node.users if is_call(each, torch.cat, F.interpolate, interpolate)
-        ]
-        for reader in readers if rank_of(node) == 4 else []:
-            reader.replace_input_with(node, rewrite.add_call(reader, with_channels_last, node))
-
-
-def _swaps_tokens_and_channels(node: Any) -> bool:
-    return is_call(node, "permute") and list(node.args[1]) == [0, 2, 1]
+    readers = [each for each in node.users if is_call(each, torch.cat, F.interpolate, interpolate)]
+    if not readers:
+        return Declined("no join and no resize reads it")
+    for reader in readers:
+        reader.replace_input_with(node, rewrite.add_call(reader, with_channels_last, node))
+    return None
 
 
 def keep_outputs_contiguous(rewrite: Rewrite) -> None:

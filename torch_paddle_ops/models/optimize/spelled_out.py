@@ -13,18 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from ...ops.hardsigmoid import hardsigmoid
-from ..build.patterns import (
-    attention_around,
-    declared_value,
-    is_call,
-    only_user,
-    other_operand,
-    rank_of,
-    shape_of,
-)
-from ..translate.control_flow import block_of
+from ..calls.attention import attention_around
+from ..calls.facts import block_of, declared_value
+from ..calls.patterns import is_call, is_floating, only_user, other_operand, rank_of, shape_of
 from .constants import ARITHMETIC
-from .graph import Rewrite, constant_of, run_call
+from .rewrite import Rewrite, constant_of, run_call
+from .rule import Declined, rule
 
 _MAX_CALLS = 12
 _TOLERANCE = 1e-6
@@ -43,29 +37,21 @@ _ACTIVATIONS: list[tuple[Callable[..., Tensor], dict[str, Any]]] = [
 ]
 
 
-def replace_spelled_out(rewrite: Rewrite) -> None:
-    # From the end, so that the largest part is found first.
-    for node in reversed(rewrite.nodes()):
-        if (
-            not node.users
-            and node.op not in ("placeholder", "output")
-            and is_call(node, *_POINTWISE)
-        ):
-            rewrite.calls.erase_node(node)
-        elif is_call(node, torch.softmax):
-            _replace_attention(rewrite, node)
-        elif is_call(node, operator.mul, operator.truediv) and _is_floating(node):
-            for source, calls in _parts_ending_at(node):
-                replaces = (
-                    _replace_norm if any(is_call(c, "mean") for c in calls) else _replace_activation
-                )
-                if replaces(rewrite, source, calls):
-                    break
+def _may_be_floating(node: fx.Node) -> bool:
+    return declared_value(node) is None or is_floating(node)
 
 
-def _is_floating(node: fx.Node) -> bool:
-    value = declared_value(node)
-    return value is None or (value.dtype is not None and value.dtype.is_floating_point)
+def _may_end_a_function(node: fx.Node) -> bool:
+    return is_call(node, operator.mul, operator.truediv) and _may_be_floating(node)
+
+
+@rule(_may_end_a_function, from_the_end=True)  # so that the largest part is found first
+def norm_or_activation(rewrite: Rewrite, node: fx.Node) -> Declined | None:
+    for source, calls in _parts_ending_at(node):
+        has_mean = any(is_call(each, "mean") for each in calls)
+        if (_replace_norm if has_mean else _replace_activation)(rewrite, source, calls):
+            return None
+    return Declined("no group of calls that ends here computes a function that torch has")
 
 
 def _parts_ending_at(last: fx.Node) -> Iterator[tuple[fx.Node, list[fx.Node]]]:
@@ -95,7 +81,7 @@ def _agrees(source: fx.Node, calls: list[fx.Node], probe: Tensor, expected: Tens
 
 
 def _replace_activation(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node]) -> bool:
-    if rank_of(source) is None or not _is_floating(source):
+    if rank_of(source) is None or not _may_be_floating(source):
         return False
     near = torch.linspace(0, 12, 1201, dtype=torch.float64, device="cpu")
     far = torch.logspace(1, 38, 149, dtype=torch.float64, device="cpu")
@@ -109,7 +95,7 @@ def _replace_activation(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node])
 
 def _replace_norm(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node]) -> bool:
     shape = shape_of(source)
-    if not shape or not shape[-1] or not _is_floating(source):
+    if not shape or not shape[-1] or not _may_be_floating(source):
         return False
     additions = [node for node in calls if is_call(node, operator.add)]
     epsilons = [arg for node in additions for arg in node.args if isinstance(arg, float)]
@@ -136,21 +122,24 @@ def _replace_norm(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node]) -> bo
     return True
 
 
-def _replace_attention(rewrite: Rewrite, softmax: fx.Node) -> None:
-    attention = attention_around(softmax)
-    if attention is None or attention.scale <= 0:
-        return
-    tensors = (attention.query, attention.key, attention.value)
-    # torch fuses only attention with a dimension of heads, whose mask does not widen the scores.
-    if any(rank_of(each) != 4 for each in tensors) or not _mask_fits(
-        attention.mask, attention.scores
-    ):
-        return
-    options = {} if attention.mask is None else {"attn_mask": attention.mask}
+@rule(lambda node: is_call(node, torch.softmax))
+def attention(rewrite: Rewrite, softmax: fx.Node) -> Declined | None:
+    found = attention_around(softmax)
+    if found is None:
+        return Declined("it does not lie between the two products of attention")
+    if found.scale <= 0:
+        return Declined("its scale is not positive")
+    tensors = (found.query, found.key, found.value)
+    if any(rank_of(each) != 4 for each in tensors):
+        return Declined("torch fuses only attention with a dimension of heads")
+    if not _mask_fits(found.mask, found.scores):
+        return Declined("its mask may widen the scores")
+    options = {} if found.mask is None else {"attn_mask": found.mask}
     fused = rewrite.add_call(
-        attention.result, F.scaled_dot_product_attention, *tensors, **options, scale=attention.scale
+        found.result, F.scaled_dot_product_attention, *tensors, **options, scale=found.scale
     )
-    rewrite.replace(attention.result, fused)
+    rewrite.replace(found.result, fused)
+    return None
 
 
 def _mask_fits(mask: fx.Node | None, scores: fx.Node) -> bool:
@@ -164,18 +153,18 @@ def _mask_fits(mask: fx.Node | None, scores: fx.Node) -> bool:
     )
 
 
-def merge_gated_shortcuts(rewrite: Rewrite) -> None:
+@rule(lambda node: is_call(node, operator.mul) and len(node.all_input_nodes) == 2)
+def gated_shortcut(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     """x + x * gate is x * (gate + 1), which saves a pass if the gate has one value a channel."""
-    for node in rewrite.nodes():
-        if not is_call(node, operator.mul) or len(node.all_input_nodes) != 2:
-            continue
-        total = only_user(node)
-        if not total or not is_call(total, operator.add):
-            continue
-        x = other_operand(total, node)
-        if x not in node.all_input_nodes:
-            continue
-        gate = other_operand(node, x)
-        if (shape_of(gate) or ())[2:] == (1, 1) and _is_floating(gate):
-            raised = rewrite.add_call(total, operator.add, gate, 1.0)
-            rewrite.replace(total, rewrite.add_call(total, operator.mul, x, raised))
+    total = only_user(node)
+    if total is None or not is_call(total, operator.add):
+        return Declined("its result does not go to just one addition")
+    x = other_operand(total, node)
+    if x not in node.all_input_nodes:
+        return Declined("the addend is not one of its factors")
+    gate = other_operand(node, x)
+    if (shape_of(gate) or ())[2:] != (1, 1) or not is_floating(gate):
+        return Declined("the gate does not have one float for each channel")
+    raised = rewrite.add_call(total, operator.add, gate, 1.0)
+    rewrite.replace(total, rewrite.add_call(total, operator.mul, x, raised))
+    return None

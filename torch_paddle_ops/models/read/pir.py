@@ -11,7 +11,7 @@ import torch
 
 from ..._core.warning import warn
 from ...files._stream import BadFileError, damaged
-from ..graph import Graph, Operation, Stored, Value
+from ..graph import Graph, Operation, Place, Stored, Value
 from ..registry import BY_NEW_NAME
 from .attributes import has_no_effect
 from .scope import Scope, check_stored, declared_shape, like
@@ -89,19 +89,22 @@ class _Reader:
 
     def read(self, program: Json) -> Graph:
         scope = Scope()
-        self.read_block(_only_block(program["regions"][0]), scope)
+        self.read_region(program, ("program",), 0, scope)
         outputs = [(name, value) for _, name, value in sorted(self.outputs, key=lambda o: o[0])]
         stored = [self.stored[name] for name in sorted(self.stored)]
         return Graph(self.inputs, stored, scope.operations, outputs)
 
-    def read_block(self, block: Json, scope: Scope) -> list[Value]:
-        """Returns what the block yields."""
-        for node in block["ops"]:
+    def read_region(
+        self, owner: Json, owners_place: Place, index: int, scope: Scope
+    ) -> list[Value]:
+        """Returns what its one block yields."""
+        for position, node in enumerate(_only_block(owner["regions"][index])["ops"]):
+            place = (*_place_of_block(owners_place, index), "ops", position)
             match node["#"]:
                 case "p":
-                    self.read_parameter(node, scope)
+                    self.read_parameter(node, place, scope)
                 case "1.data" | "1.feed":
-                    self.read_input(node, scope)
+                    self.read_input(node, place, scope)
                 case "1.fetch":
                     attributes = _attributes(node)
                     (value,) = self.operands(node, scope)
@@ -120,17 +123,17 @@ class _Reader:
                 case "2.yield":
                     return self.operands(node, scope)
                 case "1.while":
-                    self.read_loop(node, scope)
+                    self.read_loop(node, place, scope)
                 case "1.if":
-                    self.read_branches(node, scope)
+                    self.read_branches(node, place, scope)
                 case _:
-                    self.read_operation(node, scope)
+                    self.read_operation(node, place, scope)
         return []
 
-    def read_parameter(self, node: Json, scope: Scope) -> None:
+    def read_parameter(self, node: Json, place: Place, scope: Scope) -> None:
         _, is_parameter, _, name = node["A"][:4]
         is_persistable, stops_gradient, is_trainable = node.get("OA", [1, 0, 1])[:3]
-        value = _declared_value(_text(name), node["O"]["TT"])
+        value = _declared_value(_text(name), node["O"]["TT"], (*place, "O", "TT"))
         if is_persistable:
             value = self.store(value, bool(is_parameter), bool(is_trainable and not stops_gradient))
         else:  # such as the state of an RNN's dropout, which no translation reads
@@ -138,9 +141,11 @@ class _Reader:
             scope.operations.append(Operation("parameter", None, {}, [[value]], [], [problem]))
         scope.define(node["O"]["%"], value)
 
-    def read_input(self, node: Json, scope: Scope) -> None:
+    def read_input(self, node: Json, place: Place, scope: Scope) -> None:
         (result,) = node["O"]
-        value = _declared_value(_text(_attributes(node)["name"]), result["TT"])
+        value = _declared_value(
+            _text(_attributes(node)["name"]), result["TT"], (*place, "O", 0, "TT")
+        )
         if any(_attributes(node, "OA").get("persistable", [])):
             value = self.store(value, is_parameter=False, is_trainable=False)
         else:
@@ -153,31 +158,34 @@ class _Reader:
             value.name,
             value.dtype,
             value.shape,
+            place=value.place,
             is_parameter=is_parameter,
             is_trainable=is_trainable,
         )
         check_stored(stored)
         return self.stored.setdefault(value.name, stored)
 
-    def read_operation(self, node: Json, scope: Scope) -> None:
+    def read_operation(self, node: Json, place: Place, scope: Scope) -> None:
         # The prefix is the dialect. Paddle's own operators have 1.
         type_name = _text(node["#"]).removeprefix("1.")
         is_in_place = type_name.endswith("_")
         operator = BY_NEW_NAME.get(type_name) or BY_NEW_NAME.get(type_name.removesuffix("_"))
         operands = self.operands(node, scope)
-        results = self.define_results(node, type_name.removesuffix("_"), scope)
+        results = self.define_results(node, place, type_name.removesuffix("_"), scope)
         if operator is None:
             arguments = {str(position): operand for position, operand in enumerate(operands)}
-            operation = Operation(type_name, None, arguments, results)
+            operation = Operation(type_name, None, arguments, results, place=place)
         else:
             arguments = dict(zip(operator.operands, operands, strict=False))
-            operation = Operation(type_name, operator.name, arguments, results)
+            operation = Operation(type_name, operator.name, arguments, results, place=place)
             if any(extra is not None for extra in operands[len(operator.operands) :]):
                 operation.problems.append(f"{type_name} with {len(operands)} operands")
+            positions = {each["N"]: position for position, each in enumerate(node.get("A", []))}
             for name, value in _attributes(node).items():
                 parameter = f"{name}_" if keyword.iskeyword(name) else name
                 if parameter in operator.parameters and arguments.get(parameter) is None:
                     arguments[parameter] = value
+                    operation.attribute_places[parameter] = (*place, "A", positions[name], "AT")
                 elif name not in operator.ignores and not has_no_effect(name, value):
                     operation.problems.append(f"{type_name} with {name:.40}={value!r:.40}")
         scope.operations.append(operation)
@@ -188,35 +196,41 @@ class _Reader:
             self.aliases[node["O"][0]["%"]] = variable
             self.overwrite(variable, results[0][0], scope)
 
-    def read_loop(self, node: Json, scope: Scope) -> None:
+    def read_loop(self, node: Json, place: Place, scope: Scope) -> None:
         condition, *first_values = self.operands(node, scope)
         block, body = _only_block(node["regions"][0]), Scope(scope)
         arguments = []
-        for argument in block["args"]:
-            arguments.append(_declared_value(self.new_name("loop_variable"), argument["TT"]))
+        for position, argument in enumerate(block["args"]):
+            name = self.new_name("loop_variable")
+            declared_at = (*_place_of_block(place, 0), "args", position, "TT")
+            arguments.append(_declared_value(name, argument["TT"], declared_at))
             body.define(argument["#"], arguments[-1])
-        next_condition, *next_values = self.read_block(block, body)
+        next_condition, *next_values = self.read_region(node, place, 0, body)
         carried = list(zip(first_values, arguments, next_values, strict=True))
         loop_body, written = body.as_loop_body(next_condition, carried)
-        results = self.define_results(node, "while", scope)
+        results = self.define_results(node, place, "while", scope)
         results += self.define_written(written, scope)
         scope.operations.append(
-            Operation("while", "while", {"condition": condition}, results, [loop_body])
+            Operation("while", "while", {"condition": condition}, results, [loop_body], place=place)
         )
 
-    def read_branches(self, node: Json, scope: Scope) -> None:
+    def read_branches(self, node: Json, place: Place, scope: Scope) -> None:
         (condition,) = self.operands(node, scope)
         if_true, if_false = node["regions"]
         branches = []
-        for region in (if_true, if_false):
+        for side, region in enumerate((if_true, if_false)):
             branch = Scope(scope)
             is_empty = not region["blocks"]
             branches.append(
-                (branch, [] if is_empty else self.read_block(_only_block(region), branch))
+                (branch, [] if is_empty else self.read_region(node, place, side, branch))
             )
         blocks, written = Scope.as_branches(*branches)
-        results = self.define_results(node, "if", scope) + self.define_written(written, scope)
-        scope.operations.append(Operation("if", "if", {"condition": condition}, results, blocks))
+        results = self.define_results(node, place, "if", scope) + self.define_written(
+            written, scope
+        )
+        scope.operations.append(
+            Operation("if", "if", {"condition": condition}, results, blocks, place=place)
+        )
 
     def variable(self, operand: Json) -> Hashable:
         return self.aliases.get(operand["%"], operand["%"])
@@ -237,18 +251,22 @@ class _Reader:
         self.type_counts[type_name] += 1
         return f"{type_name}_{self.type_counts[type_name] - 1}"
 
-    def define_results(self, node: Json, type_name: str, scope: Scope) -> list[list[Value]]:
+    def define_results(
+        self, node: Json, place: Place, type_name: str, scope: Scope
+    ) -> list[list[Value]]:
         name = self.new_name(type_name)
         results, count = [], 0
-        for result in node["O"]:
+        for position, result in enumerate(node["O"]):
             number, declared = result["%"], result["TT"]
-            variables, types = [number], [declared]
+            declared_at = (*place, "O", position, "TT")
+            variables, types, places = [number], [declared], [declared_at]
             if declared["#"] == "0.t_vec":
                 types = declared["D"]
                 variables = self.lists[number] = [(number, i) for i in range(len(types))]
+                places = [(*declared_at, "D", i) for i in range(len(types))]
             values = []
-            for variable, element_type in zip(variables, types, strict=True):
-                values.append(_declared_value(f"{name}.{count}" if count else name, element_type))
+            for variable, *declaration in zip(variables, types, places, strict=True):
+                values.append(_declared_value(f"{name}.{count}" if count else name, *declaration))
                 scope.define(variable, values[-1])
                 count += 1
             results.append(values)
@@ -274,15 +292,19 @@ def _only_block(region: Json) -> Json:
     return block
 
 
+def _place_of_block(owners_place: Place, region: int) -> Place:
+    return (*owners_place, "regions", region, "blocks", 0)
+
+
 def _text(value: Json) -> str:
     if not isinstance(value, str):
         raise TypeError("a name is no string")
     return value
 
 
-def _declared_value(name: str, declared: Json) -> Value:
+def _declared_value(name: str, declared: Json, place: Place) -> Value:
     if declared["#"] not in ("0.t_dtensor", "1.t_dense_tensor_array"):
-        return Value(name)
+        return Value(name, place=place)
     element_type, sizes, _layout, *lod_and_offset = declared["D"]
     return Value(
         name,
@@ -290,6 +312,7 @@ def _declared_value(name: str, declared: Json) -> Value:
         declared_shape(sizes),
         is_array=declared["#"] == "1.t_dense_tensor_array",
         is_ragged=bool(lod_and_offset and lod_and_offset[0]),
+        place=place,
     )
 
 

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from ..._core.warning import warn
 from ...files._records import DTYPES
 from ...files._stream import BadFileError, damaged
-from ..graph import Block, Graph, Operation, Shape, Stored, Value
+from ..graph import Block, Graph, Operation, Place, Shape, Stored, Value
 from ..registry import BY_OLD_NAME, Old, Operator
 from .attributes import has_no_effect
 from .program_messages import ATTRIBUTE_FIELDS, SCALAR_FIELDS, Program
@@ -49,9 +49,7 @@ class _Reader:
     def __init__(self, program: Message) -> None:
         self.blocks = program.blocks
         self.version = program.version.number
-        self.declared = [
-            {_text(each.name): each for each in block.variables} for block in program.blocks
-        ]
+        self.declared = [_variables_of(block, index) for index, block in enumerate(program.blocks)]
         self.unread_blocks = set(range(len(program.blocks)))
         self.open_blocks: list[int] = []  # the one being read, last, and those around it
         self.inputs: list[tuple[int, Value]] = []
@@ -74,10 +72,10 @@ class _Reader:
     def stored_variables(self) -> list[Stored]:
         found = {}
         for variables in self.declared:
-            for name, variable in variables.items():
+            for name, (variable, place) in variables.items():
                 if variable.persistable and variable.type.kind not in _WITHOUT_RECORD:
-                    value = _declared_value(name, variable)
-                    found[name] = Stored(name, value.dtype, value.shape)
+                    value = _declared_value(name, variable, place)
+                    found[name] = Stored(name, value.dtype, value.shape, place=place)
                     check_stored(found[name])
         return [found[name] for name in sorted(found)]
 
@@ -87,12 +85,12 @@ class _Reader:
             raise damaged("an operator's block is missing, or is used twice")
         self.unread_blocks.remove(index)
         self.open_blocks.append(index)
-        for name, variable in self.declared[index].items():
+        for name, (variable, _) in self.declared[index].items():
             if variable.type.kind == _ARRAY and not variable.persistable:  # which starts empty
                 results = [[self.write(name, scope)]]
                 scope.operations.append(Operation("variable", "create_array", {}, results))
-        for node in self.blocks[index].operators:
-            self.read_node(_Node(node), scope)
+        for position, message in enumerate(self.blocks[index].operators):
+            self.read_node(_Node(message, ("blocks", index, "operators", position)), scope)
         self.open_blocks.pop()
 
     def read_node(self, node: "_Node", scope: Scope) -> None:
@@ -115,7 +113,9 @@ class _Reader:
         else:
             arguments = {slot: self.read_all(names, scope) for slot, names in node.inputs.items()}
             results = [self.write_all(names, scope) for names in node.outputs.values()]
-            scope.operations.append(Operation(node.type, None, arguments, results))
+            scope.operations.append(
+                Operation(node.type, None, arguments, results, place=node.place)
+            )
 
     def name_array_operator(self, node: "_Node") -> str:
         """Gives the operators on arrays the form that all others have, and returns the type."""
@@ -130,6 +130,7 @@ class _Reader:
     def read_operation(self, node: "_Node", operator: Operator, old: Old, scope: Scope) -> None:
         slots = {_plain(slot): slot for slot in node.inputs}
         arguments: dict[str, Any] = dict(old.defaults)
+        attribute_places = {}
         known = {*old.ignores, *operator.ignores}
         for parameter in operator.parameters:
             sources = old.sources.get(parameter) or [slots.get(_plain(parameter), ""), parameter]
@@ -137,6 +138,8 @@ class _Reader:
             for source in sources:
                 if (found := self.read_source(node, source, scope)) is not None:
                     arguments[parameter] = found
+                    if source not in node.inputs:
+                        attribute_places[parameter] = node.place_of_attribute(source)
                     break
 
         problems = [f"{node.type} with the input {slot:.40}" for slot in node.inputs.keys() - known]
@@ -156,7 +159,16 @@ class _Reader:
             if slot not in old.outputs:
                 results.append(self.write_all([n for n in names if n not in read_names], scope))
         scope.operations.append(
-            Operation(node.type, operator.name, arguments, results, [], problems)
+            Operation(
+                node.type,
+                operator.name,
+                arguments,
+                results,
+                [],
+                problems,
+                node.place,
+                attribute_places,
+            )
         )
 
     def read_source(self, node: "_Node", source: str, scope: Scope) -> Any:
@@ -206,7 +218,9 @@ class _Reader:
         scope: Scope,
     ) -> Operation:
         results = [[self.write(str(name), scope)] for name in written]
-        operation = Operation(node.type, operator, {"condition": condition}, results, blocks)
+        operation = Operation(
+            node.type, operator, {"condition": condition}, results, blocks, place=node.place
+        )
         scope.operations.append(operation)
         return operation
 
@@ -215,7 +229,7 @@ class _Reader:
         for index in reversed(self.open_blocks):
             if name in self.declared[index]:
                 is_local = index == self.open_blocks[-1]
-                return _declared_value(name, self.declared[index][name]), is_local
+                return _declared_value(name, *self.declared[index][name]), is_local
         return Value(name), True
 
     def read_variable(self, name: str, scope: Scope) -> Value:
@@ -255,15 +269,21 @@ class _Variables:
 class _Node:
     """An operator's message, in plain Python. Empty slots are left out."""
 
-    def __init__(self, message: Message) -> None:
+    def __init__(self, message: Message, place: Place) -> None:
+        self.place = place
         self.type = _text(message.type)
         self.inputs = _slots(message.inputs)
         self.outputs = _slots(message.outputs)
-        self.attributes = {
-            _text(each.name): _attribute_value(each)
-            for each in message.attributes
-            if each.name != b"op_callstack"  # which is most of the file
-        }
+        self.attributes: dict[str, Any] = {}
+        self._positions: dict[str, int] = {}
+        for position, each in enumerate(message.attributes):
+            name = _text(each.name)
+            if name != "op_callstack":  # which is most of the file
+                self.attributes[name] = _attribute_value(each)
+                self._positions[name] = position
+
+    def place_of_attribute(self, name: str) -> Place:
+        return (*self.place, "attributes", self._positions[name])
 
     def only_input(self, slot: str) -> str:
         return self._only(self.inputs, slot)
@@ -303,10 +323,17 @@ def _with_open_image_size(shape: Shape) -> Shape:
     return (*shape[:2], None, None) if has_channels_first else shape
 
 
-def _declared_value(name: str, variable: Message) -> Value:
+def _variables_of(block: Message, index: int) -> dict[str, tuple[Message, Place]]:
+    return {
+        _text(variable.name): (variable, ("blocks", index, "variables", position))
+        for position, variable in enumerate(block.variables)
+    }
+
+
+def _declared_value(name: str, variable: Message, place: Place) -> Value:
     kind = variable.type.kind
     if kind not in (_TENSOR, _ARRAY):
-        return Value(name)
+        return Value(name, place=place)
     declared = variable.type.tensor if kind == _TENSOR else variable.type.array
     return Value(
         name,
@@ -314,6 +341,7 @@ def _declared_value(name: str, variable: Message) -> Value:
         declared_shape(declared.description.sizes),
         is_array=kind == _ARRAY,
         is_ragged=declared.lod_level > 0,
+        place=place,
     )
 
 
@@ -343,7 +371,7 @@ def _number_earlier_values(operations: list[Operation]) -> None:
     """A variable's name means its last value. The one before that becomes name#1, and so on."""
     later_writes: Counter[str] = Counter()
     for operation in reversed(operations):
-        for value in (value for result in operation.results for value in result):
+        for value in operation.values_made():
             name = value.name
             if later_writes[name]:
                 value.name = f"{name}#{later_writes[name]}"

@@ -1,6 +1,5 @@
 """Turns variables, which a file may write many times, into values that are written once."""
 
-import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -115,5 +114,4 @@ class Scope:
 
 def like(value: Value) -> Value:
     """A new plain value of the same type."""
-    fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(Value)}
-    return Value(**fields)
+    return Value(value.name, value.dtype, value.shape, value.is_array, value.is_ragged, value.place)

@@ -1,4 +1,49 @@
 """What a loaded model calls where torch has no function for the job.
 
-Users' pickles name these modules and functions. So each must stay, and keep its arguments.
+Users' pickles and converted source name what is listed here. So each must stay in its module, and
+keep its arguments. Generated code can name nothing else, and the rest of this folder is private.
 """
+
+STORED_NAMES = {
+    "activations": ["rrelu"],
+    "arithmetic": [
+        "floored_quotient",
+        "larger",
+        "round_ties_away",
+        "smaller",
+        "truncated_quotient",
+    ],
+    "attention": ["flash_attention"],
+    "control_flow": ["truth", "while_loop", "write"],
+    "detection": ["clip_to_image", "minus_one_if_empty", "nms_in_order", "yolo_box_with_gradient"],
+    "fused": [
+        "Finish",
+        "FusedConv2d",
+        "FusedLSTM",
+        "FusedLinear",
+        "channels_to_pixels",
+        "with_channels_last",
+    ],
+    "indexing": ["from_front", "gather_nd", "gather_tree", "scatter_nd_add"],
+    "interpolation": ["interpolate", "scaled_size"],
+    "linear": ["at_least_float32", "first_dim_of_size"],
+    "logic": ["equal_all", "logical_right_shift"],
+    "normalization": ["spectral_norm"],
+    "numbers": ["saturated", "saturating_product", "vector"],
+    "padding": ["pad_circular", "same_padding"],
+    "pooling": [
+        "adaptive_avg_pool",
+        "adaptive_max_pool",
+        "avg_pool",
+        "avg_pool3d",
+        "lp_pool",
+        "max_pool",
+        "max_pool_with_indices",
+    ],
+    "quantisation": ["quantize", "quantize_dequantize"],
+    "ranges": ["element", "float_range"],
+    "recurrent": ["run", "with_lengths"],
+    "shapes": ["reshape"],
+    "slicing": ["sliced", "with_slice_set"],
+    "sorting": ["first_appearances"],
+}

@@ -3,7 +3,6 @@
 Where the kernel cannot run, as under autocast or an export, they make torch's own calls.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,9 +11,12 @@ from torch import Tensor, nn
 
 from ...ops._support import fused_layers
 from ...ops._support.fused_layers import conv2d_kernel, linear_kernel, lstm_kernel, way_to_call
+from ._laid_out import LaidOut
 
 # Winograd's method needs enough channels to pay for its transforms, and four times the memory.
 _LEAST_WINOGRAD_CHANNELS, _MOST_WINOGRAD_FILTERS = 16, 512 * 512
+
+Pair = tuple[int, int]
 
 
 class Finish(NamedTuple):
@@ -39,118 +41,237 @@ class Finish(NamedTuple):
         return x if (self.scale, self.shift) == (1, 0) else x * self.scale + self.shift
 
 
-class _Fused(nn.Module):
-    weight: Tensor
-    bias: Tensor
-    coefficients: Tensor
+class _FusedProduct(LaidOut):
+    """While it is packed, `weight` is None, and `plain_weight()` computes it."""
 
-    def __init__(self, packed: Tensor, bias: Tensor, finish: Finish) -> None:
+    weight: Tensor | None
+    bias: Tensor
+    panels: Tensor
+    coefficients: Tensor
+    _packed_names: tuple[str, ...] = ("panels", "coefficients")
+    _memory_format = torch.contiguous_format  # of the weight, for torch's calls
+
+    def __init__(self, weight: Tensor, bias: Tensor, finish: Finish) -> None:
         super().__init__()
         self.finish = finish
-        self.activation = fused_layers.ACTIVATIONS.index(finish.activation)
-        self.register_buffer("weight", packed)
+        self.register_buffer("weight", weight)
         self.register_buffer("bias", bias.contiguous())
-        self.register_buffer("coefficients", bias.new_tensor(finish[1:]), persistent=False)
 
-    def finished(self, sums: Tensor, residual: Tensor | None) -> Tensor:
+    def plain_weight(self) -> Tensor:
+        """In torch's order of dimensions."""
+        weight = self.weight
+        return self._from_panels(self.panels) if weight is None else weight
+
+    def _to_panels(self, weight: Tensor) -> Tensor:
+        return fused_layers.pack(weight)
+
+    def _from_panels(self, panels: Tensor) -> Tensor:
+        return fused_layers.unpack(panels, self.bias.shape[0])
+
+    def _finished(self, sums: Tensor, residual: Tensor | None) -> Tensor:
         return self.finish.apply(sums if residual is None else sums + residual)
 
+    def _any_tensor(self) -> Tensor:
+        return self.bias
 
-class FusedLinear(_Fused):
+    def _plain_buffers(self) -> dict[str, Tensor]:
+        weight = self.weight
+        if weight is None:
+            weight = self.plain_weight().clone(memory_format=self._memory_format)
+        return {"weight": weight, "bias": self.bias}
+
+    def _pack(self) -> None:
+        self.panels = self._to_panels(self.plain_weight())
+        self.coefficients = self.bias.new_tensor(self.finish[1:])
+        self.weight = None
+
+    def _leave_format_3(self) -> None:
+        panels, self.weight = self.weight, None
+        assert panels is not None
+        vars(self).pop("activation")
+        self._clear_packed()
+        self.panels = panels
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
+        destination[f"{prefix}weight"] = self.plain_weight().contiguous()
+        destination[f"{prefix}bias"] = self.bias
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        self._unpack()
+        # Format 3 stored the packed weights, which have an odd number of dimensions.
+        state_dict.pop(f"{prefix}winograd", None)
+        stored = state_dict.get(f"{prefix}weight")
+        if isinstance(stored, Tensor) and stored.dim() in (3, 5):
+            state_dict[f"{prefix}weight"] = self._from_panels(stored)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        self._lay_out()
+
+
+class FusedLinear(_FusedProduct):
     def __init__(self, weight: Tensor, bias: Tensor, finish: Finish) -> None:
-        super().__init__(fused_layers.pack(weight), bias, finish)
+        super().__init__(weight, bias, finish)
+        self._lay_out()
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        weight, bias = self.weight, self.bias
+        bias = self.bias
         fits = residual is None or residual.shape == (*x.shape[:-1], bias.shape[0])
-        if fits and (kernel := way_to_call(linear_kernel, x, weight, residual)) is not None:
-            return kernel(x, weight, bias, residual, self.activation, self.coefficients)
-        return self.finished(
-            F.linear(x, fused_layers.unpack(weight, bias.shape[0]), bias), residual
-        )
+        kernel = way_to_call(linear_kernel, x, bias, residual) if fits else None
+        if kernel is not None and (self.is_packed or self._packs_late()):
+            activation = fused_layers.ACTIVATIONS[self.finish.activation]
+            return kernel(x, self.panels, bias, residual, activation, self.coefficients)
+        return self._finished(F.linear(x, self.plain_weight(), bias), residual)
 
     def extra_repr(self) -> str:
-        return f"{self.weight.shape[1]}, {len(self.bias)}, {self.finish.activation}"
+        inputs = (self.panels if self.weight is None else self.weight).shape[1]
+        return f"{inputs}, {len(self.bias)}, {self.finish.activation}"
 
 
-class FusedConv2d(_Fused):
-    """`window` holds the two strides, the two paddings and the two dilations."""
+class FusedConv2d(_FusedProduct):
+    """It has one group, or else one for each channel."""
 
     winograd: Tensor | None
+    _packed_names = ("panels", "coefficients", "winograd")
+    _memory_format = torch.channels_last
 
     def __init__(
         self,
         weight: Tensor,
         bias: Tensor,
         finish: Finish,
-        window: Sequence[int],
-        is_depthwise: bool,
+        *,
+        stride: Pair = (1, 1),
+        padding: Pair = (0, 0),
+        dilation: Pair = (1, 1),
+        is_depthwise: bool = False,
     ) -> None:
-        outputs, inputs, *taps = weight.shape
-        if is_depthwise:
-            packed = weight[:, 0].movedim(0, -1).contiguous()
-        else:
-            packed = fused_layers.pack(weight.movedim(1, -1))
-        super().__init__(packed, bias, finish)
-        self.taps, self.window, self.is_depthwise = tuple(taps), tuple(window), is_depthwise
-        has_window = self.taps == (3, 3) and self.window[:2] == (1, 1)
-        pays = min(inputs, outputs) >= _LEAST_WINOGRAD_CHANNELS
-        uses_winograd = has_window and pays and inputs * outputs <= _MOST_WINOGRAD_FILTERS
-        winograd = fused_layers.pack_for_winograd(weight) if uses_winograd else None
-        self.register_buffer("winograd", winograd)
+        super().__init__(weight, bias, finish)
+        self.taps = tuple(weight.shape[2:])
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.is_depthwise = is_depthwise
+        self._lay_out()
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        weight, bias, window = self.weight, self.bias, self.window
-        channels = bias.shape[0]
+        bias = self.bias
+        window = self.stride + self.padding + self.dilation  # as the kernel lists them
         fits = residual is None or residual.shape == fused_layers.convolved_shape(
-            x, self.taps, window, channels
+            x, self.taps, window, bias.shape[0]
         )
-        if fits and (kernel := way_to_call(conv2d_kernel, x, weight, residual)) is not None:
+        kernel = way_to_call(conv2d_kernel, x, bias, residual) if fits else None
+        if kernel is not None and (self.is_packed or self._packs_late()):
+            activation = fused_layers.ACTIVATIONS[self.finish.activation]
             return kernel(
-                x, weight, self.winograd, bias, residual, window, self.activation, self.coefficients
+                x, self.panels, self.winograd, bias, residual, window, activation, self.coefficients
             )
-        if self.is_depthwise:
-            filters, groups = weight.movedim(-1, 0).unsqueeze(1), channels
-        else:
-            filters, groups = fused_layers.unpack(weight, channels).movedim(-1, 1), 1
-        sums = F.conv2d(x, filters, bias, window[:2], window[2:4], window[4:], groups)
-        return self.finished(sums, residual)
+        groups = bias.shape[0] if self.is_depthwise else 1
+        sums = F.conv2d(
+            x, self.plain_weight(), bias, self.stride, self.padding, self.dilation, groups
+        )
+        return self._finished(sums, residual)
 
     def extra_repr(self) -> str:
-        inputs = "depthwise" if self.is_depthwise else self.weight.shape[3]
+        inputs = "depthwise" if self.is_depthwise else self.plain_weight().shape[1]
         return f"{inputs}, {len(self.bias)}, {self.taps}, {self.finish.activation}"
 
+    def _to_panels(self, weight: Tensor) -> Tensor:
+        if self.is_depthwise:
+            return weight[:, 0].movedim(0, -1).contiguous()
+        return super()._to_panels(weight.movedim(1, -1))
 
-class FusedLSTM(nn.Module):
+    def _from_panels(self, panels: Tensor) -> Tensor:
+        if self.is_depthwise:
+            return panels.movedim(-1, 0).unsqueeze(1)
+        return super()._from_panels(panels).movedim(-1, 1)
+
+    def _pack(self) -> None:
+        weight = self.plain_weight()
+        outputs, inputs = weight.shape[:2]
+        has_window = self.taps == (3, 3) and self.stride == (1, 1)
+        pays = min(inputs, outputs) >= _LEAST_WINOGRAD_CHANNELS
+        if has_window and pays and inputs * outputs <= _MOST_WINOGRAD_FILTERS:
+            self.winograd = fused_layers.pack_for_winograd(weight)
+        super()._pack()
+
+    def _leave_format_3(self) -> None:
+        window = vars(self).pop("window")
+        self.stride, self.padding, self.dilation = window[:2], window[2:4], window[4:]
+        super()._leave_format_3()
+
+
+class FusedLSTM(LaidOut):
     """torch's LSTM lays out its weights anew on each call, which is most of a short one's time."""
 
-    recurrent_weights: Tensor
+    first_input_panels: Tensor
+    later_input_panels: Tensor  # these and the next two have a row for each layer
+    recurrent_panels: Tensor
+    biases: Tensor
+    coefficients: Tensor
+    _packed_names = (
+        "first_input_panels",
+        "later_input_panels",
+        "recurrent_panels",
+        "biases",
+        "coefficients",
+    )
 
     def __init__(self, lstm: nn.LSTM) -> None:
         super().__init__()
-        self.lstm = lstm  # for the calls that the kernel cannot serve
-        self.directions = directions = 1 + lstm.bidirectional
-        self.input_layers = nn.ModuleList()
-        recurrent_weights = []
-        for first in range(0, len(lstm.all_weights), directions):
-            cells = lstm.all_weights[first : first + directions]
-            weights, recurrents, biases, other_biases = zip(*cells, strict=True)
-            bias = torch.cat(biases) + torch.cat(other_biases)
-            self.input_layers.append(
-                FusedLinear(torch.cat(weights).detach(), bias.detach(), Finish())
-            )
-            recurrent_weights.append(torch.stack([fused_layers.pack(each) for each in recurrents]))
-        self.register_buffer("recurrent_weights", torch.stack(recurrent_weights).detach())
+        self.lstm = lstm  # it holds the weights, and serves the calls that the kernel cannot
+        self.directions = 1 + lstm.bidirectional
+        self._lay_out()
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> Any:
-        weights = self.recurrent_weights
-        kernel = way_to_call(lstm_kernel, x, weights, state[0])
-        if kernel is None or way_to_call(lstm_kernel, x, weights, state[1]) is None:
+        weight = self._any_tensor().detach()
+        project = way_to_call(linear_kernel, x, weight, state[0])
+        run_steps = way_to_call(lstm_kernel, x, weight, state[1])
+        if project is None or run_steps is None or not (self.is_packed or self._packs_late()):
             return self.lstm(x, state)
         hidden, cell = (list(each.split(self.directions)) for each in state)
-        for i, input_layer in enumerate(self.input_layers):
-            x, hidden[i], cell[i] = kernel(input_layer(x), weights[i], hidden[i], cell[i])
+        no_activation = fused_layers.ACTIVATIONS["none"]
+        for i in range(self.lstm.num_layers):
+            panels = self.later_input_panels[i - 1] if i else self.first_input_panels
+            gates = project(x, panels, self.biases[i], None, no_activation, self.coefficients)
+            x, hidden[i], cell[i] = run_steps(gates, self.recurrent_panels[i], hidden[i], cell[i])
         return x, (torch.cat(hidden), torch.cat(cell))
+
+    def _any_tensor(self) -> Tensor:
+        return self.biases if self.is_packed else next(self.lstm.parameters())
+
+    def _plain_buffers(self) -> dict[str, Tensor]:
+        return {}
+
+    def _pack(self) -> None:
+        cells: Any = self.lstm.all_weights
+        inputs, recurrents, biases = [], [], []
+        for first in range(0, len(cells), self.directions):
+            weight_ih, weight_hh, bias_ih, bias_hh = zip(
+                *cells[first : first + self.directions], strict=True
+            )
+            inputs.append(fused_layers.pack(torch.cat(weight_ih)))
+            recurrents.append(torch.stack([fused_layers.pack(each) for each in weight_hh]))
+            biases.append(torch.cat(bias_ih) + torch.cat(bias_hh))
+        self.first_input_panels = inputs[0]
+        if inputs[1:]:
+            self.later_input_panels = torch.stack(inputs[1:])
+        self.recurrent_panels, self.biases = torch.stack(recurrents), torch.stack(biases)
+        self.coefficients = self.biases.new_tensor(Finish()[1:])
+
+    def _leave_format_3(self) -> None:
+        del self.input_layers, self.recurrent_weights
+        self._clear_packed()
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any
+    ) -> None:
+        packed_in_format_3 = (f"{prefix}input_layers.", f"{prefix}recurrent_weights")
+        for key in [key for key in state_dict if key.startswith(packed_in_format_3)]:
+            del state_dict[key]
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
+        # torch would fill the child only after this returns, which is too late to pack it.
+        inner = f"{prefix}lstm."
+        weights = {key.removeprefix(inner): each for key, each in state_dict.items()}
+        assigns = metadata.get("assign_to_params_buffers", False)
+        self.lstm.load_state_dict(weights, strict=False, assign=assigns)
+        self._lay_out()
 
 
 def channels_to_pixels(x: Tensor, side: int) -> Tensor:

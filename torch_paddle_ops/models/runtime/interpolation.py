@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._in_torch import torch_has_resize
 from .arithmetic import larger
 
 
@@ -38,7 +39,7 @@ def interpolate(
         scale_factor = None
 
     reads_start = alignment == "edges" and not centers_single and any(new == 1 for new in size)
-    if torch_has(mode, alignment) and not reads_start:
+    if torch_has_resize(mode, alignment) and not reads_start:
         corners = None if mode == "nearest" else alignment == "corners"
         if scale_factor is None:
             return F.interpolate(x, size, mode=mode, align_corners=corners)
@@ -66,11 +67,6 @@ def interpolate(
         else:
             x = _read_linear(x, 2 + d, positions)
     return x
-
-
-def torch_has(mode: str, alignment: str) -> bool:
-    """Whether F.interpolate can align this mode in this way."""
-    return (mode == "nearest") == (alignment == "origin")
 
 
 def scaled_size(size: int, scale: float) -> int:

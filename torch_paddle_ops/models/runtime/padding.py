@@ -25,8 +25,3 @@ def pad_circular(x: Tensor, pad: Sequence[int]) -> Tensor:
         sources = torch.arange(-pad[position], size + pad[position + 1], device=x.device)
         x = x.index_select(dim, sources % size)
     return x
-
-
-def in_pad_order(before: Sequence[int], after: Sequence[int]) -> list[int]:
-    """Amounts in the order that F.pad takes them."""
-    return [amount for dim in reversed(range(len(before))) for amount in (before[dim], after[dim])]

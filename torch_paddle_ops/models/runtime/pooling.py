@@ -6,7 +6,7 @@ each spatial dimension. Channels come first.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,11 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..._core.torch_private import is_exporting
+from ._in_torch import MAX_POOLS, Sizes, in_pad_order, is_padded_volume, torch_has_windows
 from .arithmetic import larger
 from .linear import at_least_float32
-from .padding import in_pad_order
-
-Sizes = Sequence[int]
 
 
 def avg_pool3d(x: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -27,15 +25,14 @@ def avg_pool3d(x: Tensor, *args: Any, **options: Any) -> Tensor:
 
 
 # By the number of spatial dimensions.
-MAX_POOLS: dict[int, Callable[..., Any]] = {2: F.max_pool2d, 3: F.max_pool3d}
-AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: avg_pool3d}
+_AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: avg_pool3d}
 
 
 def max_pool(
     x: Tensor, kernel_size: Sizes, stride: Sizes, before: Sizes, after: Sizes, ceil_mode: bool
 ) -> Tensor:
     pool = MAX_POOLS[len(stride)]
-    if torch_agrees(x.shape[2:], kernel_size, stride, before, after, ceil_mode):
+    if torch_has_windows(x.shape[2:], kernel_size, stride, before, after, ceil_mode):
         return pool(x, kernel_size, stride, before, ceil_mode=ceil_mode)
     lowest = torch.finfo(x.dtype).min
     padded = _pad_to_fit(x, kernel_size, stride, before, after, ceil_mode, lowest)
@@ -47,7 +44,7 @@ def max_pool_with_indices(
 ) -> tuple[Tensor, Tensor]:
     """An index counts the elements of one channel. It is -1 for a window outside the map."""
     pool, window = MAX_POOLS[len(stride)], (kernel_size, stride, padding, padding, ceil_mode)
-    if torch_agrees(x.shape[2:], *window):
+    if torch_has_windows(x.shape[2:], *window):
         return pool(x, kernel_size, stride, padding, ceil_mode=ceil_mode, return_indices=True)
     padded = _pad_to_fit(x, *window, torch.finfo(x.dtype).min)
     maxima, padded_indices = pool(padded, kernel_size, stride, return_indices=True)
@@ -65,8 +62,8 @@ def avg_pool(
     count_include_pad: bool,
 ) -> Tensor:
     rank, window = len(stride), (kernel_size, stride, before, after, ceil_mode)
-    pool = AVG_POOLS[rank]
-    if torch_agrees(x.shape[2:], *window) and not is_padded_volume(before):
+    pool = _AVG_POOLS[rank]
+    if torch_has_windows(x.shape[2:], *window) and not is_padded_volume(before):
         return pool(x, kernel_size, stride, before, ceil_mode, count_include_pad)
     means = pool(_pad_to_fit(x, *window, 0), kernel_size, stride)
 
@@ -92,7 +89,7 @@ def lp_pool(
     ceil_mode: bool,
 ) -> Tensor:
     powers = _pad_to_fit(x**norm_type, kernel_size, stride, before, after, ceil_mode, 0)
-    sums = AVG_POOLS[len(stride)](powers, kernel_size, stride) * math.prod(kernel_size)
+    sums = _AVG_POOLS[len(stride)](powers, kernel_size, stride) * math.prod(kernel_size)
     return sums ** (1 / norm_type)
 
 
@@ -121,31 +118,6 @@ def adaptive_max_pool(x: Tensor, output_size: Sizes) -> tuple[Tensor, Tensor]:
         indices = indices[..., positions].gather(-1, chosen.unsqueeze(-1)).squeeze(-1)
         x, indices = maxima.movedim(-1, 2), indices.movedim(-1, 2)
     return x, indices
-
-
-def torch_agrees(
-    sizes: Sizes, kernel_size: Sizes, stride: Sizes, before: Sizes, after: Sizes, ceil_mode: bool
-) -> bool:
-    """Whether torch's own pooling has Paddle's windows, on a map of these sizes or larger."""
-    for size, window, step, first, last in zip(
-        sizes, kernel_size, stride, before, after, strict=True
-    ):
-        if isinstance(last, torch.SymInt):  # an export would keep its example's answer
-            return False
-        if first != last or 2 * first > window:
-            return False
-        if ceil_mode and first + step > window:  # the last window may start outside the map
-            return False
-        overhang = step - 1 if ceil_mode else 0
-        # With a step of 1, Paddle has no room for a window that is too large either.
-        if step > 1 and size + first + last + overhang < window:
-            return False
-    return True
-
-
-def is_padded_volume(padding: Sizes) -> bool:
-    """F.avg_pool3d refuses a map that is smaller than its window, however it is padded."""
-    return len(padding) == 3 and any(amount > 0 for amount in padding)
 
 
 def _pad_to_fit(

@@ -7,25 +7,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from ..._core.torch_private import is_exporting, is_tracing_rnns
-from .unpacked import run_unpacked
+from ._in_torch import RNN_LAYERS, rnn_weight_names
+from ._unpacked import run_unpacked
 
 State = Tensor | tuple[Tensor, ...]  # an LSTM has two
 
-# For each of Paddle's modes, torch's layer and the options that select it.
-LAYERS: dict[str, tuple[type[nn.RNNBase], dict[str, Any]]] = {
-    "LSTM": (nn.LSTM, {}),
-    "GRU": (nn.GRU, {}),
-    "RNN_TANH": (nn.RNN, {"nonlinearity": "tanh"}),
-    "RNN_RELU": (nn.RNN, {"nonlinearity": "relu"}),
-}
 
-
-def pack(x: Tensor, lengths: Tensor) -> PackedSequence:
-    """torch cannot pack a sequence of no steps, so it gets one, which `unpack` clears."""
+def _pack(x: Tensor, lengths: Tensor) -> PackedSequence:
+    """torch cannot pack a sequence of no steps, so it gets one, which `_unpack` clears."""
     return pack_padded_sequence(x, lengths.clamp(1, x.shape[0]).cpu(), enforce_sorted=False)
 
 
-def unpack(packed: PackedSequence, lengths: Tensor, steps: int) -> Tensor:
+def _unpack(packed: PackedSequence, lengths: Tensor, steps: int) -> Tensor:
     padded, _ = pad_packed_sequence(packed, total_length=steps)
     return padded.masked_fill((lengths <= 0).unsqueeze(-1), 0)
 
@@ -41,22 +34,13 @@ def with_lengths(
         output, lasts = run_unpacked(layer, x, firsts, counted)
         output = output.masked_fill((lengths <= 0).unsqueeze(-1), 0)
     else:
-        packed, last = layer(pack(x, lengths), state)
-        output, lasts = unpack(packed, lengths, x.size(0)), list(last) if is_lstm else [last]
+        packed, last = layer(_pack(x, lengths), state)
+        output, lasts = _unpack(packed, lengths, x.size(0)), list(last) if is_lstm else [last]
 
     # A sequence of no steps keeps its first state.
     has_steps = (lengths > 0).unsqueeze(-1)
     lasts = [torch.where(has_steps, *pair) for pair in zip(lasts, firsts, strict=True)]
     return output, tuple(lasts) if is_lstm else lasts[0]
-
-
-def weight_names(num_layers: int, bidirectional: bool) -> list[str]:
-    return [
-        f"{tensor}_l{layer}{direction}"
-        for layer in range(num_layers)
-        for direction in (["", "_reverse"] if bidirectional else [""])
-        for tensor in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-    ]
 
 
 def run(
@@ -69,9 +53,9 @@ def run(
     **options: Any,
 ) -> Any:
     """Calls the layer that has these options, with weights that it does not hold."""
-    kind, options_of_mode = LAYERS[mode]
+    kind, options_of_mode = RNN_LAYERS[mode]
     layer = kind(**options, **options_of_mode, device="meta").train(training)
-    names = weight_names(options["num_layers"], options["bidirectional"])
+    names = rnn_weight_names(options["num_layers"], options["bidirectional"])
     tensors = dict(zip(names, weights, strict=True))
     for name, tensor in tensors.items():
         # torch's kernels trust these shapes.

@@ -6,7 +6,7 @@ These are the names that a translation uses.
 from ..registry import Old, folds, translates
 from .arguments import Array, Number, Scalar, Size
 from .layer_calls import LayerCall, rule_for, stored_shape, tell_rule
-from .numbers import MAX_NUMBERS, Numbers, as_tensor, declare, fitted, may_overflow
+from .small_tensors import MAX_NUMBERS, Numbers, as_tensor, declare, fitted, may_overflow
 from .tracing import (
     UnsupportedError,
     call,

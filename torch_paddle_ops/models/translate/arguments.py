@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 
 from ...files._records import DTYPES
-from .numbers import MAX_NUMBERS, Numbers, as_tensor
+from .small_tensors import MAX_NUMBERS, Numbers, as_tensor
 from .tracing import Traced, UnsupportedError, declared_shape, is_constant
 
 Size = Annotated[int, "may be traced"]

@@ -43,4 +43,4 @@ def _floats_read(operation: Operation) -> list[Value]:
 
 
 def _floats_made(operation: Operation) -> list[Value]:
-    return [value for result in operation.results for value in result if _may_be_rounded(value)]
+    return list(filter(_may_be_rounded, operation.values_made()))

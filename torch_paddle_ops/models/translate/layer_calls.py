@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
-from .tracing import held_by
+from ..calls.facts import facts, held_by
 
 
 @dataclass
@@ -38,15 +38,15 @@ def rule_for(function: Callable[..., Any]) -> Callable[[Rule], Rule]:
     return register
 
 
-def tell_rule(result: Tensor, **facts: Any) -> Tensor:
+def tell_rule(result: Tensor, **hints: Any) -> Tensor:
     """Gives the rule of the call that made `result` more arguments, such as its input's rank."""
     traced: Any = result
-    traced.node.meta["facts"] = facts
+    facts(traced.node).layer_hints = hints
     return result
 
 
 def apply_rule(node: fx.Node) -> LayerCall | None:
-    return RULES[node.target](*node.args, **node.kwargs, **node.meta.get("facts", {}))
+    return RULES[node.target](*node.args, **node.kwargs, **facts(node).layer_hints)
 
 
 def stored_shape(node: Any) -> Any:

@@ -7,13 +7,14 @@ function of runtime/, which it passes to `call`.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, fx
 
-from ..graph import Shape, Stored, Value
+from ..calls.facts import Held, held_by
+from ..calls.sequence import Calls
+from ..graph import Shape, Value
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -21,16 +22,6 @@ Result = TypeVar("Result")
 
 class UnsupportedError(Exception):
     """What we lack, as the words that follow the operator's name and "with"."""
-
-
-@dataclass(eq=False)
-class Held:
-    """A tensor that the module will hold."""
-
-    name: str
-    stored: Stored | None = None  # if it comes from the weight files
-    elements: Tensor | None = None  # if it is written in the graph
-    is_statistic: bool = False
 
 
 class Traced(fx.Proxy):
@@ -68,7 +59,8 @@ class Trace(fx.proxy.GraphAppendingTracer):
     """The torch calls of one model."""
 
     def __init__(self) -> None:
-        super().__init__(fx.Graph())
+        self.calls = Calls()
+        super().__init__(self.calls)
         self.held: list[Held] = []
         self.is_exact = False  # whether a dtype means itself, and not the module's
         self._examples: dict[torch.dtype, fx.Node] = {}
@@ -84,24 +76,18 @@ class Trace(fx.proxy.GraphAppendingTracer):
 
     def hold(self, held: Held) -> fx.Node:
         self.held.append(held)
-        node = self.graph.create_node("get_attr", "held")
-        node.meta["held"] = held
-        return node
+        return self.calls.add_held(held)
 
     def example_of(self, dtype: torch.dtype) -> fx.Node:
         """An empty buffer, which goes to the device and the dtype that the module is sent to."""
         if dtype not in self._examples:
             name = f"{str(dtype).removeprefix('torch.')}_example"
             empty = torch.empty(0, dtype=dtype, device="cpu")
-            self._examples[dtype] = self.hold(Held(name, elements=empty))
+            self._examples[dtype] = self.hold(Held(name, dtype, elements=empty, is_example=True))
         return self._examples[dtype]
 
 
 active_trace: ContextVar[Trace] = ContextVar("active_trace")
-
-
-def held_by(node: Any) -> Held | None:
-    return node.meta.get("held") if isinstance(node, fx.Node) else None
 
 
 def call(
@@ -122,7 +108,7 @@ def create(factory: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
 def constant(elements: Tensor) -> Tensor:
     """A tensor that is no larger than its description in the graph. It becomes a buffer."""
     trace = active_trace.get()
-    node = trace.hold(Held(f"constant_{len(trace.held)}", elements=elements))
+    node = trace.hold(Held(f"constant_{len(trace.held)}", elements.dtype, elements=elements))
     traced: Any = Traced(node, trace, Value("constant", elements.dtype, tuple(elements.shape)))
     return traced
 

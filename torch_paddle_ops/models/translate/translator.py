@@ -12,13 +12,15 @@ from typing import Any
 
 from torch import fx
 
+from ..calls.facts import Held, facts
+from ..calls.markers import lacking
 from ..graph import Graph, Operation, Value
 from ..registry import FOLDINGS, OPERATORS
 from .arguments import NotConstantError, NotNumbersError, converter_for, is_optional
-from .control_flow import ControlFlow
+from .blocks import BlockTranslator
 from .exactness import exact_operations, is_float
-from .numbers import Numbers, as_tensor
-from .tracing import Held, Trace, Traced, UnsupportedError, active_trace, is_stored
+from .small_tensors import Numbers, as_tensor
+from .tracing import Trace, Traced, UnsupportedError, active_trace, is_stored
 
 
 @dataclass
@@ -28,28 +30,15 @@ class Several:
     sequence: Any
 
 
-def lacking(*operands: Any) -> None:
-    """Stands in the graph for what we cannot translate. Its node lists the problems."""
-    raise NotImplementedError
-
-
-def problems_of(node: fx.Node) -> list[str]:
-    return node.meta.get("problems", [])
-
-
 class Translator:
     def __init__(self, graph: Graph) -> None:
         self.trace = Trace()
         self.values: dict[Value, Traced | Numbers] = {}
         self.problems: dict[Operation, list[str]] = {}
-        self.makers: dict[Value, Operation] = {}
         self._exact_operations = exact_operations(graph.operations)
         self._exact_values: dict[Value, Traced] = {}  # their floats, in the file's dtypes
-        control_flow = ControlFlow(self)
-        self._with_blocks = {
-            "while": control_flow.translate_loop,
-            "if": control_flow.translate_branches,
-        }
+        blocks = BlockTranslator(self.trace.calls, self.values, self.translate)
+        self._with_blocks = {"while": blocks.translate_loop, "if": blocks.translate_branches}
         token = active_trace.set(self.trace)
         try:
             self._bind_inputs(graph)
@@ -62,29 +51,33 @@ class Translator:
         """The call that gives `value` as a tensor."""
         token = active_trace.set(self.trace)
         try:
-            tensor: Any = as_tensor(self.values[value])  # type: ignore[arg-type]
+            with self.trace.calls.coming_from(value.maker, block=None):
+                tensor: Any = as_tensor(self.values[value])  # type: ignore[arg-type]
         finally:
             active_trace.reset(token)
         return tensor.node
 
     def _bind_inputs(self, graph: Graph) -> None:
         for value in graph.inputs:
-            node = self.trace.graph.placeholder("input")
-            node.meta["input"] = value
+            node = self.trace.calls.add_input(value)
             if value.is_ragged:
-                node.meta["problems"] = [f"the ragged (LoD) input {value.name!r:.80}"]
+                facts(node).problems = [f"the ragged (LoD) input {value.name!r:.80}"]
             self.values[value] = Traced(node, self.trace, value)
         for stored in graph.stored:
-            node = self.trace.hold(Held(stored.name, stored))
+            node = self.trace.hold(Held(stored.name, stored.dtype, stored))
             if stored.is_overwritten:
-                node.meta["problems"] = [f"the state {stored.name!r:.80}, which each call changes"]
+                facts(node).problems = [f"the state {stored.name!r:.80}, which each call changes"]
             self.values[stored] = Traced(node, self.trace, stored)
 
     def translate(self, operation: Operation) -> None:
+        calls = self.trace.calls
+        with calls.coming_from(operation, calls.block):
+            self._translate(operation)
+
+    def _translate(self, operation: Operation) -> None:
         problems = list(operation.problems)
         self.problems.pop(operation, None)  # from an earlier try at its loop
-        for value in (value for result in operation.results for value in result):
-            self.makers[value] = operation
+        for value in operation.values_made():
             self._exact_values.pop(value, None)
         if operation.operator is None:
             problems = problems or [f"{operation.type:.80}"]
@@ -104,14 +97,14 @@ class Translator:
             except Exception as error:  # A damaged file can hold any arguments.
                 problems = [f"{operation.type} with arguments that do not fit ({error!r:.120})"]
         self.problems[operation] = problems
-        self._bind_lacking([v for result in operation.results for v in result], operation, problems)
+        self._bind_lacking(operation.values_made(), operation, problems)
 
     def _translate_exactly(self, operation: Operation) -> None:
         """Other operations get its floats in the module's dtype."""
         self.trace.is_exact = True
         try:
             self._bind_results(operation, self._run(operation))
-            made = [value for result in operation.results for value in result if is_float(value)]
+            made = filter(is_float, operation.values_made())
             tensors: dict[Value, Any] = {
                 value: self.values[value]
                 for value in made
@@ -133,7 +126,7 @@ class Translator:
         operands = [self.values[value] for value in operation.operands()]
         nodes = [operand.node for operand in operands if isinstance(operand, Traced)]
         node = self.trace.graph.call_function(lacking, tuple(nodes))
-        node.meta["problems"] = problems
+        facts(node).problems = problems
         for value in values:
             self.values[value] = Traced(node, self.trace, value)
 
@@ -183,7 +176,7 @@ class Translator:
             self.values[value] = Numbers(result.items, result.dtype) if as_vector else result
         else:
             node = (result.reshape(1) if as_vector else result).node
-            node.meta.setdefault("value", value)
+            facts(node).declared = facts(node).declared or value
             self.values[value] = Traced(node, self.trace, value)
 
 

@@ -14,11 +14,16 @@ from ..._core.extension import HAS_LIBRARY, native
 from ..._core.kernel import Kernel
 from ..._core.route import needs_gradient, runs_plainly
 
-ACTIVATIONS = ["none", "clamp", "leaky_relu", "hardsigmoid", "hardswish", "sigmoid", "silu", "gelu"]
+_IN_ORDER = ["none", "clamp", "leaky_relu", "hardsigmoid", "hardswish", "sigmoid", "silu", "gelu"]
+ACTIVATIONS = {name: number for number, name in enumerate(_IN_ORDER)}
 
 _PANEL = 16
 # Those of csrc/cpu/convolution/winograd.h, apart from the one at infinity.
 _WINOGRAD_POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
+
+
+def kernels_take(weight: Tensor) -> bool:
+    return HAS_LIBRARY and weight.is_cpu and weight.dtype is torch.float32
 
 
 def pack(weight: Tensor) -> Tensor:

@@ -16,8 +16,10 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
+from .. import runtime
+from ..calls.facts import facts, held_by, layer_of
+from ..calls.statements import is_inline
 from ..runtime.arithmetic import larger, smaller
-from ..translate.tracing import Held, held_by
 from .names import Names, Path, identifier
 
 _INFIX = {
@@ -60,18 +62,20 @@ _NAMESPACES = {
     "torch.fft": torch.fft,
     "torch.nn.utils.rnn": torch.nn.utils.rnn,
 }
-_RUNTIME = "torch_paddle_ops.models.runtime"
+IMPORTS = {
+    "torch": "import torch",
+    "F": "import torch.nn.functional as F",
+    "ops": "import torch_paddle_ops as ops",
+    "runtime": "from torch_paddle_ops.models import runtime",
+}
 _COMPILABLE_FORMS: dict[Any, Callable[..., Any]] = {torch.sym_max: larger, torch.sym_min: smaller}
 _TAKEN_NAMES = {
     "_",
     "forward",
     "self",
     "named",
-    "torch",
-    "F",
-    "ops",
-    "runtime",
     "getattr",
+    *IMPORTS,
     *_BUILTINS.values(),
 }
 
@@ -79,10 +83,9 @@ _TAKEN_NAMES = {
 class Expressions:
     """It also names the variables, and collects the imports that the source needs."""
 
-    def __init__(self, names: Names, transposed: set[Held]) -> None:
+    def __init__(self, names: Names) -> None:
         self.names = names
-        self.transposed = transposed
-        self.imports = {"import torch", "import torch.nn.functional as F"}
+        self.imports: set[str] = set()
         self.variables: dict[fx.Node, str] = {}
         self.taken = set(_TAKEN_NAMES)
         self.repeats: Counter[str] = Counter()
@@ -104,14 +107,14 @@ class Expressions:
 
     def stem_of(self, node: fx.Node) -> str:
         if node.op == "call_module":
-            return node.meta["layer"].kind.__name__.lower()
+            return layer_of(node).kind.__name__.lower()
         name = node.target if isinstance(node.target, str) else node.target.__name__
         return name.strip("_")
 
     def call(self, node: fx.Node) -> str:
         target, args = node.target, list(node.args)
         if node.op == "call_module":
-            callee = self.attribute(self.names.of_layer[node.meta["layer"]])
+            callee = self.attribute(self.names.of_layer[layer_of(node)])
         elif node.op == "call_method":
             callee = f"{self.expression(args.pop(0))}.{target}"
         elif target is getattr:
@@ -127,7 +130,7 @@ class Expressions:
             callee = self.function(target)
         arguments = [self.expression(argument) for argument in args]
         arguments += [f"{name}={self.expression(value)}" for name, value in node.kwargs.items()]
-        if through := node.meta.get("through"):
+        if through := facts(node).through:
             callee, arguments = self.function(through), [callee, *arguments]
         return f"{callee}({', '.join(arguments)})"
 
@@ -135,15 +138,20 @@ class Expressions:
         if function in _BUILTINS:
             return _BUILTINS[function]
         function = _COMPILABLE_FORMS.get(function, function)
-        name, module = function.__name__, getattr(function, "__module__", None) or ""
-        if module.startswith(f"{_RUNTIME}."):
-            subject = module.removeprefix(f"{_RUNTIME}.")
-            self.imports |= {f"import {module}", "from torch_paddle_ops.models import runtime"}
-            return f"runtime.{subject}.{name}"
-        if module.startswith("torch_paddle_ops.ops."):
-            self.imports.add("import torch_paddle_ops as ops")
-            return f"ops.{name}"
-        return _name_in_torch(function)
+        if module := runtime_module_of(function):
+            return f"{self.runtime_module(module)}.{function.__name__}"
+        if (getattr(function, "__module__", None) or "").startswith("torch_paddle_ops.ops."):
+            return self.imported(f"ops.{function.__name__}")
+        return self.imported(_name_in_torch(function))
+
+    def runtime_module(self, module: str) -> str:
+        self.imports.add(f"import {runtime.__name__}.{module}")
+        return self.imported(f"runtime.{module}")
+
+    def imported(self, dotted_name: str) -> str:
+        """Notes that the source needs the import of its first part."""
+        self.imports.add(IMPORTS[dotted_name.partition(".")[0]])
+        return dotted_name
 
     def expression(self, value: Any) -> str:
         if isinstance(value, fx.Node):
@@ -154,10 +162,11 @@ class Expressions:
             items = ", ".join(map(self.expression, value))
             return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, float) and not math.isfinite(value):
-            return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
-        if value is None or isinstance(
-            value, int | float | str | torch.dtype | torch.memory_format
-        ):
+            sign = "-" if value < 0 else ""
+            return sign + self.imported("torch.nan" if math.isnan(value) else "torch.inf")
+        if isinstance(value, torch.dtype | torch.memory_format):
+            return self.imported(repr(value))
+        if value is None or isinstance(value, int | float | str):
             return repr(value)
         raise TypeError(f"a translation passed {value!r}, which has no spelling in source")
 
@@ -176,7 +185,7 @@ class Expressions:
     def inline(self, node: fx.Node) -> str:
         if held := held_by(node):
             attribute = self.attribute(self.names.of_tensor[held])
-            return f"{attribute}.t()" if held in self.transposed else attribute
+            return f"{attribute}.t()" if held.is_transposed else attribute
         return f"self.{node.target}" if node.op == "get_attr" else self.call(node)
 
     def attribute(self, path: Path) -> str:
@@ -186,9 +195,14 @@ class Expressions:
         return text
 
 
-def is_inline(node: fx.Node) -> bool:
-    """Whether it is written where it is used, and has no variable."""
-    return node.meta.get("is_inline", node.op == "get_attr" or node.target is getattr)
+def runtime_module_of(function: Any) -> str | None:
+    """The name of its module in runtime/, if it lies there."""
+    parent, _, module = (getattr(function, "__module__", None) or "").rpartition(".")
+    if parent != runtime.__name__:
+        return None
+    if function.__name__ not in runtime.STORED_NAMES.get(module, ()):
+        raise TypeError(f"a translation called {function!r}, which runtime.STORED_NAMES lacks")
+    return module
 
 
 @functools.cache

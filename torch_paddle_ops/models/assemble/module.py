@@ -5,44 +5,44 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from ..calls.facts import Held, Layer, input_of
 from ..graph import Stored
 from ..model import Group, Input, Model
-from ..translate.tracing import Held
-from .layers import Layer
 from .plan import Plan
 from .source import write_forward
 
 
 def build_model(plan: Plan, weights: Mapping[Stored, Tensor]) -> Model:
-    tensors = {held: _as_held(held, weights) for held in plan.state_keys()}
+    tensors = {
+        held: as_held(held, weights[held.stored] if held.stored else held.elements)
+        for held in plan.state_keys()
+    }
     for layer in plan.layers:
-        _fill_layer(layer, tensors)
+        fill_layer(layer, tensors)
     return assemble(plan, tensors, Model)
 
 
 def assemble(plan: Plan, tensors: Mapping[Held, Tensor], kind: type[Model]) -> Model:
     """The plan's layers must hold their tensors already. `tensors` has the loose ones."""
-    inputs = plan.inputs()
-    source = write_forward(plan.calls, inputs, plan.names, plan.transposed)
-    declared = [node.meta["input"] for node in inputs]
-    model = kind.of_source(source)(
+    declared = map(input_of, plan.calls.inputs())
+    model = kind.of_source(write_forward(plan.calls, plan.names))(
         [Input(each.name, each.dtype, each.shape) for each in declared], plan.output_names
     )
     for layer in sorted(plan.layers, key=lambda layer: len(plan.names.of_layer[layer])):
         *path, name = plan.names.of_layer[layer]
         _module_at(model, path).add_module(name, layer.module)
-    for held in plan.loose_tensors():
+    for held in plan.calls.loose_tensors():
         *path, name = plan.names.of_tensor[held]
         _add_tensor(_module_at(model, path), name, held, tensors[held])
     return model.eval()
 
 
-def _as_held(held: Held, weights: Mapping[Stored, Tensor]) -> Tensor:
+def as_held(held: Held, tensor: Tensor | None) -> Tensor:
+    """A Parameter, if the file marks it as one."""
+    assert tensor is not None
     stored = held.stored
     if stored is None:
-        assert held.elements is not None
-        return held.elements
-    tensor = weights[stored]
+        return tensor
     can_train = tensor.is_floating_point() or tensor.is_complex()
     if not can_train or held.is_statistic or stored.is_parameter is False:
         return tensor
@@ -58,7 +58,7 @@ def _module_at(model: Model, path: Sequence[str]) -> nn.Module:
     return module
 
 
-def _fill_layer(layer: Layer, tensors: Mapping[Held, Tensor]) -> None:
+def fill_layer(layer: Layer, tensors: Mapping[Held, Tensor]) -> None:
     for name, held in layer.tensors.items():
         _add_tensor(layer.module, name, held, tensors[held])
     for name, buffer in list(layer.module.named_buffers()):

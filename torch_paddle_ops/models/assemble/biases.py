@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from torch import fx, nn
 
+from ..calls.facts import held_by
+from ..calls.patterns import is_call, only_user
 from ..translate.layer_calls import LayerCall, stored_shape
-from ..translate.tracing import held_by
 
 
 class Bias(NamedTuple):
@@ -20,10 +21,10 @@ def following_bias(node: fx.Node, call: LayerCall) -> Bias | None:
     """The bias whose addition is the only use of a layer's result."""
     assert call.bias_axis is not None
     axis, result = call.bias_axis, node
-    user = _only_user(result)
+    user = only_user(result, in_any_block=True)
     if user and user.target == "movedim" and user.args[1:] == (1, -1):
         axis, result = -1, user
-        user = _only_user(result)
+        user = only_user(result, in_any_block=True)
     if not user or user.target is not operator.add:
         return None
 
@@ -42,23 +43,19 @@ def following_bias(node: fx.Node, call: LayerCall) -> Bias | None:
 
 def is_only_use(bias: Bias, node: fx.Node) -> bool:
     """It no longer is if a cut has made the result before the bias an output too."""
-    is_direct = bias.added_to is node or _only_user(node) is bias.added_to
-    return is_direct and _only_user(bias.added_to) is bias.addition
-
-
-def _only_user(node: fx.Node) -> fx.Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
+    is_direct = bias.added_to is node or only_user(node, in_any_block=True) is bias.added_to
+    return is_direct and only_user(bias.added_to, in_any_block=True) is bias.addition
 
 
 def _before_reshape(addend: Any) -> tuple[Any, tuple[int, ...]]:
     """The tensor that was reshaped, if any was, and the shape that the addend has."""
-    if isinstance(addend, fx.Node) and addend.target == "reshape":
+    if is_call(addend, "reshape"):
         match addend.args:
             case [source, [*sizes]] if all(isinstance(size, int) for size in sizes):
-                return source, tuple(sizes)  # type: ignore[arg-type]
+                return source, tuple(sizes)
     return addend, stored_shape(addend)
 
 
 def _dtype_of(node: fx.Node) -> Any:
     held = held_by(node)
-    return held and held.stored and held.stored.dtype
+    return held and held.dtype

@@ -10,15 +10,16 @@ from ..read.export import open_export
 from ..read.side_files import read_side_files
 from ..read.weights import read_weights
 from .module import build_model
-from .plan import make_plan
+from .plan import Plan, make_plan
 
 
-def load(path: Path, outputs: Sequence[str] | None) -> Model:
+def load(path: Path, outputs: Sequence[str] | None) -> tuple[Model, Plan]:
+    """The plan's layers are the model's own."""
     with open_export(path) as export:
         graph, files = export.read_graph()
         plan = make_plan(graph, outputs)
         state_keys = plan.state_keys()
-        is_transposed = {held.stored: held in plan.transposed for held in state_keys if held.stored}
+        is_transposed = {held.stored: held.is_transposed for held in state_keys if held.stored}
         weights = read_weights(export, graph.stored, is_transposed, keeps_others=outputs is None)
         weight_files = {record.file_name for record in weights.records.values()}
         side_files, left_out = read_side_files(export, weight_files)
@@ -35,8 +36,6 @@ def load(path: Path, outputs: Sequence[str] | None) -> Model:
         files=side_files | files,
         files_left_out=tuple(left_out),
         records=tuple(records),
-        layers={
-            ".".join(plan.names.of_layer[each]): Outline.of(each.module) for each in plan.layers
-        },
+        layers={plan.names.key_of(each): Outline.of(each.module) for each in plan.layers},
     )
-    return model
+    return model, plan

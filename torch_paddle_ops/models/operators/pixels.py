@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops.temporal_shift import temporal_shift as shift_frames
-from ..runtime.padding import in_pad_order
+from ..runtime._in_torch import in_pad_order
 from ..translate import Old, UnsupportedError, call, translates
 from ._images import channels_first, check_sizes, in_layout
 

@@ -47,7 +47,7 @@ def write_export(model: Model, path: Path, source: Path | None) -> None:
     if origin.files_left_out:
         warn(
             f"save_model: {list(origin.files_left_out)!r:.300} lay beside the graph, but were too "
-            f"large to keep; copy them from {origin.path} if you need them"
+            f"large to keep; copy them from {origin.path or 'the export'} if you need them"
         )
 
 
@@ -96,6 +96,7 @@ def _read_dropped(origin: Origin, source: Path | None) -> dict[str, bytes]:
     if not by_file:
         return {}
 
+    assert origin.path is not None
     path = Path(origin.path) if source is None else source
     dropped: dict[str, bytes] = {}
     try:

@@ -5,32 +5,34 @@ from typing import Any
 
 from torch import fx
 
+from ..calls import markers
+from ..calls.facts import block_of, input_of
+from ..calls.sequence import Calls
+from ..calls.statements import Statements
 from ..graph import Block
 from ..runtime.control_flow import while_loop
-from ..translate import control_flow as flow
-from ..translate.tracing import Held
-from .expressions import Expressions
+from .expressions import IMPORTS, Expressions
 from .names import Names
-from .statements import Statements
+
+_USUAL_IMPORTS = (IMPORTS["torch"], IMPORTS["F"])
 
 
-def write_forward(
-    graph: fx.Graph, inputs: Sequence[fx.Node], names: Names, transposed: set[Held]
-) -> str:
+def write_forward(calls: Calls, names: Names) -> str:
     """The source of a Python module that defines `forward`, and the body of each loop."""
-    expressions = Expressions(names, transposed)
-    writer = _Writer(graph, expressions)
-    parameters = [expressions.new_variable(node, node.meta["input"].name) for node in inputs]
+    expressions = Expressions(names)
+    writer = _Writer(calls, expressions)
+    parameters = [expressions.new_variable(node, input_of(node).name) for node in calls.inputs()]
     signature = "".join(f"{name}=None, " for name in parameters)
     listed = f"[{', '.join(parameters)}]"
-    (result,) = graph.output_node().args
+    (result,) = calls.output_node().args
     body = [
         f"{listed} = self.checked_inputs({listed}, named)",
         *writer.statements(None, results=[result]),
         f"return {expressions.expression(result)}",
     ]
     writer.add_function(f"forward(self, {signature}**named)", body)
-    return "\n".join([*sorted(expressions.imports), *writer.functions, ""])
+    imports = {*_USUAL_IMPORTS, *expressions.imports}
+    return "\n".join([*sorted(imports), *writer.functions, ""])
 
 
 class _Writer:
@@ -46,9 +48,9 @@ class _Writer:
         """Each variable is deleted after its last use, as early as code by hand would free it."""
         lines = []
         for node, finished in self.graph.with_last_uses(block, results):
-            if node.target is flow.loop:
+            if node.target is markers.loop:
                 lines += self.loop(node)
-            elif node.target is flow.branch:
+            elif node.target is markers.branch:
                 lines += self.branch(node)
             else:
                 call = self.text.call(node)
@@ -59,8 +61,8 @@ class _Writer:
 
     def loop(self, node: fx.Node) -> list[str]:
         variables = self.graph.loop_variables(node)
-        body = flow.block_of(variables[0])
-        next_values = [variable.meta["carry"].args[1] for variable in variables]
+        body = block_of(variables[0])
+        next_values = [markers.next_value(variable) for variable in variables]
         given = [self.text.variables[each] for each in self.graph.outer_reads(body, next_values)]
         parameters = [self.text.new_variable(variable, "state") for variable in variables]
         lines = self.statements(body, results=next_values)

@@ -1,35 +1,22 @@
 """Finds the calls that torch's layers can make, and replaces them by calls of those layers."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx, nn
 
+from ..calls.facts import Layer, facts, held_by
+from ..calls.sequence import Calls, call_layer_instead
 from ..translate.layer_calls import RULES, LayerCall, apply_rule, stored_shape
-from ..translate.tracing import Held, held_by
 from .biases import Bias, following_bias, is_only_use
+from .names import Names
+
+# For each layer, the calls that it can make, each with the bias that it then takes over.
+Uses = dict[Layer, dict[fx.Node, Bias | None]]
 
 
-@dataclass(eq=False)
-class Layer:
-    """One layer of the module."""
-
-    kind: type[nn.Module]
-    options: dict[str, Any]
-    tensors: dict[str, Held]
-    module: nn.Module  # on the meta device
-    # Each call that it can make, with the bias that it then takes over.
-    uses: dict[fx.Node, Bias | None] = field(default_factory=dict)
-
-
-@dataclass
-class Layers:
-    all: list[Layer]
-    transposed: set[Held]  # the weights that are held in another layout than the file's
-
-
-def find_layers(graph: fx.Graph) -> Layers:
+def find_layers(graph: Calls) -> Uses:
+    """It also marks the weights that their layers hold transposed."""
     calls = {}
     for node in graph.nodes:
         is_candidate = node.op == "call_function" and node.target in RULES
@@ -37,7 +24,8 @@ def find_layers(graph: fx.Graph) -> Layers:
             calls[node] = call
 
     layers: dict[Any, Layer] = {}
-    transposed, in_two_layouts = set(), _weights_in_two_layouts(calls)
+    uses: Uses = {}
+    in_two_layouts = _weights_in_two_layouts(calls)
     for node, call in calls.items():
         if call.kind is nn.Linear and call.tensors["weight"] in in_two_layouts:
             continue
@@ -51,10 +39,10 @@ def find_layers(graph: fx.Graph) -> Layers:
         layer = layers.get(key) or _new_layer(call, options, tensors)
         if layer is not None:
             layers[key] = layer
-            layer.uses[node] = bias
+            uses.setdefault(layer, {})[node] = bias
             if call.transposes_weight:
-                transposed.add(layer.tensors["weight"])
-    return Layers(list(layers.values()), transposed)
+                layer.tensors["weight"].is_transposed = True
+    return uses
 
 
 def _weights_in_two_layouts(calls: dict[fx.Node, LayerCall]) -> set[fx.Node]:
@@ -97,13 +85,13 @@ def _new_module(kind: type[nn.Module], options: dict[str, Any], has_tensors: boo
     return kind(**options, device="meta") if has_tensors else kind(**options)
 
 
-def call_layers(graph: fx.Graph, layers: list[Layer]) -> list[Layer]:
+def call_layers(graph: Calls, found: Uses, names: Names) -> list[Layer]:
     """Replaces the calls that are still in the graph, and returns the layers that they need."""
     live = set(graph.nodes)
     live_tensors = {held_by(node) for node in live}
     needed = []
-    for layer in layers:
-        uses = {node: bias for node, bias in layer.uses.items() if node in live}
+    for layer, all_uses in found.items():
+        uses = {node: bias for node, bias in all_uses.items() if node in live}
         if not uses:
             continue
         needed.append(layer)
@@ -115,17 +103,16 @@ def call_layers(graph: fx.Graph, layers: list[Layer]) -> list[Layer]:
             uses = dict.fromkeys(uses)
         for node, bias in uses.items():
             if bias is None or is_only_use(bias, node):
-                _call_layer(graph, layer, node, bias)
+                _call_layer(layer, names.key_of(layer), node, bias)
     return needed
 
 
-def _call_layer(graph: fx.Graph, layer: Layer, node: fx.Node, bias: Bias | None) -> None:
+def _call_layer(layer: Layer, name: str, node: fx.Node, bias: Bias | None) -> None:
     if bias is not None:
         bias.addition.replace_all_uses_with(bias.added_to)
-        graph.erase_node(bias.addition)
+        node.graph.erase_node(bias.addition)
     # Asked again, since an earlier layer's bias may have replaced an input.
     call = apply_rule(node)
     assert call is not None
-    node.op, node.target = "call_module", "layer"
-    node.args, node.kwargs = call.inputs, {}
-    node.meta["layer"], node.meta["through"] = layer, call.through
+    call_layer_instead(node, layer, name, call.inputs)
+    facts(node).through = call.through

@@ -8,38 +8,31 @@ from dataclasses import dataclass
 from torch import fx
 
 from ...files._stream import BadFileError
+from ..calls.facts import Held, Layer, facts
+from ..calls.sequence import Calls
 from ..graph import Graph, Value
 from ..origin import Origin
 from ..read.export import apply_marks, parse_graph
-from ..translate.tracing import Held, held_by
-from ..translate.translator import Translator, problems_of
-from .layers import Layer, call_layers, find_layers
+from ..translate.translator import Translator
+from .layers import call_layers, find_layers
 from .names import Names
 
 
 @dataclass
 class Plan:
-    calls: fx.Graph
+    calls: Calls
     output_names: list[str]
     names: Names
-    transposed: set[Held]  # the weights that are held in another layout than the file's
     layers: list[Layer]
-
-    def inputs(self) -> list[fx.Node]:
-        return [node for node in self.calls.nodes if node.op == "placeholder"]
-
-    def loose_tensors(self) -> list[Held]:
-        """Those that a call takes as an operand. A layer may hold them too."""
-        return list(dict.fromkeys(held for node in self.calls.nodes if (held := held_by(node))))
 
     def state_keys(self) -> dict[Held, list[str]]:
         """Where the module holds each tensor, as keys of its state dict."""
         keys: dict[Held, list[str]] = {}
         for layer in self.layers:
             for name, held in layer.tensors.items():
-                keys.setdefault(held, []).append(".".join([*self.names.of_layer[layer], name]))
-        for held in self.loose_tensors():
-            key = ".".join(self.names.of_tensor[held])
+                keys.setdefault(held, []).append(f"{self.names.key_of(layer)}.{name}")
+        for held in self.calls.loose_tensors():
+            key = self.names.key_of(held)
             if key not in keys.setdefault(held, []):
                 keys[held].append(key)
         return keys
@@ -49,21 +42,21 @@ def make_plan(graph: Graph, outputs: Sequence[str] | None) -> Plan:
     """With `outputs`, the graph is cut at the values of those names."""
     wanted = graph.outputs if outputs is None else _find_values(graph, outputs)
     translator = Translator(graph)
-    calls = translator.trace.graph
+    calls = translator.trace.calls
     results = tuple(translator.node_of(value) for _, value in wanted)
 
     # Layers and names are decided on the whole graph, so that they are the same for any cut.
     whole_output = calls.output([translator.node_of(value) for _, value in graph.outputs])
-    layers = find_layers(calls)
-    names = Names(layers.all, translator.trace.held)
+    uses = find_layers(calls)
+    names = Names(list(uses), translator.trace.held)
     calls.erase_node(whole_output)
 
     calls.output(results[0] if len(results) == 1 else results)
-    drop_unused_calls(calls, keeps_inputs=outputs is None)
+    calls.drop_unused(keeps_inputs=outputs is None)
     _refuse_what_we_lack(calls.nodes)
-    needed_layers = call_layers(calls, layers.all)
-    drop_unused_calls(calls, keeps_inputs=True)
-    return Plan(calls, [name for name, _ in wanted], names, layers.transposed, needed_layers)
+    needed_layers = call_layers(calls, uses, names)
+    calls.drop_unused()
+    return Plan(calls, [name for name, _ in wanted], names, needed_layers)
 
 
 def plan_again(origin: Origin) -> Plan:
@@ -86,25 +79,8 @@ def _find_values(graph: Graph, names: Sequence[str]) -> list[tuple[str, Value]]:
     return [(name, values[name]) for name in names]
 
 
-def drop_unused_calls(calls: fx.Graph, keeps_inputs: bool) -> None:
-    """fx's own pass would keep random calls, and knows nothing of a loop's variables."""
-    kept_kinds = ("output", "placeholder") if keeps_inputs else ("output",)
-    pending = [node for node in calls.nodes if node.op in kept_kinds]
-    needed = set()
-    while pending:
-        node = pending.pop()
-        if node not in needed:
-            needed.add(node)
-            pending += node.all_input_nodes
-            if "carry" in node.meta:
-                pending.append(node.meta["carry"])
-    for node in reversed(calls.nodes):
-        if node not in needed:
-            calls.erase_node(node)
-
-
 def _refuse_what_we_lack(nodes: Iterable[fx.Node]) -> None:
-    counts = Counter(problem for node in nodes for problem in problems_of(node))
+    counts = Counter(problem for node in nodes for problem in facts(node).problems)
     if counts:
         lines = "".join(
             f"\n  {count} x {_printable(each)}" for each, count in sorted(counts.items())

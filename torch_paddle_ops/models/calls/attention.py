@@ -1,56 +1,13 @@
-"""Recognises what a graph of torch calls spells out in several steps."""
+"""Recognises attention that a graph spells out, as products and a softmax."""
 
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx, nn
 
-from ..graph import Shape, Value
-from ..translate.control_flow import block_of
-
-
-def declared_value(node: Any) -> Value | None:
-    """What the file declares of a call's result, if that is one of its values."""
-    if not isinstance(node, fx.Node):
-        return None
-    return node.meta.get("value") or node.meta.get("input")
-
-
-def shape_of(node: Any) -> Shape | None:
-    value = declared_value(node)
-    return value.shape if value else None
-
-
-def rank_of(node: Any) -> int | None:
-    shape = shape_of(node)
-    return None if shape is None else len(shape)
-
-
-def is_call(node: Any, *targets: Callable[..., Any] | str) -> bool:
-    """Of one of these functions, or of the methods of these names."""
-    return isinstance(node, fx.Node) and node.op != "call_module" and node.target in targets
-
-
-def layer_called_by(node: Any) -> nn.Module | None:
-    is_layer = isinstance(node, fx.Node) and node.op == "call_module"
-    return node.meta["layer"].module if is_layer else None
-
-
-def only_user(node: fx.Node) -> fx.Node | None:
-    """The one call that reads the node, if there is just one and it lies in the same block."""
-    if len(node.users) != 1:
-        return None
-    (user,) = node.users
-    return user if block_of(user) is block_of(node) else None
-
-
-def other_operand(node: fx.Node, known: Any) -> Any:
-    """Of a call with two operands."""
-    first, second = node.args
-    return second if first is known else first
+from .patterns import is_call, layer_called_by, only_user, other_operand, rank_of
 
 
 @dataclass

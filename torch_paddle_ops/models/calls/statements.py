@@ -7,11 +7,11 @@ from typing import Any
 from torch import fx
 
 from ..graph import Block
-from ..translate import control_flow as flow
-from .expressions import is_inline
+from . import markers
+from .facts import block_of, facts
 
 # These are written as part of their loop or branch, and are no statements of their own.
-_PARTS = (flow.loop_variable, flow.carry, flow.after_loop, flow.after_branch)
+_PARTS = (markers.loop_variable, markers.carry, markers.after_loop, markers.after_branch)
 
 
 class Statements:
@@ -19,7 +19,7 @@ class Statements:
         self.nodes_in: dict[Block | None, list[fx.Node]] = defaultdict(list)
         for node in graph.nodes:
             if node.op not in ("placeholder", "output") and not is_inline(node):
-                self.nodes_in[flow.block_of(node)].append(node)
+                self.nodes_in[block_of(node)].append(node)
         self._reads: dict[fx.Node, list[fx.Node]] = {}
 
     def with_last_uses(
@@ -31,7 +31,7 @@ class Statements:
         kept = set(variables_in(results))
         ending: dict[fx.Node, list[fx.Node]] = {node: [] for node in nodes}
         for variable, node in last_use.items():
-            if variable not in kept and flow.block_of(variable) is block:
+            if variable not in kept and block_of(variable) is block:
                 ending[node].append(variable)
         return list(ending.items())
 
@@ -41,25 +41,25 @@ class Statements:
     def loop_variables(self, node: fx.Node) -> list[fx.Node]:
         """The condition is the first."""
         condition: Any = node.args[0]
-        in_body = self.nodes_in[flow.block_of(condition)]
-        return [each for each in in_body if each.target is flow.loop_variable]
+        in_body = self.nodes_in[block_of(condition)]
+        return [each for each in in_body if each.target is markers.loop_variable]
 
     def sides(self, node: fx.Node) -> list[tuple[Block, list[Any]]]:
         """Each block of a branch, with the results that are needed of it."""
-        blocks = enumerate(node.meta["blocks"], start=1)
+        blocks = enumerate(facts(node).sides, start=1)
         return [(block, [user.args[side] for user in node.users]) for side, block in blocks]
 
     def reads(self, node: fx.Node) -> list[fx.Node]:
         """The variables that a statement reads, in its blocks too."""
         if node not in self._reads:
-            if node.target is flow.loop:
+            if node.target is markers.loop:
                 variables = self.loop_variables(node)
-                next_values = [variable.meta["carry"].args[1] for variable in variables]
+                next_values = [markers.next_value(variable) for variable in variables]
                 read = variables_in([variable.args[0] for variable in variables])
-                read += self.outer_reads(flow.block_of(variables[0]), next_values)
+                read += self.outer_reads(block_of(variables[0]), next_values)
             else:
                 read = variables_in([node.args, node.kwargs])
-                for block, results in self.sides(node) if node.target is flow.branch else []:
+                for block, results in self.sides(node) if node.target is markers.branch else []:
                     read += self.outer_reads(block, results)
             self._reads[node] = list(dict.fromkeys(read))
         return self._reads[node]
@@ -67,7 +67,13 @@ class Statements:
     def outer_reads(self, block: Block | None, results: Sequence[Any]) -> list[fx.Node]:
         read = [each for node in self.statement_nodes(block) for each in self.reads(node)]
         read += variables_in(results)
-        return [each for each in dict.fromkeys(read) if flow.block_of(each) is not block]
+        return [each for each in dict.fromkeys(read) if block_of(each) is not block]
+
+
+def is_inline(node: fx.Node) -> bool:
+    """Whether it is written where it is used, and has no variable."""
+    chosen = facts(node).is_inline
+    return node.op == "get_attr" or node.target is getattr if chosen is None else chosen
 
 
 def variables_in(arguments: Any) -> list[fx.Node]:

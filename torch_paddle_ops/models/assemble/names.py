@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
+from ..calls.facts import Held, Layer
 from ..model import Group, Model, Optimized
-from ..translate.tracing import Held
-from .layers import Layer
 
 Path = tuple[str, ...]
 
@@ -45,14 +44,14 @@ def identifier(text: str) -> str:
 
 
 @dataclass
-class _Place:
+class _Parent:
     """A module of the tree that is being named."""
 
     reserved: frozenset[str]
-    children: dict[str, "_Place | None"] = field(default_factory=dict)  # None for a tensor
+    children: dict[str, "_Parent | None"] = field(default_factory=dict)  # None for a tensor
     repeats: Counter[str] = field(default_factory=Counter)
 
-    def claim(self, name: str, child: "_Place | None") -> str:
+    def claim(self, name: str, child: "_Parent | None") -> str:
         """Adds the child under `name`, or under the first free name after it."""
         if name in self.reserved or name.startswith("_input_"):
             name = f"{name}_"
@@ -70,8 +69,8 @@ class Names:
     def __init__(self, layers: list[Layer], tensors: list[Held]) -> None:
         self.of_layer: dict[Layer, Path] = {}
         self.of_tensor: dict[Held, Path] = {}
-        self._root = _Place(_NAMES_OF_MODEL)
-        self._groups: dict[Path, tuple[Path, _Place]] = {(): ((), self._root)}
+        self._root = _Parent(_NAMES_OF_MODEL)
+        self._groups: dict[Path, tuple[Path, _Parent]] = {(): ((), self._root)}
 
         # A layer comes before any that lies inside it.
         wanted = {layer: _wanted_path_of_layer(layer) for layer in layers}
@@ -80,22 +79,27 @@ class Names:
         for held in tensors:
             if held not in self.of_tensor:
                 *parent, name = _split(_name_of(held))
-                path, place = self._group(tuple(parent))
-                self.of_tensor[held] = (*path, place.claim(name, None))
+                path, holder = self._group(tuple(parent))
+                self.of_tensor[held] = (*path, holder.claim(name, None))
+
+    def key_of(self, member: Layer | Held) -> str:
+        """Its path as torch spells it, such as "blocks.0.conv"."""
+        path = self.of_layer[member] if isinstance(member, Layer) else self.of_tensor[member]
+        return ".".join(path)
 
     def _add_layer(self, layer: Layer, wanted: Path) -> None:
         parent_path, parent = self._group(wanted[:-1])
-        place = _Place(_NAMES_OF_MODULE | {*dir(layer.module), "bias"})
-        path = self.of_layer[layer] = (*parent_path, parent.claim(wanted[-1], place))
-        self._groups.setdefault(wanted, (path, place))
+        holder = _Parent(_NAMES_OF_MODULE | {*dir(layer.module), "bias"})
+        path = self.of_layer[layer] = (*parent_path, parent.claim(wanted[-1], holder))
+        self._groups.setdefault(wanted, (path, holder))
         for name, held in layer.tensors.items():
             self.of_tensor.setdefault(held, (*path, name))
 
-    def _group(self, wanted: Path) -> tuple[Path, _Place]:
+    def _group(self, wanted: Path) -> tuple[Path, _Parent]:
         if wanted not in self._groups:
             parent_path, parent = self._group(wanted[:-1])
-            place = _Place(_NAMES_OF_MODULE)
-            self._groups[wanted] = ((*parent_path, parent.claim(wanted[-1], place)), place)
+            holder = _Parent(_NAMES_OF_MODULE)
+            self._groups[wanted] = ((*parent_path, parent.claim(wanted[-1], holder)), holder)
         return self._groups[wanted]
 
 

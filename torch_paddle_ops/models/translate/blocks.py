@@ -1,65 +1,42 @@
 """Translates `while` and `if`.
 
 The calls of their blocks join the same flat graph as all others, each with its block noted, so
-that layers are found in them as anywhere else. The functions below are never called. They mark
-the structure, from which build/source.py writes Python's own `if` and a function for a loop's body.
+that layers are found in them as anywhere else. calls/markers.py marks the structure.
 """
 
 import contextlib
 import operator
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import fx
 
+from ..calls.facts import facts
+from ..calls.markers import after_branch, after_loop, branch, carry, loop, loop_variable
+from ..calls.sequence import Calls
 from ..graph import Block, Operation, Value
 from ..runtime import control_flow
-from .numbers import Numbers, as_tensor
+from .small_tensors import Numbers, as_tensor
 from .tracing import Traced, call, is_constant
-
-if TYPE_CHECKING:
-    from .translator import Translator
-
-
-def loop_variable(first: Any) -> Any:
-    """In a body: the value at the start of a step. Its node's meta has the node of its `carry`."""
-
-
-def carry(variable: Any, following: Any) -> Any:
-    """In a body: the variable's value in the next step."""
-
-
-def loop(condition: Any) -> Any:
-    """Runs the block of that loop variable."""
-
-
-def after_loop(finished_loop: Any, variable: Any) -> Any:
-    """The variable's last value."""
-
-
-def branch(condition: Any) -> Any:
-    """Runs one of the two blocks in its node's meta."""
-
-
-def after_branch(taken_branch: Any, if_true: Any, if_false: Any) -> Any:
-    """The value from the block that ran."""
-
-
-def block_of(node: fx.Node) -> Block | None:
-    return node.meta.get("block")
-
 
 _COUNTING_DTYPES = (torch.int32, torch.int64, torch.bool)
 # A loop is translated again when a counter turns out to be a tensor, which others may then follow.
 _MAX_RETRIES = 3
 
 
-class ControlFlow:
-    def __init__(self, translator: "Translator") -> None:
-        self.translator = translator
-        self.values = translator.values
-        self.graph = translator.trace.graph
+class BlockTranslator:
+    """`translate` takes any one operation, and adds its results to `values`."""
+
+    def __init__(
+        self,
+        calls: Calls,
+        values: dict[Value, Traced | Numbers],
+        translate: Callable[[Operation], None],
+    ) -> None:
+        self.calls = calls
+        self.values = values
+        self.translate = translate
         self.tensor_arguments: set[Value] = set()  # that have failed as Numbers
         self.truths: dict[Value, Any] = {}
 
@@ -95,7 +72,7 @@ class ControlFlow:
                 is_carried = argument in carried
                 self._bind(argument, _map(loop_variable, first) if is_carried else first)
             for inner in body.operations:
-                self.translator.translate(inner)
+                self.translate(inner)
 
             assert next_condition is not None
             _carry(condition, self._condition(next_condition))
@@ -142,7 +119,7 @@ class ControlFlow:
                     assert outer is not None
                     self._bind(argument, self.values[outer])
                 for inner in block.operations:
-                    self.translator.translate(inner)
+                    self.translate(inner)
             results.append(
                 [None if value is None else self.values[value] for value in block.results]
             )
@@ -154,7 +131,7 @@ class ControlFlow:
                 for pair in needing_tensors:
                     pair[side] = as_tensor(pair[side])
         taken = call(branch, truth)
-        taken.node.meta["blocks"] = operation.blocks
+        facts(taken.node).sides = operation.blocks
         return [_map(after_branch, taken, *pair) for pair in pairs]
 
     def _condition(self, value: Value) -> Any:
@@ -170,7 +147,7 @@ class ControlFlow:
             condition = self._condition(value)
             return condition if is_constant(condition) else call(control_flow.truth, condition)
         if value not in self.truths:
-            maker = self.translator.makers.get(value)
+            maker = value.maker
             operands = list(maker.operands()) if maker else []
             is_of_bool = len(operands) == 1 and operands[0].dtype == torch.bool
             if maker and is_of_bool and maker.operator == "logical_not":
@@ -186,32 +163,23 @@ class ControlFlow:
             value = Traced(value.node, value.tracer, value.declared or argument)
         self.values[argument] = value
 
-    @contextlib.contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
-        last_before = self._last_node()
-        yield
-        for node in self._nodes_after(last_before):
-            node.meta.setdefault("block", block)
+    def _inside(self, block: Block) -> contextlib.AbstractContextManager[None]:
+        return self.calls.coming_from(self.calls.operation, block)
 
     def _last_node(self) -> fx.Node | None:
-        return next(iter(reversed(self.graph.nodes)), None)
-
-    def _nodes_after(self, last_before: fx.Node | None) -> Iterator[fx.Node]:
-        """From the newest back."""
-        for node in reversed(self.graph.nodes):
-            if node is last_before:
-                return
-            yield node
+        return next(iter(reversed(self.calls.nodes)), None)
 
     def _erase_after(self, last_before: fx.Node | None) -> None:
         self.truths = {}
-        for node in self._nodes_after(last_before):
+        for node in reversed(self.calls.nodes):
+            if node is last_before:
+                return
             if node.op != "get_attr":  # which the trace may hand out again
-                self.graph.erase_node(node)
+                self.calls.erase_node(node)
 
 
 def _carry(variable: Any, following: Any) -> None:
-    variable.node.meta["carry"] = call(carry, variable, following).node
+    facts(variable.node).carry = call(carry, variable, following).node
 
 
 def _are_alike(first: Any, second: Any) -> bool:

@@ -1,0 +1,1 @@
+"""The back ends, each a few rules that give the matched products their layers."""

@@ -1,0 +1,154 @@
+"""Translates a model's graph again, and gives the calls the model's present layers and tensors.
+
+Usually the calls come out as they did at loading, and each layer and tensor is found by its name.
+But a pickle may come from a version that translated otherwise. Names with a counter, such as
+constant_3 or dropout_2, may then mean something else. So the file's own names are used instead.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from ..._core.torch_private import has_forward_hooks
+from ..._core.warning import warn
+from ..assemble.module import as_held, fill_layer
+from ..assemble.plan import Plan, plan_again
+from ..assemble.source import write_forward
+from ..calls.facts import Held, Layer, facts
+from ..changes import change_of_layer, layer_at, tensor_at
+from ..model import Model
+from ..origin import Outline, Record
+
+CALLER = "optimize_for_inference"
+_FROM_ANOTHER_VERSION = "this model was pickled by a version that translated its graph otherwise"
+
+
+def present_plan(model: Model) -> Plan:
+    """Each loose tensor of the plan has its elements. Those and the layers are the model's own."""
+    plan = plan_again(model.origin)
+    is_same = write_forward(plan.calls, plan.names) == model.code
+    tensors = _take_by_name(model, plan) if is_same else _take_by_file_name(model, plan)
+
+    # A layer may hold the same tensor in its own layout, so the calls get another Held.
+    loose = {}
+    for held, tensor in tensors.items():
+        stored = held.stored and replace(held.stored, structured_name=None)
+        name = plan.names.key_of(held)
+        loose[held] = replace(held, name=name, stored=stored, elements=tensor, is_transposed=False)
+    for node in plan.calls.nodes:
+        if operand := facts(node).held:
+            facts(node).held = loose[operand]
+    return plan
+
+
+def _transposed_if(is_transposed: bool, tensor: Tensor) -> Tensor:
+    return tensor.detach().t() if is_transposed else tensor.detach()
+
+
+def _layer_that_is_left(model: Model, key: str) -> nn.Module:
+    module = layer_at(model, key)
+    if module is None:
+        raise ValueError(f"{CALLER}: the layer {key!r} has been removed")
+    return module
+
+
+def _take_by_name(model: Model, plan: Plan) -> dict[Held, Tensor]:
+    """It fills the layers, and returns the loose tensors in the file's layout."""
+    for layer in plan.layers:
+        layer.module = _layer_that_is_left(model, plan.names.key_of(layer))
+    return {
+        held: _transposed_if(held.is_transposed, tensor_at(model, plan.names.key_of(held), CALLER))
+        for held in plan.calls.loose_tensors()
+    }
+
+
+def _take_by_file_name(model: Model, plan: Plan) -> dict[Held, Tensor]:
+    """Likewise. A layer is kept if both versions made it alike, and is otherwise built anew."""
+    records = {record.name: record for record in model.origin.records}
+    convert = _conversion_of(model, plan)
+
+    def tensor_of(held: Held) -> Tensor:
+        if held.stored is None:
+            assert held.elements is not None
+            return convert(held.elements)
+        record = records[held.stored.name]
+        if not record.keys:
+            return convert(_unused_weight(record))
+        return _transposed_if(record.is_transposed, tensor_at(model, record.keys[0], CALLER))
+
+    old_keys = {layer: _key_of_same_layer(model, layer, records) for layer in plan.layers}
+    _refuse_changes_to(model, model.origin.layers.keys() - old_keys.values())
+    for layer, key in old_keys.items():
+        if key is not None:
+            layer.module = _layer_that_is_left(model, key)
+            continue
+        weights = {
+            held: as_held(held, _transposed_if(held.is_transposed, tensor_of(held)))
+            for held in layer.tensors.values()
+        }
+        fill_layer(layer, weights)
+        layer.module.eval().requires_grad_(False)
+    tensors = {held: tensor_of(held) for held in plan.calls.loose_tensors()}
+    _warn_of_lost_constants(model, list(tensors.values()))
+    return tensors
+
+
+def _key_of_same_layer(model: Model, layer: Layer, records: dict[str, Record]) -> str | None:
+    """Where the model has a layer that was built like this one, from the same weights."""
+    holders = [
+        {key.removesuffix(f".{name}") for key in records[held.name].keys}
+        for name, held in layer.tensors.items()
+    ]
+    outline = Outline.of(layer.module)
+    keys = sorted(set.intersection(*holders)) if holders else []
+    return next((key for key in keys if model.origin.layers.get(key) == outline), None)
+
+
+def _refuse_changes_to(model: Model, keys: set[str]) -> None:
+    for key in sorted(keys):
+        change = change_of_layer(model, key, model.origin.layers[key])
+        if change or has_forward_hooks(_layer_that_is_left(model, key)):
+            raise ValueError(
+                f"{CALLER}: {_FROM_ANOTHER_VERSION}, so it cannot keep the change to its layer "
+                f"{key!r}, which {change or 'has a hook'}. Load the export again, and repeat the "
+                "change there"
+            )
+
+
+def _unused_weight(record: Record) -> Tensor:
+    if record.elements is None:
+        raise ValueError(
+            f"{CALLER}: {_FROM_ANOTHER_VERSION}, and its cut dropped the weight "
+            f"{record.name!r:.200}. Load the export again, and give it this model's state dict"
+        )
+    return torch.frombuffer(bytearray(record.elements), dtype=record.dtype).view(record.shape)
+
+
+def _conversion_of(model: Model, plan: Plan) -> Callable[[Tensor], Tensor]:
+    """What the model's .to() calls have done to its tensors, for one that it does not hold."""
+    keys = {f"_input_{i}": each.dtype for i, each in enumerate(model.declared_inputs)}
+    keys |= {held.name: held.dtype for held in plan.calls.loose_tensors() if held.is_example}
+    keys |= {record.keys[0]: record.dtype for record in model.origin.records if record.keys}
+    present = dict(model.named_buffers()) | dict(model.named_parameters())
+    pairs = [(present[key], dtype) for key, dtype in keys.items() if key in present and dtype]
+    device = next((tensor.device for tensor in present.values()), None)
+    cast = next((tensor.dtype for tensor, dtype in pairs if tensor.dtype != dtype), None)
+    return lambda tensor: tensor.to(device, cast if tensor.is_floating_point() else None)
+
+
+def _warn_of_lost_constants(model: Model, tensors: list[Tensor]) -> None:
+    for name, old in model.named_buffers(recurse=False):
+        is_constant = re.fullmatch(r"constant_\d+", name)
+        if is_constant and not any(_are_equal(old, each) for each in tensors):
+            warn(
+                f"{CALLER}: {_FROM_ANOTHER_VERSION}, so its constants are read from the graph "
+                f"again. If you have changed {name!r}, that change is lost"
+            )
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
+    return is_alike and torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)

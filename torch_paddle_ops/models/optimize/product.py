@@ -1,0 +1,72 @@
+"""A convolution or a linear call, with all that it has taken over. No device shows in it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, fx, nn
+
+from ..calls.facts import Layer
+from ..runtime.fused import Finish
+
+TRANSPOSED = (nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+@dataclass
+class Product:
+    """finish(weight * x + bias + residual)
+
+    An affine map that is folded into the weight leaves the graph. The calls of the residual and
+    the finish stay, since a back end may have no way to fuse them.
+    """
+
+    kind: type[nn.Module]
+    weight: Tensor
+    bias: Tensor | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    layer: Layer | None = None  # that made the call
+
+    addition: fx.Node | None = None  # of the residual
+    finish: Finish = field(default_factory=Finish)
+    last: fx.Node | None = None  # of the calls that those two stand for
+
+    def pair(self, name: str) -> tuple[int, int]:
+        """An option of a 2-D window."""
+        default = 0 if name.endswith("padding") else 1
+        height, width = self.options.get(name, (default, default))
+        return height, width
+
+    @property
+    def groups(self) -> int:
+        return self.options.get("groups", 1)
+
+    @property
+    def outputs(self) -> int:
+        return self.weight.shape[1] * self.groups if self.kind in TRANSPOSED else len(self.weight)
+
+    @property
+    def inputs(self) -> int:
+        return len(self.weight) if self.kind in TRANSPOSED else self.weight.shape[1] * self.groups
+
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.groups == self.inputs == self.outputs
+
+    @property
+    def channel_axis(self) -> int:
+        """Of its input and its result, from the end."""
+        return 1 - self.weight.dim()
+
+    def scaled(self, factors: Tensor, along_outputs: bool) -> Tensor:
+        """The weight in float64, times a factor for each output channel or each input channel."""
+        grouped = self.weight.double().unflatten(0, (self.groups, -1))
+        shape = [self.groups] + [1] * self.weight.dim()
+        shape[1 if along_outputs != (self.kind in TRANSPOSED) else 2] = -1
+        return (grouped * factors.reshape(shape)).flatten(0, 1)
+
+
+def apply_product(x: Tensor) -> Any:
+    """Marks a product among the calls, until a back end gives it a layer. It is never called."""
+
+
+def is_product(node: fx.Node) -> bool:
+    return node.target is apply_product

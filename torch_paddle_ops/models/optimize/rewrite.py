@@ -1,0 +1,124 @@
+"""A model's calls together with its present layers and tensors, while they are rewritten."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, fx, nn
+
+from ..._core.torch_private import copy_forward_hooks
+from ..assemble.module import assemble
+from ..assemble.names import Names
+from ..calls.facts import Held, Layer, facts, held_by
+from ..calls.proof.kinds import UNPROVED
+from ..calls.proof.propagate import prove_type, prove_types
+from ..calls.sequence import call_layer_instead
+from ..graph import Stored, Value
+from ..model import Model, Optimized
+from .present import CALLER, present_plan
+from .product import Product
+
+
+class Rewrite:
+    """Each tensor is a constant here, in the layout in which the calls use it."""
+
+    def __init__(self, model: Model) -> None:
+        if any(tensor.is_meta for tensor in model.state_dict().values()):
+            raise ValueError(f"{CALLER}: it needs the weights, but they are on the meta device")
+        self.model = copy.deepcopy(model).eval().requires_grad_(False)
+        self.plan = present_plan(self.model)
+        self.calls = self.plan.calls
+        prove_types(self.calls)
+        self.products: dict[fx.Node, Product] = {}
+        self._folded: dict[str, None] = {}  # an ordered set of names
+        self._new_layers: dict[Any, Layer] = {}
+
+    def nodes(self) -> list[fx.Node]:
+        return list(self.calls.nodes)
+
+    @functools.cached_property
+    def layers_called_through(self) -> set[Layer | None]:
+        """Those that some call hands to a function, which then needs torch's own layer."""
+        return {facts(node).layer for node in self.calls.nodes if facts(node).through}
+
+    def add_call(
+        self, before: fx.Node, target: Callable[..., Any] | str, *args: Any, **kwargs: Any
+    ) -> fx.Node:
+        """Adds a call of a function, or of the method of this name."""
+        with self.calls.before(before):
+            node = self.calls.add_call(target, *args, **kwargs)
+        prove_type(node)
+        return node
+
+    def add_constant(self, before: fx.Node, tensor: Tensor) -> fx.Node:
+        """The module will hold it, in its state dict."""
+        with self.calls.before(before):
+            node = self.calls.add_held(Held("constant", None, Stored("constant"), tensor))
+        facts(node).declared = Value("constant", tensor.dtype, tuple(tensor.shape))
+        prove_type(node)
+        return node
+
+    def add_layer_call(
+        self,
+        before: fx.Node,
+        product: Product,
+        build: Callable[[], nn.Module],
+        variant: Any,
+        *inputs: Any,
+    ) -> fx.Node:
+        """Products share a layer if their tensors, their options and `variant` are the same."""
+        key = (product.weight, product.bias, repr(product.options), product.kind, variant)
+        if key not in self._new_layers:
+            module = build()
+            # The tensors of the old layer only give the new one its name.
+            tensors = product.layer.tensors if product.layer else {}
+            self._new_layers[key] = Layer(type(module), {}, tensors, module)
+        layer = self._new_layers[key]
+        with self.calls.before(before):
+            node = self.calls.create_node("call_module", layer.kind.__name__)
+        call_layer_instead(node, layer, layer.kind.__name__, inputs)
+        return node
+
+    def replace(self, node: fx.Node, new: fx.Node) -> None:
+        """`new` has the same result. What only `node` needed is dropped with it."""
+        old_facts, new_facts = facts(node), facts(new)
+        new_facts.declared = new_facts.declared or old_facts.declared
+        if new_facts.proved == UNPROVED:
+            new_facts.proved = old_facts.proved
+        node.replace_all_uses_with(new, delete_user_cb=lambda user: user is not new)
+        self.calls.drop_if_unused(node)
+
+    def note_folded(self, layer: Layer | None) -> None:
+        if layer is not None:
+            self._folded[self.plan.names.key_of(layer)] = None
+
+    def finish(self) -> Optimized:
+        self.calls.drop_unused()
+        layers, loose = self.calls.layers(), self.calls.loose_tensors()
+        plan = replace(self.plan, layers=layers, names=Names(layers, loose))
+        optimized = assemble(plan, {held: held.elements for held in loose}, Optimized)  # type: ignore[misc]
+        assert isinstance(optimized, Optimized)
+        optimized.folded = list(self._folded)
+        copy_forward_hooks(self.model, optimized)
+        for name, buffer in self.model.named_buffers(recurse=False):
+            if name.startswith("_input_"):
+                setattr(optimized, name, buffer)
+        return optimized
+
+
+def constant_of(argument: Any) -> Tensor | None:
+    held = held_by(argument)
+    return None if held is None else held.elements
+
+
+def run_call(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
+    """Makes a node's call, on these values of its operands."""
+    args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+    if layer := facts(node).layer:
+        through = facts(node).through
+        return through(layer.module, *args) if through else layer.module(*args)
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)

@@ -1,0 +1,65 @@
+"""How torch spells Paddle's options, and where it cannot. Translations ask this too."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+Sizes = Sequence[int]
+
+# By the number of spatial dimensions.
+MAX_POOLS: dict[int, Callable[..., Any]] = {2: F.max_pool2d, 3: F.max_pool3d}
+
+# For each of Paddle's modes, torch's layer and the options that select it.
+RNN_LAYERS: dict[str, tuple[type[nn.RNNBase], dict[str, Any]]] = {
+    "LSTM": (nn.LSTM, {}),
+    "GRU": (nn.GRU, {}),
+    "RNN_TANH": (nn.RNN, {"nonlinearity": "tanh"}),
+    "RNN_RELU": (nn.RNN, {"nonlinearity": "relu"}),
+}
+
+
+def in_pad_order(before: Sequence[int], after: Sequence[int]) -> list[int]:
+    """Amounts in the order that F.pad takes them."""
+    return [amount for dim in reversed(range(len(before))) for amount in (before[dim], after[dim])]
+
+
+def torch_has_windows(
+    sizes: Sizes, kernel_size: Sizes, stride: Sizes, before: Sizes, after: Sizes, ceil_mode: bool
+) -> bool:
+    """Whether torch's own pooling has Paddle's windows, on a map of these sizes or larger."""
+    for size, window, step, first, last in zip(
+        sizes, kernel_size, stride, before, after, strict=True
+    ):
+        if isinstance(last, torch.SymInt):  # an export would keep its example's answer
+            return False
+        if first != last or 2 * first > window:
+            return False
+        if ceil_mode and first + step > window:  # the last window may start outside the map
+            return False
+        overhang = step - 1 if ceil_mode else 0
+        # With a step of 1, Paddle has no room for a window that is too large either.
+        if step > 1 and size + first + last + overhang < window:
+            return False
+    return True
+
+
+def is_padded_volume(padding: Sizes) -> bool:
+    """F.avg_pool3d refuses a map that is smaller than its window, however it is padded."""
+    return len(padding) == 3 and any(amount > 0 for amount in padding)
+
+
+def torch_has_resize(mode: str, alignment: str) -> bool:
+    """Whether F.interpolate can align this mode in this way."""
+    return (mode == "nearest") == (alignment == "origin")
+
+
+def rnn_weight_names(num_layers: int, bidirectional: bool) -> list[str]:
+    return [
+        f"{tensor}_l{layer}{direction}"
+        for layer in range(num_layers)
+        for direction in (["", "_reverse"] if bidirectional else [""])
+        for tensor in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    ]
