@@ -13,7 +13,7 @@ from features.test_distributed import torchrun
 from support.suites import ROOT, run_python
 from support.table import TABLE
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SHARDING = ROOT / "docs/sharding.md"  # whose examples need a process group
 LOADING, WORKING = ROOT / "docs/models.md", ROOT / "docs/working-with-models.md"  # need an export
 

@@ -138,6 +138,19 @@ def _expanded(x: TensorType, shape: Any) -> Sizes:
     ]
 
 
+@shape_of_calls("tile")
+def _tiled(x: TensorType, counts: Any) -> Sizes:
+    pairs = itertools.zip_longest(x.sizes()[::-1], as_sizes(counts)[::-1], fillvalue=Size.of(1))
+    return [size * count for size, count in pairs][::-1]
+
+
+@shape_of_calls(torch.meshgrid)
+def _grids(*vectors: TensorType, indexing: str) -> tuple[Sizes, ...]:
+    if indexing != "ij":
+        raise UnprovedError
+    return ([product(each.sizes()) for each in vectors],) * len(vectors)
+
+
 @shape_of_calls("flatten")
 def _flattened(x: TensorType, start: Any = 0, end: Any = -1) -> Sizes:
     sizes = x.sizes() or [Size.of(1)]

@@ -44,7 +44,7 @@ POOLS = {F.max_pool2d, F.max_pool3d, F.avg_pool2d, pooling.avg_pool3d}
 PADDLES_POOLS = {pooling.max_pool, pooling.avg_pool}
 RESIZES = {F.interpolate, interpolation.interpolate}
 FILLS = {torch.full, torch.rand, torch.randn}
-GIVING_SEVERAL = {"chunk", "split", "topk"}
+GIVING_SEVERAL = {"chunk", "split", "topk", torch.meshgrid}
 
 TAKING_A_DTYPE = {*FILLS, torch.full_like, torch.arange, torch.tensor, torch.cumsum, "sum"}
 GIVING_DTYPES: dict[Any, torch.dtype] = {
@@ -55,8 +55,8 @@ GIVING_DTYPES: dict[Any, torch.dtype] = {
 KEEPING_THE_DTYPE = {
     *COPIES - {"abs", torch.abs},  # which make a complex number real
     *("reshape", "flatten", "squeeze", "unsqueeze", "permute", "movedim", "expand", "select"),
-    *("chunk", "split", "topk", "amax", "amin", "masked_fill", "index_select"),
-    *(operator.getitem, F.pad, F.pixel_shuffle, indexing.gather_nd),
+    *("chunk", "split", "topk", "amax", "amin", "masked_fill", "index_select", "tile"),
+    *(operator.getitem, torch.meshgrid, F.pad, F.pixel_shuffle, indexing.gather_nd),
 }
 KEEPING_A_FLOATING_DTYPE = {
     *LIKE_ACTIVATIONS,
