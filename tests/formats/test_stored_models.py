@@ -100,7 +100,6 @@ def test_pickles_save_and_optimise(root, tmp_path):
 def zeroed(model):
     for tensor in model.state_dict().values():
         tensor.zero_()
-    model.load_state_dict({key: torch.zeros_like(t) for key, t in model.state_dict().items()})
     return model
 
 

@@ -156,7 +156,10 @@ def test_two_ways_to_halve_a_map_are_proved_equal(tmp_path):
     total = result_of(graph.save(tmp_path, graph.add("add", wide, point, shape=halved["shape"])))
     assert proved_type(total.args[0]) == proved_type(total.args[1]) == proved_type(total)
     _, channels, height, _ = proved_type(total).shape
-    assert (sources_of(channels), sources_of(height)) == (["a[0]", "b[0]"], ["x[2]"])
+    assert (sources_of(channels), sources_of(height)) == (
+        ["a[0]", "b[0]"],
+        ["a[2]", "b[2]", "x[2]"],
+    )
     assert repr(height) == "((x[2] + 1) // (2))"
 
 
@@ -204,3 +207,12 @@ def test_formula_that_would_grow_without_bound_becomes_unknown():
     for _ in range(200):
         size = size * size + size // 7
     assert size.fixed is None and len(size.terms) <= 16
+
+
+def test_float32_that_does_not_follow_the_module_is_not_proved(tmp_path):
+    graph = JsonGraph()
+    halves = graph.add("cast", graph.input(of="i64"), dtype="float32")
+    graph.save(tmp_path, halves, graph.add("cast", halves, of="i64", dtype="int64"))
+    in_modules_dtype, _ = result_of(tmp_path)
+    exact = in_modules_dtype.args[0]
+    assert (proved_type(in_modules_dtype).dtype, proved_type(exact).dtype) == (torch.float32, None)

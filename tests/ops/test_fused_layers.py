@@ -165,10 +165,8 @@ each_layer = pytest.mark.parametrize("kind", ["linear", "winograd", "depthwise",
 def test_weights_are_laid_out_when_the_layer_moves_and_not_in_a_call(kind):
     layer, call, kernel = layer_and_call(kind)
     expected = call(layer, torch.float32)
-    size = sum(each.numel() for each in layer.state_dict().values())
     layer.double()
-    assert sum(each.numel() for each in [*layer.buffers(), *layer.parameters()]) == size
-    with mock.patch.object(type(layer), "_from_panels", create=True) as unpack:
+    with mock.patch.object(type(layer), "_unpack", create=True) as unpack:
         assert_close(call(layer, torch.float64).float(), expected, rtol=1e-4, atol=1e-4)
     unpack.assert_not_called()
     for move in (
@@ -189,19 +187,46 @@ def through_torch_save(layer, **options):
 
 
 @each_layer
-def test_what_is_stored_has_torchs_layout(kind):
+def test_pickle_has_torchs_layout(kind):
     layer, call, kernel = layer_and_call(kind)
-    expected, plain = call(layer, torch.float32), copy.deepcopy(layer).double()
-    assert_close(layer.state_dict(), plain.state_dict(), rtol=0, atol=0, check_dtype=False)
-    assert b"panels" not in pickle.dumps(layer) and b"winograd" not in pickle.dumps(layer)
-
-    refilled, assigned = layer_and_call(kind)[0], layer_and_call(kind)[0].to("meta")
-    refilled.load_state_dict(plain.state_dict())
-    assigned.load_state_dict(layer.state_dict(), assign=True)
+    expected = call(layer, torch.float32)
+    for module in layer.modules():
+        buffers = module.__getstate__()["_buffers"].values()
+        assert all(each is None or each.dim() in (1, 2, 4) for each in buffers)
+        assert module.__getstate__()["_buffers"].get("winograd") is None
     # In torch's older format, the weights get their values only after the layer is unpickled.
     copies = [
         through_torch_save(layer, _use_new_zipfile_serialization=new) for new in (True, False)
     ]
-    for other in (refilled, assigned, *copies, pickle.loads(pickle.dumps(layer))):
+    for other in (*copies, pickle.loads(pickle.dumps(layer)), copy.deepcopy(layer)):
         with kernels_run(kernel):
             assert_close(call(other, torch.float32), expected, rtol=0, atol=0)
+
+
+@each_layer
+def test_state_dict_is_live_and_fits_either_layout(kind):
+    layer, call, kernel = layer_and_call(kind)
+    expected, plain = call(layer, torch.float32), copy.deepcopy(layer).double()
+    refilled, assigned, copied, widened = (layer_and_call(kind)[0] for _ in range(4))
+    refilled.load_state_dict(plain.state_dict())
+    assigned.to("meta").load_state_dict(layer.state_dict(), assign=True)
+    for key, tensor in copied.state_dict().items():  # as distributed checkpoints are loaded
+        tensor.copy_(layer.state_dict()[key])
+    widened.double().load_state_dict(layer.state_dict())
+    for other in (refilled, assigned, copied, widened.float()):
+        with kernels_run(kernel):
+            assert_close(call(other, torch.float32), expected, rtol=0, atol=0)
+
+
+def test_packed_weight_of_another_size_is_refused():
+    narrow = FusedLinear(torch.ones(6, 4), torch.ones(6), Finish()).double()
+    with pytest.raises(RuntimeError, match="size mismatch for weight"):
+        narrow.load_state_dict({"weight": torch.ones(4, 4, 16), "bias": torch.ones(6)})
+
+
+def test_layer_goes_to_a_spawned_process():
+    layer, _ = convolution(20, 37, 3, padding=1)
+    process = torch.multiprocessing.get_context("spawn").Process(target=repr, args=(layer,))
+    process.start()
+    process.join()
+    assert process.exitcode == 0 and layer.weight.is_shared()

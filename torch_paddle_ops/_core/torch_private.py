@@ -112,9 +112,9 @@ def without_load_hook(state: dict[str, Any], hook: Callable[..., None]) -> dict[
     return {**state, "_load_state_dict_pre_hooks": type(hooks)(others)}
 
 
-def with_buffers(state: dict[str, Any], buffers: dict[str, Tensor]) -> dict[str, Any]:
-    """The pickled state of a module, with just these buffers, all of them in its state dict."""
-    return {**state, "_buffers": dict(buffers), "_non_persistent_buffers_set": set()}
+def with_buffers(state: dict[str, Any], buffers: dict[str, Tensor | None]) -> dict[str, Any]:
+    """The pickled state of a module, with these in place of its buffers of the same names."""
+    return {**state, "_buffers": {**state["_buffers"], **buffers}}
 
 
 def is_still_loading(tensor: Tensor) -> bool:

@@ -61,8 +61,10 @@ class Operation:
 
     def operands(self) -> Iterator[Value]:
         for argument in self.arguments.values():
-            items = argument if isinstance(argument, list) else [argument]
-            yield from (item for item in items if isinstance(item, Value))
+            if isinstance(argument, Value):
+                yield argument
+            elif isinstance(argument, list):
+                yield from (item for item in argument if isinstance(item, Value))
         for block in self.blocks:
             yield from (value for value in block.inputs if value is not None)
 

@@ -12,6 +12,8 @@ from .graph import Shape, describe_dtype, describe_shape
 from .origin import Origin
 from .runtime._versions import STORED_FORMAT, UNMARKED_FORMAT, check_format
 
+INPUT_PREFIX = "_input_"  # of the buffer that shows each input's present dtype
+
 
 class Group(nn.Module):
     """Holds layers and tensors under the names that they had in Paddle, and is never called.
@@ -79,7 +81,7 @@ class Model(Group):
         # An empty tensor for each input, whose dtype follows the module's.
         for position, each in enumerate(inputs):
             example = torch.empty(0, dtype=each.dtype, device="cpu")
-            self.register_buffer(f"_input_{position}", example, persistent=False)
+            self.register_buffer(f"{INPUT_PREFIX}{position}", example, persistent=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return new_model, (self.code, Model, STORED_FORMAT), self.__getstate__()
@@ -94,7 +96,9 @@ class Model(Group):
                 raise TypeError(f"the model got its input {name!r} twice")
             given[position] = value
         return [
-            _checked_input(self.declared_inputs[i], value, getattr(self, f"_input_{i}").dtype)
+            _checked_input(
+                self.declared_inputs[i], value, getattr(self, f"{INPUT_PREFIX}{i}").dtype
+            )
             for i, value in enumerate(given)
         ]
 

@@ -58,5 +58,8 @@ class Origin:
         is_needed = any(record.digest for record in self.records)
         return vars(self) | {"path": self.path if is_needed else None}
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
+        return self  # which never changes
+
     def __repr__(self) -> str:
         return f"Origin({self.path!r}, outputs={self.outputs})"

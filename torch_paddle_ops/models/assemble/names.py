@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from ..calls.facts import Held, Layer
-from ..model import Group, Model, Optimized
+from ..model import INPUT_PREFIX, Group, Model, Optimized
 
 Path = tuple[str, ...]
 
@@ -53,7 +53,7 @@ class _Parent:
 
     def claim(self, name: str, child: "_Parent | None") -> str:
         """Adds the child under `name`, or under the first free name after it."""
-        if name in self.reserved or name.startswith("_input_"):
+        if name in self.reserved or name.startswith(INPUT_PREFIX):
             name = f"{name}_"
         free = name
         while free in self.children or free in self.reserved:

@@ -6,8 +6,10 @@ constant_3 or dropout_2, may then mean something else. So the file's own names a
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +21,7 @@ from ..assemble.plan import Plan, plan_again
 from ..assemble.source import write_forward
 from ..calls.facts import Held, Layer, facts
 from ..changes import change_of_layer, layer_at, tensor_at
-from ..model import Model
+from ..model import INPUT_PREFIX, Model
 from ..origin import Outline, Record
 
 CALLER = "optimize_for_inference"
@@ -85,14 +87,14 @@ def _take_by_file_name(model: Model, plan: Plan) -> dict[Held, Tensor]:
         if key is not None:
             layer.module = _layer_that_is_left(model, key)
             continue
-        weights = {
-            held: as_held(held, _transposed_if(held.is_transposed, tensor_of(held)))
-            for held in layer.tensors.values()
-        }
+        weights = {}
+        for held in layer.tensors.values():
+            in_files_layout = tensor_of(held)
+            weights[held] = as_held(held, _transposed_if(held.is_transposed, in_files_layout))
         fill_layer(layer, weights)
         layer.module.eval().requires_grad_(False)
     tensors = {held: tensor_of(held) for held in plan.calls.loose_tensors()}
-    _warn_of_lost_constants(model, list(tensors.values()))
+    _warn_of_lost_constants(model, [each for held, each in tensors.items() if not held.stored])
     return tensors
 
 
@@ -129,7 +131,7 @@ def _unused_weight(record: Record) -> Tensor:
 
 def _conversion_of(model: Model, plan: Plan) -> Callable[[Tensor], Tensor]:
     """What the model's .to() calls have done to its tensors, for one that it does not hold."""
-    keys = {f"_input_{i}": each.dtype for i, each in enumerate(model.declared_inputs)}
+    keys = {f"{INPUT_PREFIX}{i}": each.dtype for i, each in enumerate(model.declared_inputs)}
     keys |= {held.name: held.dtype for held in plan.calls.loose_tensors() if held.is_example}
     keys |= {record.keys[0]: record.dtype for record in model.origin.records if record.keys}
     present = dict(model.named_buffers()) | dict(model.named_parameters())
@@ -140,15 +142,16 @@ def _conversion_of(model: Model, plan: Plan) -> Callable[[Tensor], Tensor]:
 
 
 def _warn_of_lost_constants(model: Model, tensors: list[Tensor]) -> None:
+    unmatched = Counter(map(_contents, tensors))
     for name, old in model.named_buffers(recurse=False):
-        is_constant = re.fullmatch(r"constant_\d+", name)
-        if is_constant and not any(_are_equal(old, each) for each in tensors):
-            warn(
-                f"{CALLER}: {_FROM_ANOTHER_VERSION}, so its constants are read from the graph "
-                f"again. If you have changed {name!r}, that change is lost"
-            )
+        if re.fullmatch(r"constant_\d+", name):  # as every version has named them
+            unmatched[contents := _contents(old)] -= 1
+            if unmatched[contents] < 0:
+                warn(
+                    f"{CALLER}: {_FROM_ANOTHER_VERSION}, so its constants are read from the graph "
+                    f"again. If you have changed {name!r} or another, that change is lost"
+                )
 
 
-def _are_equal(first: Tensor, second: Tensor) -> bool:
-    is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
-    return is_alike and torch.allclose(first, second, rtol=0, atol=0, equal_nan=True)
+def _contents(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, repr(tensor.flatten().tolist())

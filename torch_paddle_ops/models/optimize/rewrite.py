@@ -16,7 +16,7 @@ from ..calls.proof.kinds import UNPROVED
 from ..calls.proof.propagate import prove_type, prove_types
 from ..calls.sequence import call_layer_instead
 from ..graph import Stored, Value
-from ..model import Model, Optimized
+from ..model import INPUT_PREFIX, Model, Optimized
 from .present import CALLER, present_plan
 from .product import Product
 
@@ -103,7 +103,7 @@ class Rewrite:
         optimized.folded = list(self._folded)
         copy_forward_hooks(self.model, optimized)
         for name, buffer in self.model.named_buffers(recurse=False):
-            if name.startswith("_input_"):
+            if name.startswith(INPUT_PREFIX):
                 setattr(optimized, name, buffer)
         return optimized
 

@@ -3,6 +3,7 @@
 Where the kernel cannot run, as under autocast or an export, they make torch's own calls.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -41,14 +42,15 @@ class Finish(NamedTuple):
         return x if (self.scale, self.shift) == (1, 0) else x * self.scale + self.shift
 
 
-class _FusedProduct(LaidOut):
-    """While it is packed, `weight` is None, and `plain_weight()` computes it."""
+def _is_packed(weight: Tensor) -> bool:
+    """A weight in torch's layout has two dimensions or four, and a packed one three or five."""
+    return weight.dim() % 2 == 1
 
-    weight: Tensor | None
+
+class _FusedProduct(LaidOut):
+    weight: Tensor
     bias: Tensor
-    panels: Tensor
     coefficients: Tensor
-    _packed_names: tuple[str, ...] = ("panels", "coefficients")
     _memory_format = torch.contiguous_format  # of the weight, for torch's calls
 
     def __init__(self, weight: Tensor, bias: Tensor, finish: Finish) -> None:
@@ -56,54 +58,54 @@ class _FusedProduct(LaidOut):
         self.finish = finish
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias.contiguous())
+        self.register_buffer("coefficients", bias.new_tensor(finish[1:]), persistent=False)
 
-    def plain_weight(self) -> Tensor:
-        """In torch's order of dimensions."""
-        weight = self.weight
-        return self._from_panels(self.panels) if weight is None else weight
+    def _pack(self, weight: Tensor) -> dict[str, Tensor]:
+        """The buffers for the kernel. `weight` comes last, since another thread goes by it."""
+        return {"weight": fused_layers.pack(weight)}
 
-    def _to_panels(self, weight: Tensor) -> Tensor:
-        return fused_layers.pack(weight)
-
-    def _from_panels(self, panels: Tensor) -> Tensor:
+    def _unpack(self, panels: Tensor) -> Tensor:
         return fused_layers.unpack(panels, self.bias.shape[0])
+
+    def _plain(self, weight: Tensor) -> Tensor:
+        return self._unpack(weight) if _is_packed(weight) else weight
 
     def _finished(self, sums: Tensor, residual: Tensor | None) -> Tensor:
         return self.finish.apply(sums if residual is None else sums + residual)
 
     def _any_tensor(self) -> Tensor:
-        return self.bias
+        return self.weight
 
-    def _plain_buffers(self) -> dict[str, Tensor]:
+    def _plain_buffers(self) -> dict[str, Tensor | None]:
         weight = self.weight
-        if weight is None:
-            weight = self.plain_weight().clone(memory_format=self._memory_format)
-        return {"weight": weight, "bias": self.bias}
+        if _is_packed(weight):
+            weight = self._unpack(weight).clone(memory_format=self._memory_format)
+        return {"weight": weight}
 
-    def _pack(self) -> None:
-        self.panels = self._to_panels(self.plain_weight())
-        self.coefficients = self.bias.new_tensor(self.finish[1:])
-        self.weight = None
+    def _change_layout(self, packed: bool) -> None:
+        if packed != _is_packed(self.weight):
+            # A cast may have rounded them.
+            self.coefficients = self.bias.new_tensor(self.finish[1:])
+            for name, tensor in (
+                self._pack(self.weight) if packed else self._plain_buffers()
+            ).items():
+                setattr(self, name, tensor)
 
     def _leave_format_3(self) -> None:
-        panels, self.weight = self.weight, None
-        assert panels is not None
-        vars(self).pop("activation")
-        self._clear_packed()
-        self.panels = panels
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *_: Any) -> None:
-        destination[f"{prefix}weight"] = self.plain_weight().contiguous()
-        destination[f"{prefix}bias"] = self.bias
+        del self.activation  # its number in the kernels
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        self._unpack()
-        # Format 3 stored the packed weights, which have an odd number of dimensions.
-        state_dict.pop(f"{prefix}winograd", None)
+        """The state dict may come from a layer that had the other layout."""
         stored = state_dict.get(f"{prefix}weight")
-        if isinstance(stored, Tensor) and stored.dim() in (3, 5):
-            state_dict[f"{prefix}weight"] = self._from_panels(stored)
+        if isinstance(stored, Tensor) and _is_packed(stored) != _is_packed(self.weight):
+            plain = self._plain(self.weight)
+            if stored.shape == plain.shape:
+                state_dict |= {prefix + name: each for name, each in self._pack(stored).items()}
+            elif stored.shape == self._pack(plain.to("meta"))["weight"].shape:
+                state_dict[f"{prefix}weight"] = self._unpack(stored)
+                state_dict.pop(f"{prefix}winograd", None)
         super()._load_from_state_dict(state_dict, prefix, *args)
+        self.coefficients = self.bias.new_tensor(self.finish[1:])  # which to_empty() loses
         self._lay_out()
 
 
@@ -113,24 +115,24 @@ class FusedLinear(_FusedProduct):
         self._lay_out()
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        bias = self.bias
+        weight, bias = self.weight, self.bias
         fits = residual is None or residual.shape == (*x.shape[:-1], bias.shape[0])
-        kernel = way_to_call(linear_kernel, x, bias, residual) if fits else None
-        if kernel is not None and (self.is_packed or self._packs_late()):
-            activation = fused_layers.ACTIVATIONS[self.finish.activation]
-            return kernel(x, self.panels, bias, residual, activation, self.coefficients)
-        return self._finished(F.linear(x, self.plain_weight(), bias), residual)
+        if fits and (kernel := way_to_call(linear_kernel, x, weight, residual)) is not None:
+            if _is_packed(weight):
+                activation = fused_layers.ACTIVATIONS[self.finish.activation]
+                return kernel(x, weight, bias, residual, activation, self.coefficients)
+            if self._packs_late():
+                return self.forward(x, residual)
+        return self._finished(F.linear(x, self._plain(weight), bias), residual)
 
     def extra_repr(self) -> str:
-        inputs = (self.panels if self.weight is None else self.weight).shape[1]
-        return f"{inputs}, {len(self.bias)}, {self.finish.activation}"
+        return f"{self.weight.shape[1]}, {len(self.bias)}, {self.finish.activation}"
 
 
 class FusedConv2d(_FusedProduct):
     """It has one group, or else one for each channel."""
 
     winograd: Tensor | None
-    _packed_names = ("panels", "coefficients", "winograd")
     _memory_format = torch.channels_last
 
     def __init__(
@@ -148,130 +150,104 @@ class FusedConv2d(_FusedProduct):
         self.taps = tuple(weight.shape[2:])
         self.stride, self.padding, self.dilation = stride, padding, dilation
         self.is_depthwise = is_depthwise
+        self.register_buffer("winograd", None)
         self._lay_out()
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        bias = self.bias
+        weight, bias = self.weight, self.bias
         window = self.stride + self.padding + self.dilation  # as the kernel lists them
         fits = residual is None or residual.shape == fused_layers.convolved_shape(
             x, self.taps, window, bias.shape[0]
         )
-        kernel = way_to_call(conv2d_kernel, x, bias, residual) if fits else None
-        if kernel is not None and (self.is_packed or self._packs_late()):
-            activation = fused_layers.ACTIVATIONS[self.finish.activation]
-            return kernel(
-                x, self.panels, self.winograd, bias, residual, window, activation, self.coefficients
-            )
+        if fits and (kernel := way_to_call(conv2d_kernel, x, weight, residual)) is not None:
+            if _is_packed(weight):
+                activation = fused_layers.ACTIVATIONS[self.finish.activation]
+                return kernel(
+                    x, weight, self.winograd, bias, residual, window, activation, self.coefficients
+                )
+            if self._packs_late():
+                return self.forward(x, residual)
         groups = bias.shape[0] if self.is_depthwise else 1
-        sums = F.conv2d(
-            x, self.plain_weight(), bias, self.stride, self.padding, self.dilation, groups
-        )
-        return self._finished(sums, residual)
+        options = (self.stride, self.padding, self.dilation, groups)
+        return self._finished(F.conv2d(x, self._plain(weight), bias, *options), residual)
 
     def extra_repr(self) -> str:
-        inputs = "depthwise" if self.is_depthwise else self.plain_weight().shape[1]
+        inputs = "depthwise" if self.is_depthwise else self._plain(self.weight).shape[1]
         return f"{inputs}, {len(self.bias)}, {self.taps}, {self.finish.activation}"
 
-    def _to_panels(self, weight: Tensor) -> Tensor:
+    def _pack(self, weight: Tensor) -> dict[str, Tensor]:
         if self.is_depthwise:
-            return weight[:, 0].movedim(0, -1).contiguous()
-        return super()._to_panels(weight.movedim(1, -1))
-
-    def _from_panels(self, panels: Tensor) -> Tensor:
-        if self.is_depthwise:
-            return panels.movedim(-1, 0).unsqueeze(1)
-        return super()._from_panels(panels).movedim(-1, 1)
-
-    def _pack(self) -> None:
-        weight = self.plain_weight()
+            return {"weight": weight[:, 0].movedim(0, -1).contiguous()}
+        panels = super()._pack(weight.movedim(1, -1))
         outputs, inputs = weight.shape[:2]
         has_window = self.taps == (3, 3) and self.stride == (1, 1)
         pays = min(inputs, outputs) >= _LEAST_WINOGRAD_CHANNELS
         if has_window and pays and inputs * outputs <= _MOST_WINOGRAD_FILTERS:
-            self.winograd = fused_layers.pack_for_winograd(weight)
-        super()._pack()
+            return {"winograd": fused_layers.pack_for_winograd(weight)} | panels
+        return panels
+
+    def _unpack(self, panels: Tensor) -> Tensor:
+        if self.is_depthwise:
+            return panels.movedim(-1, 0).unsqueeze(1)
+        return super()._unpack(panels).movedim(-1, 1)
+
+    def _plain_buffers(self) -> dict[str, Tensor | None]:
+        return super()._plain_buffers() | {"winograd": None}
 
     def _leave_format_3(self) -> None:
+        super()._leave_format_3()
         window = vars(self).pop("window")
         self.stride, self.padding, self.dilation = window[:2], window[2:4], window[4:]
-        super()._leave_format_3()
 
 
 class FusedLSTM(LaidOut):
     """torch's LSTM lays out its weights anew on each call, which is most of a short one's time."""
 
-    first_input_panels: Tensor
-    later_input_panels: Tensor  # these and the next two have a row for each layer
-    recurrent_panels: Tensor
-    biases: Tensor
-    coefficients: Tensor
-    _packed_names = (
-        "first_input_panels",
-        "later_input_panels",
-        "recurrent_panels",
-        "biases",
-        "coefficients",
-    )
+    recurrent_weights: Tensor | None  # None only in a pickle
 
     def __init__(self, lstm: nn.LSTM) -> None:
         super().__init__()
-        self.lstm = lstm  # it holds the weights, and serves the calls that the kernel cannot
+        self.lstm = lstm  # for the calls that the kernel cannot serve
         self.directions = 1 + lstm.bidirectional
+        self.input_layers = nn.ModuleList()
+        for weights, _, biases, other_biases in self._weights_by_layer():
+            bias = torch.cat(biases) + torch.cat(other_biases)
+            self.input_layers.append(
+                FusedLinear(torch.cat(weights).detach(), bias.detach(), Finish())
+            )
+        self.register_buffer("recurrent_weights", None)
         self._lay_out()
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> Any:
-        weight = self._any_tensor().detach()
-        project = way_to_call(linear_kernel, x, weight, state[0])
-        run_steps = way_to_call(lstm_kernel, x, weight, state[1])
-        if project is None or run_steps is None or not (self.is_packed or self._packs_late()):
+        weights = self.recurrent_weights
+        if weights is None:
+            return self.forward(x, state) if self._packs_late() else self.lstm(x, state)
+        kernel = way_to_call(lstm_kernel, x, weights, state[0])
+        if kernel is None or way_to_call(lstm_kernel, x, weights, state[1]) is None:
             return self.lstm(x, state)
         hidden, cell = (list(each.split(self.directions)) for each in state)
-        no_activation = fused_layers.ACTIVATIONS["none"]
-        for i in range(self.lstm.num_layers):
-            panels = self.later_input_panels[i - 1] if i else self.first_input_panels
-            gates = project(x, panels, self.biases[i], None, no_activation, self.coefficients)
-            x, hidden[i], cell[i] = run_steps(gates, self.recurrent_panels[i], hidden[i], cell[i])
+        for i, input_layer in enumerate(self.input_layers):
+            x, hidden[i], cell[i] = kernel(input_layer(x), weights[i], hidden[i], cell[i])
         return x, (torch.cat(hidden), torch.cat(cell))
 
-    def _any_tensor(self) -> Tensor:
-        return self.biases if self.is_packed else next(self.lstm.parameters())
-
-    def _plain_buffers(self) -> dict[str, Tensor]:
-        return {}
-
-    def _pack(self) -> None:
-        cells: Any = self.lstm.all_weights
-        inputs, recurrents, biases = [], [], []
+    def _weights_by_layer(self) -> Iterator[Any]:
+        """A layer's two weights and two biases, each with a tensor for each direction."""
+        cells = self.lstm.all_weights
         for first in range(0, len(cells), self.directions):
-            weight_ih, weight_hh, bias_ih, bias_hh = zip(
-                *cells[first : first + self.directions], strict=True
-            )
-            inputs.append(fused_layers.pack(torch.cat(weight_ih)))
-            recurrents.append(torch.stack([fused_layers.pack(each) for each in weight_hh]))
-            biases.append(torch.cat(bias_ih) + torch.cat(bias_hh))
-        self.first_input_panels = inputs[0]
-        if inputs[1:]:
-            self.later_input_panels = torch.stack(inputs[1:])
-        self.recurrent_panels, self.biases = torch.stack(recurrents), torch.stack(biases)
-        self.coefficients = self.biases.new_tensor(Finish()[1:])
+            yield zip(*cells[first : first + self.directions], strict=True)
 
-    def _leave_format_3(self) -> None:
-        del self.input_layers, self.recurrent_weights
-        self._clear_packed()
+    def _any_tensor(self) -> Tensor:
+        return next(self.lstm.parameters())
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any
-    ) -> None:
-        packed_in_format_3 = (f"{prefix}input_layers.", f"{prefix}recurrent_weights")
-        for key in [key for key in state_dict if key.startswith(packed_in_format_3)]:
-            del state_dict[key]
-        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
-        # torch would fill the child only after this returns, which is too late to pack it.
-        inner = f"{prefix}lstm."
-        weights = {key.removeprefix(inner): each for key, each in state_dict.items()}
-        assigns = metadata.get("assign_to_params_buffers", False)
-        self.lstm.load_state_dict(weights, strict=False, assign=assigns)
-        self._lay_out()
+    def _plain_buffers(self) -> dict[str, Tensor | None]:
+        return {"recurrent_weights": None}
+
+    def _change_layout(self, packed: bool) -> None:
+        """`lstm` has torch's layout, so the packed weights can stay wherever the layer goes."""
+        if self.recurrent_weights is None:
+            layers = [recurrents for _, recurrents, _, _ in self._weights_by_layer()]
+            panels = [torch.stack(list(map(fused_layers.pack, each))) for each in layers]
+            self.recurrent_weights = torch.stack(panels).detach()
 
 
 def channels_to_pixels(x: Tensor, side: int) -> Tensor:

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import fx
 
@@ -16,7 +16,7 @@ from ..calls.facts import Held, facts
 from ..calls.markers import lacking
 from ..graph import Graph, Operation, Value
 from ..registry import FOLDINGS, OPERATORS
-from .arguments import NotConstantError, NotNumbersError, converter_for, is_optional
+from .arguments import Converter, NotConstantError, NotNumbersError, converter_for, is_optional
 from .blocks import BlockTranslator
 from .exactness import exact_operations, is_float
 from .small_tensors import Numbers, as_tensor
@@ -180,22 +180,37 @@ class Translator:
             self.values[value] = Traced(node, self.trace, value)
 
 
+class _Parameter(NamedTuple):
+    name: str
+    convert: Converter
+    has_default: bool
+    may_be_none: bool
+
+
 @functools.cache
-def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())
+def _parameters_of(function: Callable[..., Any]) -> list[_Parameter]:
+    return [
+        _Parameter(
+            each.name,
+            converter_for(each.annotation),
+            each.default is not each.empty,
+            is_optional(each.annotation),
+        )
+        for each in inspect.signature(function).parameters.values()
+    ]
 
 
 def _converted(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     converted = {}
-    for parameter in _parameters_of(function):
-        name, argument = parameter.name, arguments.get(parameter.name)
+    for name, convert, has_default, may_be_none in _parameters_of(function):
+        argument = arguments.get(name)
         if argument is not None:
             try:
-                converted[name] = converter_for(parameter.annotation)(argument)
+                converted[name] = convert(argument)
             except UnsupportedError as error:
                 raise type(error)(f"{name}{error}") from None
-        elif parameter.default is parameter.empty:
-            if not is_optional(parameter.annotation):
+        elif not has_default:
+            if not may_be_none:
                 raise UnsupportedError(f"no {name}")
             converted[name] = None
     return converted

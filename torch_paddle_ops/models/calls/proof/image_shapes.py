@@ -33,9 +33,9 @@ def convolved(
     return [sizes[0], channels, *spatial]
 
 
-def convolved_transposed(x: TensorType, channels: Size, layer: Any) -> Sizes:
+def convolved_transposed(x: TensorType, channels: Size, taps: Sizes, layer: Any) -> Sizes:
     sizes = x.sizes()
-    options = (layer.weight.shape[2:], layer.stride, layer.padding, layer.dilation)
+    options = (taps, layer.stride, layer.padding, layer.dilation)
     spatial = [
         (size - 1) * step - pad * 2 + spacing * (count - 1) + extra + 1
         for size, count, step, pad, spacing, extra in _windows(

@@ -36,14 +36,19 @@ def shape_of_layer(layer: Layer, x: TensorType) -> Sizes | tuple[Sizes, ...]:
     if isinstance(module, nn.Embedding):
         return [*x.sizes(), _weight_size(layer, 1)]
     if isinstance(module, _CONVOLUTIONS):
-        window = (module.weight.shape[2:], module.stride, module.padding, module.dilation)
+        window = (_taps(layer), module.stride, module.padding, module.dilation)
         return convolved(x, _weight_size(layer, 0), *window)
     if isinstance(module, _TRANSPOSED_CONVOLUTIONS):
-        return convolved_transposed(x, _weight_size(layer, 1) * module.groups, module)
+        return convolved_transposed(x, _weight_size(layer, 1) * module.groups, _taps(layer), module)
     if isinstance(module, _RECURRENT):
         width = _weight_size(layer, 1, "weight_hh_l0") * (2 if module.bidirectional else 1)
         return ([*x.sizes()[:-1], width],)
     return x.sizes()
+
+
+def _taps(layer: Layer) -> Sizes:
+    module: Any = layer.module
+    return [_weight_size(layer, dim) for dim in range(2, module.weight.dim())]
 
 
 def _weight_size(layer: Layer, dim: int, name: str = "weight") -> Size:

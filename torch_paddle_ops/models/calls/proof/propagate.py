@@ -78,7 +78,15 @@ def prove_type(node: fx.Node) -> None:
 
 def _proved(arguments: Any) -> Any:
     """With what is proved in place of each node."""
-    return fx.map_arg(arguments, lambda node: facts(node).proved)  # type: ignore[arg-type, return-value]
+
+    def proved(argument: Any) -> Any:
+        if isinstance(argument, fx.Node):
+            return facts(argument).proved
+        # A floating dtype that is spelled out does not follow the module, as a proved one does.
+        is_exact = isinstance(argument, torch.dtype) and argument.is_floating_point
+        return UNPROVED if is_exact else argument
+
+    return fx.node.map_aggregate(arguments, proved)
 
 
 def _result_of(node: fx.Node) -> Proved:
@@ -165,7 +173,13 @@ def _proved_of(argument: Any) -> Proved:
 
 def _either(first: Any, second: Any) -> Proved:
     """What holds for a value that may be either of two arguments."""
-    return _without(_proved_of(first), _differences(_proved_of(first), _proved_of(second)))
+    one, other = _proved_of(first), _proved_of(second)
+    common = _without(one, _differences(one, other))
+    if isinstance(common, Size) and isinstance(other, Size):
+        return common.tied_to(other)
+    if isinstance(common, TensorType) and common.shape and isinstance(other, TensorType):
+        return TensorType(common.dtype, tuple(map(Size.tied_to, common.shape, other.sizes())))
+    return common
 
 
 def _differences(first: Proved, second: Proved) -> set[_Part]:
