@@ -7,7 +7,8 @@ from torch._dynamo.testing import EagerAndRecordGraphs
 from torch._dynamo.utils import counters
 from torch.export import Dim
 from torch.testing import assert_close
-from torch_paddle_ops.models.runtime.unpacked import run_unpacked
+from torch_paddle_ops.models.runtime._in_torch import RNN_LAYERS
+from torch_paddle_ops.models.runtime._unpacked import run_unpacked
 
 import torch_paddle_ops as ops
 from models.graphs import NEW, OLD, JsonGraph, each_version, recorded
@@ -152,10 +153,10 @@ def test_rrelu_in_onnx(tmp_path):
     assert exported(torch.tensor([[-1.0, 2.0]]))[0].tolist() == [[-0.5, 2]]
 
 
-@pytest.mark.parametrize("mode", recurrent.LAYERS)
+@pytest.mark.parametrize("mode", RNN_LAYERS)
 @pytest.mark.parametrize("bidirectional", [False, True])
 def test_rnn_without_packing_equals_the_packed_one(mode, bidirectional, device):
-    kind, options = recurrent.LAYERS[mode]
+    kind, options = RNN_LAYERS[mode]
     layer = kind(3, 4, num_layers=2, bidirectional=bidirectional, **options, device=device)
     x, lengths = torch.randn(5, 3, 3, device=device), torch.tensor([2, 5, 1], device=device)
     x[2:, 0] = torch.nan  # padding may hold anything
