@@ -7,13 +7,13 @@ from torch._dynamo.testing import EagerAndRecordGraphs
 from torch._dynamo.utils import counters
 from torch.export import Dim
 from torch.testing import assert_close
-from torch_paddle_ops.models.runtime._in_torch import RNN_LAYERS
-from torch_paddle_ops.models.runtime._unpacked import run_unpacked
 
 import torch_paddle_ops as ops
 from models.graphs import NEW, OLD, JsonGraph, each_version, recorded
 from support.harness import each
 from torch_paddle_ops.models.runtime import control_flow, recurrent
+from torch_paddle_ops.models.runtime._in_torch import RNN_LAYERS
+from torch_paddle_ops.models.runtime._unpacked import run_unpacked
 
 slow = pytest.mark.slow
 
