@@ -69,12 +69,23 @@ def compare(case, folder, device="cpu"):
         write_source(folder, Path(scratch, "source"))
         others = {"optimised": ops.optimize_for_inference(model)}
         others["converted"] = converted_model(Path(scratch, "source"), device)
-        for kind, other in others.items():
-            results = each(other(*in_order))
-            for position, array in expected.items():
-                what = f"{kind}, output {position}"
-                assert_close(results[int(position)], array, case.tolerance, what)
+        for kind, other in {"loaded": model, **others}.items():
+            assert_gives_every_run(other, model.input_names, folder, case.tolerance, kind, device)
     assert_runs_in_other_dtypes(model, in_order, outputs, case.name in AT_LEAST_FLOAT32, device)
+
+
+def assert_gives_every_run(model, input_names, folder, tolerance, kind, device="cpu"):
+    """Each output is then overwritten, which must change no other, no input and no later call."""
+    for path in [*sorted(folder.glob("*.npz")), folder / "expected.npz"]:
+        saved = np.load(path)
+        inputs = tensors_of(saved, "input", device)
+        outputs = each(model(*(inputs[name] for name in input_names)))
+        for position, array in arrays_of(saved, "output").items():
+            what = f"{kind}, {path.stem}, output {position}"
+            assert_close(outputs[int(position)], array, tolerance, what)
+            outputs[int(position)].copy_(torch.tensor(~array if array.dtype == bool else array + 3))
+        for name, array in arrays_of(saved, "input").items():
+            assert_close(inputs[name], array, 0, f"{kind}, afterwards, the input {name}")
 
 
 def converted_model(folder, device="cpu"):
@@ -101,6 +112,11 @@ def assert_runs_in_other_dtypes(model, inputs, outputs, widens, device="cpu"):
             with mock.patch.object(model, "checked_inputs", return_value=mixed):
                 model(*inputs)
     for dtype in (torch.float64, torch.bfloat16, torch.float16):
+        largest = max((x.abs().max() for x in model.parameters() if x.numel()), default=0)
+        if torch.finfo(dtype).max < largest < torch.inf:
+            with pytest.raises(ValueError, match=r"cannot\. Use autocast"):
+                model.to(dtype)
+            continue
         result = torch.promote_types(dtype, torch.float32) if widens else dtype
         expected = [result if y.is_floating_point() else y.dtype for y in outputs]
         assert [output.dtype for output in each(model.to(dtype)(*inputs))] == expected
@@ -131,7 +147,7 @@ def find_weight(model, value, gradient):
     return None, gradient
 
 
-def assert_all_match(cases, root, device="cpu"):
+def assert_all_match(cases, root, device="cpu", compare=compare):
     """One test serves many cases, since Paddle takes seconds to start."""
     assert cases
     failures = []

@@ -66,7 +66,7 @@ def test_inputs_as_users_bring_them(version, device):
     ]:
         with pytest.raises(error, match=wanted + message):
             model(bad)
-    with pytest.raises(TypeError, match=r"no input 'x', only \['image'\]"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'x'"):
         model(x=image)
 
     tagger = ops.load_model(version / "tagger").to(device)
@@ -77,6 +77,8 @@ def test_inputs_as_users_bring_them(version, device):
         TypeError, match=r"'token/ids' should be a tensor of int64 .* but is float32"
     ):
         tagger(tokens.float(), lengths)
+    with pytest.raises(TypeError, match=r"no input 'x', only \['token/ids', 'lengths'\]"):
+        tagger(x=tokens)
     with pytest.raises(TypeError, match="'token/ids' twice"):
         tagger(tokens, **inputs)
 

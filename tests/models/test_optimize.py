@@ -23,7 +23,10 @@ pytestmark = pytest.mark.usefixtures("_no_gradients")
 LEFT_OVER = {
     "folded": set(),
     "recurrent": {"fused_lstm", "full", "split", "select", "cat"},
-    "spelled_out": {"native_layer_norm", "_scaled_dot_product_flash_attention_for_cpu"},
+    "spelled_out": {
+        *("native_layer_norm", "_scaled_dot_product_flash_attention_for_cpu"),
+        *("select", "all", "_local_scalar_dense"),  # the look for a NaN that torch has hidden
+    },
     "shift_before_padding": {"add"},
     "shared": {"native_batch_norm", "add"},
     "upsampled": set(),

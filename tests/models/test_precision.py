@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import torch_paddle_ops as ops
-from models.graphs import JsonGraph
+from models.graphs import JsonGraph, attribute
 
 each_half = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
@@ -85,3 +85,69 @@ def test_size_that_is_computed_in_floats_is_exact(dtype, device, tmp_path):
     model = ops.load_model(graph.save(tmp_path, column)).to(device, dtype)
     result = model(torch.ones(2049, 2, device=device))
     assert (result.shape, result.dtype) == ((2049,), dtype)
+
+
+def normalised(graph, variance):
+    vectors = [torch.zeros(2), torch.tensor([variance, 1.0]), torch.ones(2), torch.zeros(2)]
+    held = [graph.weight(f"norm.w_{i}", each) for i, each in enumerate(vectors)]
+    return graph.add("batch_norm", graph.input(), *held)
+
+
+def test_variance_beyond_float16_stays_in_float32(device, tmp_path):
+    graph = JsonGraph()
+    model = ops.load_model(graph.save(tmp_path, normalised(graph, 9.8e7)))
+    x = torch.tensor([[2e4, 0.5]], device=device)
+    expected = model.to(device)(x).half()
+    wrapped = torch.nn.Sequential(model).half()
+    for form in (wrapped, ops.optimize_for_inference(model)):
+        assert_close(form(x), expected)
+    assert model.float().state_dict()["norm.running_var"][0] == 9.8e7
+
+
+@pytest.mark.host
+def test_weight_beyond_float16_is_named_and_nothing_is_cast(tmp_path):
+    graph = JsonGraph()
+    x = graph.add("multiply", graph.input(), graph.weight("small", torch.ones(2)))
+    model = ops.load_model(
+        graph.save(tmp_path, graph.add("add", x, graph.weight("large", torch.tensor([1, 1e5]))))
+    )
+    with pytest.raises(ValueError, match=r"'large' holds 1e\+05, which torch\.float16 cannot"):
+        model.half()
+    assert {each.dtype for each in model.parameters()} == {torch.float32}
+
+
+def test_constant_beyond_float16_stays_in_float32(device, tmp_path):
+    graph = JsonGraph()
+    table = graph.add("assign_value", values=[1e5, 4e5], dtype="float32", shape=[2])
+    graph.nodes[-1]["A"].append({"N": "shape", "AT": attribute([2])})
+    model = ops.load_model(graph.save(tmp_path, graph.add("divide", graph.input(), table))).to(
+        device
+    )
+    x = torch.tensor([[5e4, 5e4]], device=device)
+    for form in (ops.optimize_for_inference(model).half(), model.half()):
+        assert_close(form(x), x.new_tensor([[0.5, 0.125]]).half())
+
+
+def test_quotient_that_is_truncated_is_a_true_division(device, tmp_path):
+    graph = JsonGraph()
+    quotient = graph.add("divide", graph.input(), graph.number(41.0))
+    model = ops.load_model(graph.save(tmp_path, graph.add("floor", quotient)))
+    whole = torch.arange(256.0, device=device).reshape(-1, 2)
+    assert not torch.equal(whole * 41 * (1 / torch.tensor(41.0)), whole)
+    for form in (model.to(device), ops.optimize_for_inference(model)):
+        assert torch.equal(form(whole * 41), whole)
+    # Off the CPU, only a tensor on the device keeps torch from taking the reciprocal.
+    with Divisors() as divisors:
+        model.to("meta")(whole.to("meta"))
+    assert [each.device.type for each in divisors.seen] == ["meta"]
+
+
+class Divisors(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if "div" in function.__name__ and function.__module__ == "torch":
+            self.seen.append(args[1])
+        return function(*args, **(kwargs or {}))

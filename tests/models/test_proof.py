@@ -165,13 +165,14 @@ def test_two_ways_to_halve_a_map_are_proved_equal(tmp_path):
 
 def test_wrong_declaration_is_no_proof_and_is_put_right(tmp_path):
     graph = JsonGraph()
-    wrong = result_of(graph.save(tmp_path / "a", graph.add("relu", graph.input(), shape=[-1, 7])))
+    product = graph.add("matmul", graph.input(), graph.weight("w", torch.eye(2)), shape=[-1, 7])
+    wrong = result_of(graph.save(tmp_path / "a", product))
     assert (facts(wrong).declared.shape, shape_of(wrong)) == ((None, 7), (None, 2))
 
     graph = JsonGraph()
     squeezed = graph.add("squeeze", graph.input(), graph.integers(0), shape=[2])
     result = result_of(graph.save(tmp_path / "b", squeezed))
-    assert (shape_of(result), proved_type(result)) == ((2,), TensorType(torch.float32, None))
+    assert (shape_of(result), proved_type(result)) == (None, TensorType(torch.float32, None))
 
 
 def test_nothing_is_proved_past_a_layer_that_may_do_anything():
@@ -213,6 +214,7 @@ def test_float32_that_does_not_follow_the_module_is_not_proved(tmp_path):
     graph = JsonGraph()
     halves = graph.add("cast", graph.input(of="i64"), dtype="float32")
     graph.save(tmp_path, halves, graph.add("cast", halves, of="i64", dtype="int64"))
-    in_modules_dtype, _ = result_of(tmp_path)
+    copy, _ = result_of(tmp_path)
+    in_modules_dtype = copy.args[0]
     exact = in_modules_dtype.args[0]
     assert (proved_type(in_modules_dtype).dtype, proved_type(exact).dtype) == (torch.float32, None)

@@ -135,6 +135,15 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def has_backward_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._backward_hooks or module._backward_pre_hooks)
+
+
+def all_hooks(module: torch.nn.Module) -> list[Callable[..., Any]]:
+    tables = (module._forward_pre_hooks, module._forward_hooks, module._backward_hooks)
+    return [hook for table in tables for hook in table.values()]
+
+
 def copy_forward_hooks(source: torch.nn.Module, target: torch.nn.Module) -> None:
     for key, hook in source._forward_pre_hooks.items():
         with_kwargs = key in source._forward_pre_hooks_with_kwargs

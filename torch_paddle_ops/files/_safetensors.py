@@ -52,7 +52,7 @@ def _check_header(stream: Stream) -> None:
             )
     for entry in header.values():
         match entry:
-            case {"dtype": str() as dtype} if dtype.startswith(("F4", "F6")):
+            case {"dtype": str() as dtype} if dtype.startswith(("F4", "F6_")):
                 raise BadFileError(f"holds {dtype:.20}, a packed dtype that Paddle does not write")
             case {"shape": list() as shape}:
                 check_shape(tuple(shape), itemsize=8)

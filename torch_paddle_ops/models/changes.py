@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from .._core.torch_private import holds_its_values
 from ..files._slots import unwrapped
+from .calls.plain import has_own_forward
 from .model import Model, Optimized
 from .origin import Outline
 
@@ -48,6 +49,8 @@ def change_of_layer(model: Model, path: str, outline: Outline) -> str | None:
     layer = layer_at(model, path)
     if layer is None:
         return "has been removed"
+    if has_own_forward(layer):
+        return "has had its forward replaced"
     now = Outline.of(layer)
     is_synchronised = now.kind is nn.SyncBatchNorm and "running_mean" in outline.shapes
     if now.kind is not outline.kind and not is_synchronised:
@@ -55,6 +58,13 @@ def change_of_layer(model: Model, path: str, outline: Outline) -> str | None:
     if now.shapes != outline.shapes:
         return f"held tensors of the shapes {outline.shapes}, and now holds {now.shapes}"
     for name, value in outline.options.items():
-        if now.options[name] != value:
+        if not _is_same_option(now.options[name], value):
             return f"had {name}={value}, and now has {now.options[name]}"
     return None
+
+
+def _is_same_option(now: object, before: object) -> bool:
+    """torch's layers take one number for the same size in each dimension."""
+    if isinstance(now, int) and isinstance(before, tuple):
+        return set(before) == {now}
+    return (tuple(now) if isinstance(now, list) else now) == before

@@ -24,6 +24,7 @@ class Value:
     shape: Shape | None = None
     is_array: bool = False  # a list of such tensors, which a loop fills
     is_ragged: bool = False
+    stops_gradient: bool = False  # which only the JSON format marks
     place: Place | None = None  # of its declaration, which other values may share
     # It is None for an input, a weight and the argument of a block.
     maker: "Operation | None" = field(default=None, init=False, repr=False)

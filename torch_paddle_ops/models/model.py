@@ -2,17 +2,23 @@
 
 import hashlib
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from .graph import Shape, describe_dtype, describe_shape
 from .origin import Origin
+from .runtime._earlier_state import leave_format_3
+from .runtime._narrowing import without_overflow
 from .runtime._versions import STORED_FORMAT, UNMARKED_FORMAT, check_format
 
 INPUT_PREFIX = "_input_"  # of the buffer that shows each input's present dtype
+
+
+def is_input_example(name: str) -> bool:
+    return name.startswith(INPUT_PREFIX) and name.removeprefix(INPUT_PREFIX).isdigit()
 
 
 class Group(nn.Module):
@@ -42,11 +48,16 @@ class Group(nn.Module):
     def __bool__(self) -> bool:
         return True
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Group":
+        """torch has no hook for .half() and its kin."""
+        return super()._apply(without_overflow(self, fn), *args, **kwargs)
+
 
 class Input(NamedTuple):
     name: str
     dtype: torch.dtype | None
     shape: Shape | None
+    free_dims: tuple[int, ...] = ()  # whose size the graph declares, but does not depend on
 
 
 class Model(Group):
@@ -56,12 +67,14 @@ class Model(Group):
         input_names: The names of the inputs, in order.
         output_names: The same for the outputs.
         code: The Python source of ``forward``.
+        frozen_norms: The names of the batch norms that ``train()`` leaves in eval mode.
     """
 
     code: str
     input_names: list[str]
     output_names: list[str]
     declared_inputs: list[Input]
+    frozen_norms: list[str]
     origin: Origin
 
     @classmethod
@@ -78,6 +91,7 @@ class Model(Group):
         self.declared_inputs = list(inputs)
         self.input_names = [each.name for each in inputs]
         self.output_names = list(output_names)
+        self.frozen_norms = []
         # An empty tensor for each input, whose dtype follows the module's.
         for position, each in enumerate(inputs):
             example = torch.empty(0, dtype=each.dtype, device="cpu")
@@ -85,6 +99,16 @@ class Model(Group):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return new_model, (self.code, Model, STORED_FORMAT), self.__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"frozen_norms": []} | state)  # which format 3 lacks
+
+    def train(self, mode: bool = True) -> "Model":
+        super().train(mode)
+        for name, layer in self.named_modules() if self.frozen_norms else ():
+            if name in self.frozen_norms:
+                layer.eval()
+        return self
 
     def checked_inputs(self, given: list[Any], named: dict[str, Any]) -> list[Tensor]:
         """`named` holds those that are passed by a name that is no Python identifier."""
@@ -115,13 +139,18 @@ class Optimized(Model):
     def __reduce__(self) -> tuple[Any, ...]:
         return new_model, (self.code, Optimized, STORED_FORMAT), self.__getstate__()
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        leave_format_3(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def train(self, mode: bool = True) -> "Optimized":
         if mode:
             raise RuntimeError(
                 "optimize_for_inference has folded this model's layers, so it cannot train; "
                 "train the model that it was made from"
             )
-        return super().train(False)
+        super().train(False)
+        return self
 
 
 def new_model(code: str, kind: type[Model] = Model, version: int = UNMARKED_FORMAT) -> Model:
@@ -132,9 +161,11 @@ def new_model(code: str, kind: type[Model] = Model, version: int = UNMARKED_FORM
 
 def _checked_input(declared: Input, value: Any, dtype: torch.dtype) -> Tensor:
     if not isinstance(value, Tensor):
+        if isinstance(value, fx.Proxy):
+            return value  # type: ignore[return-value]
         got = "nothing" if value is None else f"{type(value).__name__}; use torch.as_tensor"
         raise TypeError(f"{_requirement(declared, dtype)}, but got {got}")
-    if declared.shape is not None and not _has_shape(value, declared.shape):
+    if declared.shape is not None and not _has_shape(value, _required_shape(declared)):
         raise ValueError(f"{_requirement(declared, dtype)}, but has shape {tuple(value.shape)}")
     if declared.dtype is None or value.dtype == dtype:
         return value
@@ -146,8 +177,15 @@ def _checked_input(declared: Input, value: Any, dtype: torch.dtype) -> Tensor:
 def _requirement(declared: Input, dtype: torch.dtype) -> str:
     return (
         f"the input {declared.name!r} should be a tensor of {describe_dtype(dtype)} with shape "
-        f"{describe_shape(declared.shape)}"
+        f"{describe_shape(declared.shape and _required_shape(declared))}"
     )
+
+
+def _required_shape(declared: Input) -> Shape:
+    shape = declared.shape or ()
+    if not declared.free_dims:
+        return shape
+    return tuple(None if dim in declared.free_dims else size for dim, size in enumerate(shape))
 
 
 def _has_shape(tensor: Tensor, shape: Shape) -> bool:

@@ -58,6 +58,7 @@ class Case:
     refused: str | None = None  # a pattern in the error that load_model must give
     layers: tuple[str, ...] = ()  # kinds of torch layer that the module must have
     edit: Callable | None = None  # changes the exported folder into what only a GPU build writes
+    more_runs: tuple[tuple[Input, ...], ...] = ()  # other inputs, for the same open sizes
     reference: Callable | None = None  # what Paddle runs instead, if it cannot run `build`
 
 

@@ -22,6 +22,13 @@ def is_float(array):
     return array.dtype.kind == "f"
 
 
+def feed_of(inputs, random):
+    return {
+        f"x{position}": each.make(random, tuple(map(abs, each.shape)))
+        for position, each in enumerate(inputs)
+    }
+
+
 def export(case, folder):
     if case.reference:  # it leaves its results, and its graph is replaced below
         export(dataclasses.replace(case, build=case.reference, reference=None), folder)
@@ -29,10 +36,7 @@ def export(case, folder):
     random = np.random.default_rng(seed)
     np.random.seed(seed)
     paddle.seed(seed)
-    feed = {
-        f"x{position}": each.make(random, tuple(map(abs, each.shape)))
-        for position, each in enumerate(case.inputs)
-    }
+    feed = feed_of(case.inputs, random)
     program, startup = paddle.static.Program(), paddle.static.Program()
     executor = paddle.static.Executor(paddle.CPUPlace())
     with (
@@ -56,13 +60,19 @@ def export(case, folder):
             return
         with paddle.static.scope_guard(paddle.static.Scope()):
             saved, names, fetches = paddle.static.load_inference_model(prefix, executor)
-            used_feed = {name: feed[name] for name in names}
-            # The executor would refuse to convert a result that has a LoD.
-            results = executor.run(saved, used_feed, fetches, return_numpy=False)
-            results = [np.array(result) for result in results]
 
-        arrays = {f"input {name}": array for name, array in used_feed.items()}
-        arrays |= {f"output {position}": result for position, result in enumerate(results)}
+            def run(feed):
+                used_feed = {name: feed[name] for name in names}
+                # The executor would refuse to convert a result that has a LoD.
+                results = executor.run(saved, used_feed, fetches, return_numpy=False)
+                results = [np.array(result) for result in results]
+                arrays = {f"input {name}": array for name, array in used_feed.items()}
+                return results, arrays | {f"output {i}": y for i, y in enumerate(results)}
+
+            results, arrays = run(feed)
+            for number, others in enumerate(case.more_runs):
+                np.savez(folder / f"run{number}.npz", **run(feed_of(others, random))[1])
+
         if case.gradients and not case.refused:
             leaves = {name: x for name, x in zip(feed, inputs, strict=True) if is_float(feed[name])}
             leaves |= {name: parameter for name, (parameter, _) in weights.items()}

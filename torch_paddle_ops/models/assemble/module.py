@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..calls.facts import Held, Layer, input_of
+from ..calls.facts import Held, Layer, facts, input_of
 from ..graph import Stored
 from ..model import Group, Input, Model
 from .plan import Plan
@@ -19,14 +19,17 @@ def build_model(plan: Plan, weights: Mapping[Stored, Tensor]) -> Model:
     }
     for layer in plan.layers:
         fill_layer(layer, tensors)
-    return assemble(plan, tensors, Model)
+    model = assemble(plan, tensors, Model)
+    model.frozen_norms = plan.frozen_norms()
+    return model
 
 
 def assemble(plan: Plan, tensors: Mapping[Held, Tensor], kind: type[Model]) -> Model:
     """The plan's layers must hold their tensors already. `tensors` has the loose ones."""
-    declared = map(input_of, plan.calls.inputs())
+    declared = [(input_of(node), tuple(facts(node).free_dims)) for node in plan.calls.inputs()]
     model = kind.of_source(write_forward(plan.calls, plan.names))(
-        [Input(each.name, each.dtype, each.shape) for each in declared], plan.output_names
+        [Input(each.name, each.dtype, each.shape, free) for each, free in declared],
+        plan.output_names,
     )
     for layer in sorted(plan.layers, key=lambda layer: len(plan.names.of_layer[layer])):
         *path, name = plan.names.of_layer[layer]

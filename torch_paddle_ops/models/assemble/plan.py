@@ -14,8 +14,11 @@ from ..graph import Graph, Value
 from ..origin import Origin
 from ..read.export import apply_marks, parse_graph
 from ..translate.translator import Translator
+from .free_sizes import find_free_sizes
 from .layers import call_layers, find_layers
 from .names import Names
+from .ownership import copy_shared_outputs
+from .precision import divide_exactly_before_rounding, narrow_after_large_constants
 
 
 @dataclass
@@ -24,6 +27,12 @@ class Plan:
     output_names: list[str]
     names: Names
     layers: list[Layer]
+
+    def frozen_norms(self) -> list[str]:
+        """No file says which batch norms were frozen, but their scales and biases were too."""
+        frozen = [layer for layer in self.layers if _is_frozen_norm(layer)]
+        others_train = any(held.stored and held.stored.is_trainable for held in self.state_keys())
+        return [self.names.key_of(layer) for layer in frozen] if others_train else []
 
     def state_keys(self) -> dict[Held, list[str]]:
         """Where the module holds each tensor, as keys of its state dict."""
@@ -38,12 +47,21 @@ class Plan:
         return keys
 
 
+def _is_frozen_norm(layer: Layer) -> bool:
+    if not {"weight", "running_mean"} <= layer.tensors.keys():
+        return False
+    affine = [layer.tensors[name].stored for name in ("weight", "bias")]
+    return all(each and each.is_trainable is False for each in affine)
+
+
 def make_plan(graph: Graph, outputs: Sequence[str] | None) -> Plan:
     """With `outputs`, the graph is cut at the values of those names."""
     wanted = graph.outputs if outputs is None else _find_values(graph, outputs)
     translator = Translator(graph)
     calls = translator.trace.calls
-    results = tuple(translator.node_of(value) for _, value in wanted)
+    results = tuple(
+        translator.node_of(value, keeps_gradient=outputs is not None) for _, value in wanted
+    )
 
     # Layers and names are decided on the whole graph, so that they are the same for any cut.
     whole_output = calls.output([translator.node_of(value) for _, value in graph.outputs])
@@ -56,6 +74,10 @@ def make_plan(graph: Graph, outputs: Sequence[str] | None) -> Plan:
     _refuse_what_we_lack(calls.nodes)
     needed_layers = call_layers(calls, uses, names)
     calls.drop_unused()
+    divide_exactly_before_rounding(calls)
+    narrow_after_large_constants(calls)
+    copy_shared_outputs(calls)
+    find_free_sizes(calls)
     return Plan(calls, [name for name, _ in wanted], names, needed_layers)
 
 

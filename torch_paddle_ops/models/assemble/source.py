@@ -22,15 +22,18 @@ def write_forward(calls: Calls, names: Names) -> str:
     expressions = Expressions(names)
     writer = _Writer(calls, expressions)
     parameters = [expressions.new_variable(node, input_of(node).name) for node in calls.inputs()]
-    signature = "".join(f"{name}=None, " for name in parameters)
+    # Tools that read the signature take ** as leave to pass anything, so only an odd name gets it.
+    has_odd_name = parameters != [input_of(node).name for node in calls.inputs()]
+    signature = ["self", *(f"{name}=None" for name in parameters)]
+    signature += ["**named"] if has_odd_name else []
     listed = f"[{', '.join(parameters)}]"
     (result,) = calls.output_node().args
     body = [
-        f"{listed} = self.checked_inputs({listed}, named)",
+        f"{listed} = self.checked_inputs({listed}, {'named' if has_odd_name else '{}'})",
         *writer.statements(None, results=[result]),
         f"return {expressions.expression(result)}",
     ]
-    writer.add_function(f"forward(self, {signature}**named)", body)
+    writer.add_function(f"forward({', '.join(signature)})", body)
     imports = {*_USUAL_IMPORTS, *expressions.imports}
     return "\n".join([*sorted(imports), *writer.functions, ""])
 

@@ -19,6 +19,7 @@ class Held:
     dtype: torch.dtype | None  # in the file, whatever dtype the module is sent to
     stored: Stored | None = None  # if it comes from the weight files
     elements: Tensor | None = None  # if it is written in the graph, or has been computed
+    is_learned: bool = False  # it is one of the file's weights, or has been computed from some
     is_statistic: bool = False
     is_example: bool = False  # an empty tensor that shows the module's device and dtype
     is_transposed: bool = False  # in the module, as the weight of a linear layer is
@@ -45,6 +46,7 @@ class Facts:
     proved: Proved = UNPROVED  # which proof/ fills in on request
 
     # These are each for one kind of node.
+    free_dims: Sequence[int] = ()  # an input: where any size is taken, though the file fixes one
     held: Held | None = None  # a tensor of the module
     layer: Layer | None = None  # a call of a layer
     through: Callable[..., Any] | None = None  # which, if set, is given the layer and its inputs

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from ..._core.torch_private import has_forward_hooks
 from ..graph import Shape
 from .facts import block_of, declared_value, facts
+from .plain import is_plain
 from .proof.kinds import TensorType
 
 
@@ -23,9 +23,9 @@ def layer_called_by(node: Any) -> nn.Module | None:
 
 
 def plain_layer(node: Any, *kinds: type[nn.Module]) -> Any:
-    """The layer that a node calls, if it is just one of these, with no subclass and no hook."""
+    """The layer that a node calls, if it is just one of these, and is still plain."""
     layer: Any = layer_called_by(node)
-    return layer if type(layer) in kinds and not has_forward_hooks(layer) else None
+    return layer if type(layer) in kinds and is_plain(layer) else None
 
 
 def only_user(node: fx.Node, in_any_block: bool = False) -> fx.Node | None:

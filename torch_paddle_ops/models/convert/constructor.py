@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..assemble.names import Path
 from ..assemble.plan import Plan
 from ..calls.facts import Layer
-from ..model import INPUT_PREFIX, Model
+from ..model import Model, is_input_example
 from .spelling import Spelling, shortened
 from .wrapping import wrapped
 
@@ -36,7 +36,7 @@ def members_of(module: nn.Module) -> dict[str, nn.Module | Tensor]:
         *module.named_buffers(recurse=False, remove_duplicate=False),
     ]
     members = dict(module.named_children()) | dict(tensors)
-    return {name: each for name, each in members.items() if not name.startswith(INPUT_PREFIX)}
+    return {name: each for name, each in members.items() if not is_input_example(name)}
 
 
 class Constructor:

@@ -10,7 +10,7 @@ from .constructor import Constructor, is_large_constant, is_list
 from .forward import Forward
 from .spelling import Spelling, simplify
 from .variables import Variables
-from .wrapping import INDENT, WIDTH
+from .wrapping import INDENT, WIDTH, wrapped
 
 _DOCSTRING = '''"""A Paddle model, converted to torch. Its weights are in model.safetensors.
 
@@ -65,9 +65,24 @@ class ModelFile:
             *layers,
             "        self.eval()  # as an exported model is",
             "",
+            *self.train(),
             *forward,
         ]
         return "\n".join(lines) + "\n"
+
+    def train(self) -> list[str]:
+        """The method, if the model has frozen norms."""
+        if not self.model.frozen_norms:
+            return []
+        norms = [self.spelling.attribute(tuple(key.split("."))) for key in self.model.frozen_norms]
+        return [
+            f'{INDENT}def train(self, mode: bool = True) -> "Model":',
+            f"{INDENT * 2}super().train(mode)",
+            f"{INDENT * 2}# These norms were frozen in Paddle.",
+            *(line for norm in norms for line in wrapped("", f"{norm}.eval()", depth=2)),
+            f"{INDENT * 2}return self",
+            "",
+        ]
 
     def forward(self) -> list[str]:
         variables = Variables(self.plan.calls, self.spelling)

@@ -14,6 +14,7 @@ from ..translate import (
     create,
     fitted,
     is_constant,
+    may_overflow,
     translates,
 )
 
@@ -35,7 +36,9 @@ def element(value: float, dtype: torch.dtype) -> Any:
 def listed(shape: list[int], values: list[float], dtype: torch.dtype) -> Tensor | Numbers:
     """The tensor whose elements the graph lists."""
     elements = tensor_of(values, dtype).reshape(shape)
-    if len(shape) <= 1 and len(values) <= MAX_RANK and not dtype.is_complex:
+    # A buffer can stay in float32 when the module is cast. One number stays a Python float.
+    is_large = dtype.is_floating_point and len(values) > 1 and any(map(may_overflow, values))
+    if len(shape) <= 1 and len(values) <= MAX_RANK and not (dtype.is_complex or is_large):
         return Numbers(tuple(elements.flatten().tolist()), dtype, ndim=len(shape))
     return constant(elements)
 

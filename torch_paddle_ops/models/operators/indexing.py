@@ -113,7 +113,7 @@ def put_along_axis(
 ) -> Tensor:
     index, value = _from_front(index, x, axis), in_dtype_of(x, value)
     if reduce == "assign":
-        return x.scatter(axis, index, value)
+        return call(indexing.put_along, x, axis, index, value)
     reduction = _REDUCTIONS.get(reduce, reduce)
     return x.scatter_reduce(axis, index, value, reduction, include_self=include_self)
 
@@ -127,7 +127,7 @@ def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True
         index = index.squeeze(1)
     updates = in_dtype_of(x, updates)
     if overwrite:
-        return x.index_put((index,), updates)
+        return call(indexing.put, x, [index], updates)
     cleared = x.index_put((index,), x.new_zeros(()))
     return cleared.index_put((index,), updates, accumulate=True)
 
@@ -146,12 +146,16 @@ def index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: int = 0) -> 
 def index_put(
     x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False
 ) -> Tensor:
-    return x.index_put(tuple(indices), in_dtype_of(x, value), accumulate)
+    if accumulate:
+        return x.index_put(tuple(indices), in_dtype_of(x, value), accumulate=True)
+    return call(indexing.put, x, indices, in_dtype_of(x, value))
 
 
 @translates("masked_select", Old("masked_select", outputs=["Y"]))
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    if declared_shape(x) != declared_shape(mask):  # torch.compile miscounts a broadcast
+    if declared_shape(x) is None or declared_shape(x) != declared_shape(
+        mask
+    ):  # torch.compile miscounts a broadcast
         broadcast = call(torch.broadcast_tensors, x, mask)
         x, mask = broadcast[0], broadcast[1]
     return x.masked_select(mask)

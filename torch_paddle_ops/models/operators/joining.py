@@ -5,16 +5,19 @@ import itertools
 import torch
 from torch import Tensor
 
+from ..runtime import shapes
 from ..translate import (
     MAX_NUMBERS,
     Numbers,
     Old,
     Several,
     Size,
+    call,
     folds,
     is_constant,
     translates,
 )
+from .shapes import is_read_from_data
 
 _AXIS_SOURCES = ["AxisTensor", "axis"]
 
@@ -55,6 +58,8 @@ def _with_the_rest(sections: list[Size], total: Size) -> list[Size]:
 def split(x: Tensor, sections: list[Size] | None, axis: Size = 0, *, num: int = 0) -> Several:
     if not sections:
         return split_with_num(x, axis, num=num)
+    if any(map(is_read_from_data, sections)):
+        return Several(x.split(call(shapes.with_the_rest, sections, x.size(axis)), axis))
     return Several(x.split(_with_the_rest(sections, x.size(axis)), axis))
 
 

@@ -64,22 +64,6 @@ def matmul_with_flatten(
     return torch.matmul(rows, matrix).unflatten(-1, y.shape[y_num_col_dims:])
 
 
-@translates("fc", Old("fc"))
-def fc(
-    input: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
-    *,
-    in_num_col_dims: int = 1,
-    activation_type: Literal["", "relu"] = "",
-    padding_weights: Literal[False] = False,
-) -> Tensor:
-    result = matmul_with_flatten(input, w, x_num_col_dims=in_num_col_dims)
-    if bias is not None:
-        result = result + bias
-    return result.relu() if activation_type else result
-
-
 @translates("linear_v2")
 def linear_v2(
     input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool = False

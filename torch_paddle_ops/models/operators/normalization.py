@@ -1,5 +1,6 @@
 """The norms of activations and of weights."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from ..translate import (
     Old,
     UnsupportedError,
     call,
+    declared_shape,
     is_stored,
     is_training,
     mark_as_statistic,
@@ -19,7 +21,7 @@ from ..translate import (
     tell_rule,
     translates,
 )
-from ._images import Layout, channels_first, in_layout
+from ._images import Layout, channels_first, has_channels_last, in_layout
 
 # By the rank of the input.
 _BATCH_NORMS = {2: nn.BatchNorm1d, 3: nn.BatchNorm1d, 4: nn.BatchNorm2d, 5: nn.BatchNorm3d}
@@ -50,6 +52,7 @@ def batch_norm(
     data_format: Layout = "NCHW",
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
+    fuse_with_relu: bool = False,  # which only a predictor sets
 ) -> Tensor:
     ndim = x.ndim  # An unknown rank is refused here, before a call that would lack it.
     mark_as_statistic(mean)
@@ -71,7 +74,8 @@ def batch_norm(
         momentum=_as_typed(1 - _as_typed(momentum)),  # Paddle's is the share that stays
         eps=_as_typed(epsilon),
     )
-    return in_layout(tell_rule(y, ndim=ndim), data_format)
+    y = in_layout(tell_rule(y, ndim=ndim), data_format)
+    return F.relu(y) if fuse_with_relu else y
 
 
 @rule_for(F.batch_norm)
@@ -155,10 +159,20 @@ def group_norm(
 ) -> Tensor:
     if groups < 1:
         raise UnsupportedError(f"groups={groups}")
+    shape = declared_shape(x)
+    channels = shape and shape[-1 if has_channels_last(data_format) else 1]
     x = channels_first(x, data_format)
     scale, bias = _as_weights(scale, bias)
-    y = call(F.group_norm, x, groups, scale, bias, eps=_as_typed(epsilon))
-    return in_layout(y, data_format)
+
+    def norm(maps: Tensor) -> Tensor:
+        return call(F.group_norm, maps, groups, scale, bias, eps=_as_typed(epsilon))
+
+    has_wide_groups = isinstance(channels, int) and channels > groups
+    return in_layout(norm(x) if has_wide_groups else _even_of_one_pixel(norm, x), data_format)
+
+
+def _even_of_one_pixel(norm: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return call(normalization.undoubled, norm(call(normalization.doubled_if_single, x)), x)
 
 
 @rule_for(F.group_norm)
@@ -179,8 +193,12 @@ def instance_norm(
     if x.ndim not in _INSTANCE_NORMS:
         raise UnsupportedError(f"an input of rank {x.ndim}")
     scale, bias = _as_weights(scale, bias)
-    y = call(F.instance_norm, x, weight=scale, bias=bias, eps=_as_typed(epsilon))
-    return tell_rule(y, ndim=x.ndim)
+
+    def norm(maps: Tensor) -> Tensor:
+        y = call(F.instance_norm, maps, weight=scale, bias=bias, eps=_as_typed(epsilon))
+        return tell_rule(y, ndim=x.ndim)
+
+    return _even_of_one_pixel(norm, x)
 
 
 @rule_for(F.instance_norm)

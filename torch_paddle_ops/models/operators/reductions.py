@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..translate import Numbers, Old, Size, call, folds, is_constant, translates
+from ..translate import Doubt, Numbers, Old, Size, call, folds, is_constant, is_in_doubt, translates
 
 _INDEX_DTYPES = (torch.int32, torch.int64)
 
@@ -34,6 +34,8 @@ def reduced_dims(x: Tensor, axis: list[int], reduce_all: bool = False) -> list[i
 
 def over(x: Tensor, axis: list[int], keepdim: bool, reduce_all: bool = False) -> dict[str, Any]:
     """The arguments of torch's reduction."""
+    if (reduce_all or not axis) and not keepdim and is_in_doubt(x, Doubt.RANK):
+        return {}
     dims = reduced_dims(x, axis, reduce_all)
     arguments: dict[str, Any] = {"dim": dims[0] if len(dims) == 1 else dims}
     return arguments | {"keepdim": True} if keepdim else arguments
@@ -58,6 +60,8 @@ def sum_(
     keepdim: bool = False,
     reduce_all: bool = False,
 ) -> Tensor:
+    if is_in_doubt(x, Doubt.DTYPE):  # torch widens integers much as Paddle does
+        return x.sum(**over(x, axis, keepdim, reduce_all), dtype=dtype)
     dtype = dtype or _dtype_of_sum(x.dtype)
     cast = same_dtype(x) if dtype == x.dtype else {"dtype": dtype}
     return x.sum(**over(x, axis, keepdim, reduce_all), **cast)
@@ -73,6 +77,8 @@ def nansum(
 @translates("mean", old_reduction("reduce_mean"), may_give_scalar=True)
 def mean(x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool = False) -> Tensor:
     dims = over(x, axis, keepdim, reduce_all)
+    if is_in_doubt(x, Doubt.DTYPE):
+        return x.double().mean(**dims).type_as(x)
     if x.dtype.is_floating_point or x.dtype.is_complex:
         return x.mean(**dims)
     return x.double().mean(**dims).to(x.dtype)
@@ -85,6 +91,8 @@ def mean_all(x: Tensor) -> Tensor:
 
 @translates("prod", old_reduction("reduce_prod"), may_give_scalar=True)
 def prod(x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool = False) -> Tensor:
+    if not over(x, axis, keepdim, reduce_all):
+        return x.prod(**same_dtype(x))
     dims, cast = reduced_dims(x, axis, reduce_all), same_dtype(x)
     if len(dims) == 1:
         return x.prod(**over(x, dims, keepdim), **cast)
@@ -130,7 +138,7 @@ _register_logical("any")
 def logsumexp(
     x: Tensor, *, axis: list[int], keepdim: bool = False, reduce_all: bool = False
 ) -> Tensor:
-    return x.logsumexp(**over(x, axis, keepdim, reduce_all))
+    return x.logsumexp(**(over(x, axis, keepdim, reduce_all) or {"dim": reduced_dims(x, [])}))
 
 
 # Paddle's functions work `unbiased` into the correction.

@@ -8,7 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..translate import Number, Numbers, Old, Scalar, call, folds, is_constant, translates
+from ..translate import (
+    Doubt,
+    Number,
+    Numbers,
+    Old,
+    Scalar,
+    call,
+    folds,
+    is_constant,
+    is_in_doubt,
+    translates,
+)
 from ._elementwise import INDEX_DTYPES, is_integral, product
 
 
@@ -17,6 +28,8 @@ def scale(
     x: Tensor, scale: Scalar = 1.0, *, bias: Number = 0.0, bias_after_scale: bool = True
 ) -> Tensor:
     """Every export ends each output with a scale of 1, which becomes no call at all."""
+    if is_in_doubt(x, Doubt.DTYPE) and is_constant(scale) and scale % 1 == bias % 1 == 0:
+        return _affine(x, int(scale), int(bias), bias_after_scale)  # which suits any dtype
     factor: Any = scale
     if is_integral(x.dtype):  # Paddle first converts both numbers to the tensor's dtype
         factor = int(scale) if is_constant(scale) else call(torch.as_tensor, scale, dtype=x.dtype)

@@ -9,19 +9,26 @@ from torch import Tensor
 
 from ..runtime import numbers, shapes
 from ..translate import (
+    Doubt,
     Numbers,
     Old,
     Size,
     call,
+    confirmed,
     create,
     declared_shape,
     folds,
+    has_fixed_size,
+    in_doubt,
     is_constant,
+    is_in_doubt,
     translates,
 )
 
 
 def _shape_of(x: Tensor | Numbers, dtype: torch.dtype) -> Tensor | Numbers:
+    if is_in_doubt(x, Doubt.RANK) and x.declared.shape is not None:  # type: ignore[union-attr]
+        return Numbers(confirmed(x, Doubt.RANK).shape, dtype, shape_of=x)
     if not isinstance(x, Numbers) and declared_shape(x) is None:
         return create(numbers.vector, x.size(), dtype=dtype)
     return Numbers(tuple(x.shape), dtype)
@@ -65,15 +72,16 @@ def _note_old_zeros(arguments: dict[str, Any], version: int) -> None:
 )
 def reshape(x: Tensor, shape: list[Size], *, zero_always_copies: bool = False) -> Tensor:
     """A 0 copies the input's size, unless the input is empty and the file is from Paddle 3."""
-    if any(map(_is_read_from_data, shape)) or 0 in (declared_shape(x) or ()):
+    may_be_empty = 0 in (declared_shape(x) or ()) or is_in_doubt(x, Doubt.COUNT)
+    if may_be_empty or any(map(is_read_from_data, shape)):
         return call(shapes.reshape, x, shape, zero_always_copies)
     for axis, size in enumerate(shape):
         if is_constant(size) and size == 0:
-            shape[axis] = x.size(axis) if axis < x.ndim else 0
+            shape[axis] = x.size(axis) if is_in_doubt(x, Doubt.RANK) or axis < x.ndim else 0
     return x.reshape(shape)
 
 
-def _is_read_from_data(size: Any) -> bool:
+def is_read_from_data(size: Any) -> bool:
     return not is_constant(size) and size.node.target in ("item", operator.getitem)
 
 
@@ -107,13 +115,22 @@ def flatten_to_matrix(x: Tensor, *, axis: int = 1) -> Tensor:
 )
 def squeeze(x: Tensor, axis: list[Size] | None) -> Tensor:
     """Like torch, Paddle keeps a listed axis whose size is not 1."""
+    if not _squeezes_fixed_sizes(x, axis):
+        return in_doubt(call(shapes.squeeze, x, axis or None), Doubt.RANK)
     if not axis:
         return x.squeeze()
     if len(axis) == 1:
         return x.squeeze(axis[0])
-    if all(map(is_constant, axis)):  # torch refuses an axis that is listed twice
-        axis = sorted({each + x.ndim if each < 0 else each for each in axis})
-    return x.squeeze(axis)
+    # torch refuses an axis that is listed twice.
+    return x.squeeze(sorted({each + x.ndim if each < 0 else each for each in axis}))
+
+
+def _squeezes_fixed_sizes(x: Tensor, axis: list[Size] | None) -> bool:
+    shape = declared_shape(x)
+    if shape is None:
+        return False
+    axes = axis or range(len(shape))
+    return not shape or all(is_constant(each) and has_fixed_size(x, each) for each in axes)
 
 
 @folds("squeeze")

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ..runtime import ranges, slicing
 from ..runtime.slicing import Cut
@@ -86,7 +86,7 @@ def _counted(x: Any, index: Size) -> Numbers | None:
         return Numbers((call(operator.getitem, list(x.items), index),), x.dtype, ndim=0)
     if x.node.target is not torch.arange or len(x.node.args) != 3:
         return None
-    start, _, step = x.node.args
+    start, _, step = fx.map_arg(x.node.args, x.tracer.proxy)
     return Numbers((call(ranges.element, start, step, x.size(0), index),), x.dtype, ndim=0)
 
 
@@ -95,6 +95,8 @@ def _sliced(x: Tensor | Numbers, cuts: list[Cut]) -> Tensor | Numbers:
         return x
     if isinstance(x, Numbers) and x.ndim == len(cuts) == 1:
         (cut,) = cuts
+        if x.shape_of is not None and isinstance(cut, int):
+            return Numbers((x.shape_of.size(cut),), x.dtype, ndim=0)
         if not isinstance(cut, tuple) and is_constant(cut):
             return Numbers((x.items[cut],), x.dtype, ndim=0)
         if isinstance(cut, tuple) and all(map(is_constant, cut)):

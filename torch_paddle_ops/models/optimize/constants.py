@@ -8,11 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from ..calls import markers
-from ..calls.patterns import dtype_of, is_call, is_floating, plain_layer, rank_of
-from .rewrite import Rewrite, constant_of, run_call
+from ..calls.facts import facts, held_by
+from ..calls.patterns import is_call, is_floating, plain_layer, rank_of
+from .rewrite import Rewrite, constant_of, is_learned, run_call
 from .rule import Declined, rule
 
 ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
+PRODUCTS = (F.conv2d, F.linear, torch.matmul)
 
 # A result with more elements than this, and than its operands, is cheaper to compute than to keep.
 _MAX_GROWN_ELEMENTS = 1 << 20
@@ -30,6 +32,8 @@ _LAYERS = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.Conv2d, nn.BatchNorm2d)
 def _does_nothing(node: fx.Node) -> bool:
     if plain_layer(node, nn.Dropout, nn.Identity) is not None:
         return True
+    if is_call(node, "clone") and all(user.op == "output" for user in node.users):
+        return True  # the outputs are given memory of their own again at the end
     return is_call(node, F.dropout) and getattr(node.args[2], "target", None) == "training"
 
 
@@ -40,21 +44,33 @@ def drop_idle_call(rewrite: Rewrite, node: fx.Node) -> None:
 
 def fold_constants(rewrite: Rewrite) -> None:
     known: dict[fx.Node, Any] = {}
+    learned: set[fx.Node] = set()
+    results: dict[Any, Any] = {}  # so that equal calls, as on a shared weight, share one tensor
     for node in rewrite.nodes():
         if node.op == "get_attr":
             known[node] = False if node.target == "training" else constant_of(node)
         elif _can_be_folded(node) and all(each in known for each in node.all_input_nodes):
-            _evaluate(node, known)
+            arguments = fx.map_arg((node.args, node.kwargs), lambda each: id(known[each]))
+            call = (node.target, facts(node).layer, repr(arguments))
+            if call in results:
+                known[node] = results[call]
+            elif _evaluate(node, known):
+                results[call] = known[node]
+        if is_learned(node) or facts(node).layer or not learned.isdisjoint(node.all_input_nodes):
+            learned.add(node)
 
+    copies: dict[Tensor, Tensor] = {}
     for node, value in known.items():
-        # An output stays a call, so that each caller gets a tensor of its own.
-        needs = [user for user in node.users if user not in known]
-        if isinstance(value, Tensor) and node.op != "get_attr" and needs:
-            constant = rewrite.add_constant(node, value.clone())
-            is_output = any(user.op == "output" for user in needs)
-            rewrite.replace(
-                node, rewrite.add_call(node, "clone", constant) if is_output else constant
-            )
+        is_needed = any(user not in known for user in node.users)
+        if isinstance(value, Tensor) and node.op != "get_attr" and is_needed:
+            # Products share a weight. Any other constant is a buffer, with memory of its own.
+            is_weight = all(is_call(user, *PRODUCTS) for user in node.users)
+            if value not in copies or not is_weight:
+                copies[value] = value.clone()
+            constant = rewrite.add_constant(node, copies[value], node in learned)
+            if any(user.op == "output" for user in node.users):
+                constant = rewrite.add_call(node, "clone", constant)
+            rewrite.replace(node, constant)
 
 
 def _can_be_folded(node: fx.Node) -> bool:
@@ -65,15 +81,17 @@ def _can_be_folded(node: fx.Node) -> bool:
     return is_plain_call and not is_call(node, list, *_RANDOM)
 
 
-def _evaluate(node: fx.Node, known: dict[fx.Node, Any]) -> None:
+def _evaluate(node: fx.Node, known: dict[fx.Node, Any]) -> bool:
+    """Whether its value is now known."""
     try:
         value = run_call(node, known)
     except (RuntimeError, ValueError, IndexError):
-        return  # An error belongs to the call, which may lie in a branch that never runs.
+        return False  # An error belongs to the call, which may lie in a branch that never runs.
     operands = [known[each] for each in node.all_input_nodes]
     size = sum(each.numel() for each in operands if isinstance(each, Tensor))
     if not isinstance(value, Tensor) or value.numel() <= max(size, _MAX_GROWN_ELEMENTS):
         known[node] = value
+    return node in known
 
 
 def _has_constant_operand(node: fx.Node) -> bool:
@@ -85,15 +103,26 @@ def use_number(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     """A constant with one element becomes a Python float, where that leaves the result the same."""
     position = 0 if constant_of(node.args[1]) is None else 1
     operand: Any = node.args[position]
-    constant: Any = constant_of(operand)
-    other = node.args[1 - position]
-    if constant.numel() != 1 or not constant.isfinite().all():
-        return Declined("the constant is not one finite number")
-    if not is_floating(node) or dtype_of(other) != dtype_of(node):
-        return Declined("the other operand may not have the floating dtype of the result")
-    rank = rank_of(other)
-    if rank is None or rank < constant.dim():
-        return Declined("the constant may raise the rank of the result")
-    node.update_arg(position, float(constant))
+    number = single_number(operand, beside=node.args[1 - position])
+    if number is None or not is_floating(node):
+        return Declined("the constant is not one number that leaves the rank and dtype as they are")
+    held: Any = held_by(operand)
+    if not held.is_learned:
+        node.update_arg(position, number)
+    elif held.name == "constant":
+        # The state dict must hold it. Format 3 did not, and its constants keep their counters.
+        node.update_arg(position, rewrite.add_constant(node, held.elements.clone(), name="number"))
+    else:
+        return Declined("the constant is a weight, which the state dict must hold")
     rewrite.calls.drop_if_unused(operand)
     return None
+
+
+def single_number(operand: Any, beside: Any) -> float | None:
+    """A constant's one element, if arithmetic with `beside` gives the same for that float."""
+    constant, rank = constant_of(operand), rank_of(beside)
+    if constant is None or constant.numel() != 1 or rank is None or rank < constant.dim():
+        return None
+    # Paddle casts before it mixes dtypes, so floats on both sides are alike.
+    is_number = constant.is_floating_point() and bool(constant.isfinite().all())
+    return float(constant) if is_number and is_floating(beside) else None

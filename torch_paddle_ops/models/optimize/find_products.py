@@ -6,6 +6,7 @@ from torch import fx, nn
 
 from ..calls.facts import layer_of
 from ..calls.patterns import is_call, layer_called_by, plain_layer
+from .constants import PRODUCTS
 from .product import TRANSPOSED, Product, apply_product
 from .rewrite import Rewrite, constant_of
 from .rule import Declined, rule
@@ -16,12 +17,12 @@ _OPTIONS = ("stride", "padding", "output_padding", "dilation", "groups", "paddin
 
 def _may_be_product(node: fx.Node) -> bool:
     is_layer = isinstance(layer_called_by(node), _KINDS)
-    return is_layer or (is_call(node, F.conv2d, F.linear, torch.matmul) and len(node.args) == 2)
+    return is_layer or (is_call(node, *PRODUCTS) and len(node.args) == 2)
 
 
 @rule(_may_be_product)
 def find_product(rewrite: Rewrite, node: fx.Node) -> Declined | None:
-    product = _of_layer(node) if node.op == "call_module" else _of_function(node)
+    product = _of_layer(node) if node.op == "call_module" else _of_function(rewrite, node)
     if isinstance(product, Declined):
         return product
     if not (product.weight.is_floating_point() and product.weight.numel()):
@@ -40,7 +41,7 @@ def _of_layer(node: fx.Node) -> Product | Declined:
     return Product(type(layer), layer.weight, layer.bias, options, layer_of(node))
 
 
-def _of_function(node: fx.Node) -> Product | Declined:
+def _of_function(rewrite: Rewrite, node: fx.Node) -> Product | Declined:
     """Folding the constants may have given it a constant weight."""
     weight = constant_of(node.args[1])
     if weight is None or node.all_input_nodes != list(node.args):
@@ -49,4 +50,6 @@ def _of_function(node: fx.Node) -> Product | Declined:
         return Product(nn.Conv2d, weight, options=dict(node.kwargs))
     if weight.dim() != 2:
         return Declined("its weight is no matrix")
-    return Product(nn.Linear, weight if node.target is F.linear else weight.t())
+    if node.target is torch.matmul:
+        weight = rewrite.transposes.setdefault(weight, weight.t())
+    return Product(nn.Linear, weight)

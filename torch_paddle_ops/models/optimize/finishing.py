@@ -14,8 +14,9 @@ from torch import fx, nn
 from ...ops.hardsigmoid import hardsigmoid
 from ..calls.patterns import is_call, only_user, other_operand, shape_of
 from ..runtime.fused import Finish
+from .constants import single_number
 from .product import is_product
-from .rewrite import Rewrite, constant_of
+from .rewrite import Rewrite, constant_of, is_learned
 from .rule import Declined, rule
 
 _FINISHES: dict[Any, Finish] = {
@@ -90,9 +91,12 @@ def take_scale_or_shift(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     user = only_user(last)
     if user is None or not is_call(user, operator.mul, operator.add):
         return Declined("its result does not go to just one product or sum")
-    number = other_operand(user, last)
-    if not isinstance(number, float):
+    operand = other_operand(user, last)
+    number = operand if isinstance(operand, float) else single_number(operand, beside=last)
+    if number is None:
         return Declined("the other operand is no fixed number")
+    if is_learned(operand):
+        product.learned += (constant_of(operand),)
     if user.target is operator.mul:
         product.finish = finish._replace(scale=finish.scale * number, shift=finish.shift * number)
     else:

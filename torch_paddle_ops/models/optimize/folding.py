@@ -1,6 +1,7 @@
 """Folds batch norms and other affine maps into the convolution or linear layer beside them."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,11 @@ from .rewrite import Rewrite, constant_of
 from .rule import Declined, rule
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+# In the units of the layer's own input, whose values are taken to be near 1.
+_MAX_SHIFT = 16
+_MAX_COPIES = 2
+
+Folded = tuple[Tensor, Tensor | None] | Declined  # the new weight and bias
 
 
 class Affine(NamedTuple):
@@ -40,8 +46,12 @@ def fold_following(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     affine = _as_affine(user, product, product.outputs)
     if affine is None or affine.x is not node:
         return Declined("the next call does not just scale and shift each channel")
-    bias = affine.shift if product.bias is None else product.bias * affine.scale + affine.shift
-    if declined := _set_tensors(product, product.scaled(affine.scale, along_outputs=True), bias):
+
+    def fold() -> Folded:
+        bias = affine.shift if product.bias is None else product.bias * affine.scale + affine.shift
+        return _rounded(product, product.scaled(affine.scale, along_outputs=True), bias)
+
+    if declined := _fold_once(rewrite, product, user, "following", fold):
         return declined
     _drop_folded(rewrite, product, user, affine)
     return None
@@ -56,27 +66,62 @@ def fold_preceding(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     affine = _as_affine(source, product, product.inputs, is_input=True)
     if affine is None:
         return Declined("the call before does not just scale and shift each channel")
-    bias = product.bias
     if affine.shift.any():
         if product.kind in TRANSPOSED:
             return Declined("not every tap of a transposed convolution meets a shifted input")
-        if product.options.get("padding") not in (None, (0, 0)):
+        if product.options.get("padding") not in (None, 0, (0, 0)):
             return Declined("its padding would not be shifted")
-        shifts = product.scaled(affine.shift, along_outputs=False).flatten(1).sum(1)
-        bias = shifts if bias is None else bias + shifts
-    if declined := _set_tensors(product, product.scaled(affine.scale, along_outputs=False), bias):
+        if (affine.shift * product.input_scale).abs().max() > _MAX_SHIFT:
+            return Declined("the sums would have to cancel a large shift, and lose their digits")
+
+    def fold() -> Folded:
+        bias = product.bias
+        if affine.shift.any():
+            shifts = product.scaled(affine.shift, along_outputs=False).flatten(1).sum(1)
+            bias = shifts if bias is None else bias + shifts
+        return _rounded(product, product.scaled(affine.scale, along_outputs=False), bias)
+
+    if declined := _fold_once(rewrite, product, source, "preceding", fold):
         return declined
+    product.input_scale = product.input_scale * affine.scale
     _drop_folded(rewrite, product, source, affine)
     return None
 
 
-def _set_tensors(product: Product, weight: Tensor, bias: Tensor | None) -> Declined | None:
-    weight = weight.to(product.weight.dtype)
-    bias = None if bias is None else bias.to(weight.dtype)
-    if not (weight.isfinite().all() and (bias is None or bias.isfinite().all())):
-        return Declined("the folded weights would not be finite")
-    product.weight, product.bias = weight, bias
+def _fold_once(
+    rewrite: Rewrite, product: Product, call: fx.Node, side: str, fold: Callable[[], Folded]
+) -> Declined | None:
+    """Calls of one layer that meet the same map share the new weight."""
+    operands = tuple(_identity_of(each) for each in call.args)
+    key = (product.bias, side, facts(call).layer or call.target, operands)
+    is_shared = product.weight in rewrite.shared_folds
+    results = rewrite.shared_folds.get(product.weight, {})
+    if key not in results:
+        if len(results) == _MAX_COPIES:
+            return Declined("its weight is shared, and has been copied for other maps already")
+        results[key] = fold()
+    if isinstance(results[key], Declined):
+        return results[key]
+    product.weight, product.bias = results[key]
+    if is_shared:
+        rewrite.shared_folds.setdefault(product.weight, {})
     return None
+
+
+def _identity_of(operand: Any) -> Any:
+    """None for the tensor that the map is applied to."""
+    return constant_of(operand) if isinstance(operand, fx.Node) else operand
+
+
+def _rounded(product: Product, weight: Tensor, bias: Tensor | None) -> Folded:
+    limits = torch.finfo(product.weight.dtype)
+    rounded = weight.to(product.weight.dtype)
+    bias = None if bias is None else bias.to(rounded.dtype)
+    if not (rounded.isfinite().all() and (bias is None or bias.isfinite().all())):
+        return Declined("the folded weights would not be finite")
+    if 0 < weight.abs().max() < limits.smallest_normal / limits.eps**0.5:
+        return Declined("the folded weights would be too small for their dtype")
+    return rounded, bias
 
 
 def _drop_folded(rewrite: Rewrite, product: Product, folded: fx.Node, affine: Affine) -> None:

@@ -10,7 +10,8 @@ from torch import fx, nn
 from ..calls.patterns import is_call, is_floating, only_user, plain_layer, rank_of
 from ..runtime.fused import with_channels_last
 from ..runtime.interpolation import interpolate
-from .rewrite import Rewrite
+from .constants import single_number
+from .rewrite import Rewrite, constant_of
 from .rule import Declined, rule
 
 _IN_PLACE_ACTIVATIONS = (F.relu, F.relu6, F.hardswish, F.hardsigmoid, F.silu, F.leaky_relu)
@@ -20,15 +21,15 @@ _IN_PLACE_METHODS = {operator.add: "add_", operator.mul: "mul_"}
 @rule(lambda node: is_call(node, *_IN_PLACE_ACTIVATIONS, *_IN_PLACE_METHODS))
 def work_in_place(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     """Each new tensor costs page faults, and pushes another out of the cache."""
-    source, *others = node.all_input_nodes
-    if others:
+    source, *others = sorted(node.all_input_nodes, key=lambda each: constant_of(each) is not None)
+    if any(single_number(each, beside=source) is None for each in others):
         return Declined("it has two operands that are computed")
     if only_user(source) is not node or not _is_new_tensor(source):
         return Declined("something else may see the memory of its operand")
     if node.target in _IN_PLACE_ACTIVATIONS:
         node.update_kwarg("inplace", True)
         return None
-    numbers = [each for each in node.args if isinstance(each, float)]
+    numbers: Any = others or [each for each in node.args if isinstance(each, float)]
     if not numbers:
         return Declined("its other operand is no float")
     node.op, node.target = "call_method", _IN_PLACE_METHODS[node.target]  # type: ignore[index]
@@ -41,7 +42,9 @@ def _is_new_tensor(node: fx.Node) -> bool:
     if plain_layer(node, nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d) is not None:
         return True
     is_arithmetic = is_call(node, *_IN_PLACE_METHODS, *_IN_PLACE_METHODS.values())
-    return is_floating(node) and (is_arithmetic or node.kwargs.get("inplace") is True)
+    # The gradient of these two needs their result as it was.
+    is_spare = node.kwargs.get("inplace") is True and not is_call(node, F.relu, F.leaky_relu)
+    return is_floating(node) and (is_arithmetic or is_spare)
 
 
 def _makes_map_from_tokens(node: Any) -> bool:

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._core.torch_private import has_forward_hooks
 from ..._core.warning import warn
 from ..assemble.module import as_held, fill_layer
 from ..assemble.plan import Plan, plan_again
 from ..assemble.source import write_forward
 from ..calls.facts import Held, Layer, facts
+from ..calls.plain import is_plain
 from ..changes import change_of_layer, layer_at, tensor_at
 from ..model import INPUT_PREFIX, Model
 from ..origin import Outline, Record
@@ -82,6 +82,11 @@ def _take_by_file_name(model: Model, plan: Plan) -> dict[Held, Tensor]:
         return _transposed_if(record.is_transposed, tensor_at(model, record.keys[0], CALLER))
 
     old_keys = {layer: _key_of_same_layer(model, layer, records) for layer in plan.layers}
+    # Layers without weights have only their counters, which hold if both versions made the same.
+    bare = {plan.names.key_of(layer): layer for layer in plan.layers if not layer.tensors}
+    old_bare = {key: each for key, each in model.origin.layers.items() if not each.shapes}
+    if old_bare == {key: Outline.of(layer.module) for key, layer in bare.items()}:
+        old_keys |= {layer: key for key, layer in bare.items()}
     _refuse_changes_to(model, model.origin.layers.keys() - old_keys.values())
     for layer, key in old_keys.items():
         if key is not None:
@@ -112,7 +117,7 @@ def _key_of_same_layer(model: Model, layer: Layer, records: dict[str, Record]) -
 def _refuse_changes_to(model: Model, keys: set[str]) -> None:
     for key in sorted(keys):
         change = change_of_layer(model, key, model.origin.layers[key])
-        if change or has_forward_hooks(_layer_that_is_left(model, key)):
+        if change or not is_plain(_layer_that_is_left(model, key)):
             raise ValueError(
                 f"{CALLER}: {_FROM_ANOTHER_VERSION}, so it cannot keep the change to its layer "
                 f"{key!r}, which {change or 'has a hook'}. Load the export again, and repeat the "
@@ -136,6 +141,7 @@ def _conversion_of(model: Model, plan: Plan) -> Callable[[Tensor], Tensor]:
     keys |= {record.keys[0]: record.dtype for record in model.origin.records if record.keys}
     present = dict(model.named_buffers()) | dict(model.named_parameters())
     pairs = [(present[key], dtype) for key, dtype in keys.items() if key in present and dtype]
+    pairs = [(tensor, dtype) for tensor, dtype in pairs if dtype.is_floating_point]
     device = next((tensor.device for tensor in present.values()), None)
     cast = next((tensor.dtype for tensor, dtype in pairs if tensor.dtype != dtype), None)
     return lambda tensor: tensor.to(device, cast if tensor.is_floating_point() else None)

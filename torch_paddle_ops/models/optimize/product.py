@@ -24,15 +24,20 @@ class Product:
     bias: Tensor | None = None
     options: dict[str, Any] = field(default_factory=dict)
     layer: Layer | None = None  # that made the call
+    input_scale: Tensor | float = 1.0  # by which its weight has come to multiply each input
 
     addition: fx.Node | None = None  # of the residual
     finish: Finish = field(default_factory=Finish)
+    learned: tuple[
+        Tensor | None, ...
+    ] = ()  # the weights that the finish's scale and shift come from
     last: fx.Node | None = None  # of the calls that those two stand for
 
     def pair(self, name: str) -> tuple[int, int]:
         """An option of a 2-D window."""
         default = 0 if name.endswith("padding") else 1
-        height, width = self.options.get(name, (default, default))
+        option = self.options.get(name, default)
+        height, width = (option, option) if isinstance(option, int) else option
         return height, width
 
     @property

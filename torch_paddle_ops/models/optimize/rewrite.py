@@ -2,21 +2,24 @@
 
 import copy
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, fx, nn
 
-from ..._core.torch_private import copy_forward_hooks
+from ..._core.torch_private import all_hooks, copy_forward_hooks
 from ..assemble.module import assemble
 from ..assemble.names import Names
+from ..assemble.ownership import copy_shared_outputs
 from ..calls.facts import Held, Layer, facts, held_by
+from ..calls.plain import has_own_forward
 from ..calls.proof.kinds import UNPROVED
 from ..calls.proof.propagate import prove_type, prove_types
 from ..calls.sequence import call_layer_instead
 from ..graph import Stored, Value
-from ..model import INPUT_PREFIX, Model, Optimized
+from ..model import Model, Optimized, is_input_example
 from .present import CALLER, present_plan
 from .product import Product
 
@@ -25,14 +28,19 @@ class Rewrite:
     """Each tensor is a constant here, in the layout in which the calls use it."""
 
     def __init__(self, model: Model) -> None:
-        if any(tensor.is_meta for tensor in model.state_dict().values()):
+        if any(tensor.is_meta for tensor in [*model.parameters(), *model.buffers()]):
             raise ValueError(f"{CALLER}: it needs the weights, but they are on the meta device")
-        self.model = copy.deepcopy(model).eval().requires_grad_(False)
+        if has_own_forward(model):
+            raise ValueError(
+                f"{CALLER}: the model's forward has been replaced; patch the result instead"
+            )
+        self.model = _copy_of(model).eval().requires_grad_(False)
         self.plan = present_plan(self.model)
         self.calls = self.plan.calls
         prove_types(self.calls)
         self.products: dict[fx.Node, Product] = {}
         self._folded: dict[str, None] = {}  # an ordered set of names
+        self.transposes: dict[Tensor, Tensor] = {}  # so that calls on one matrix still share it
         self._new_layers: dict[Any, Layer] = {}
 
     def nodes(self) -> list[fx.Node]:
@@ -43,6 +51,12 @@ class Rewrite:
         """Those that some call hands to a function, which then needs torch's own layer."""
         return {facts(node).layer for node in self.calls.nodes if facts(node).through}
 
+    @functools.cached_property
+    def shared_folds(self) -> dict[Tensor, dict[Any, Any]]:
+        """For each weight that several products have, what has been folded into it so far."""
+        counts = Counter(product.weight for product in self.products.values())
+        return {weight: {} for weight, count in counts.items() if count > 1}
+
     def add_call(
         self, before: fx.Node, target: Callable[..., Any] | str, *args: Any, **kwargs: Any
     ) -> fx.Node:
@@ -52,10 +66,13 @@ class Rewrite:
         prove_type(node)
         return node
 
-    def add_constant(self, before: fx.Node, tensor: Tensor) -> fx.Node:
+    def add_constant(
+        self, before: fx.Node, tensor: Tensor, is_learned: bool = True, name: str = "constant"
+    ) -> fx.Node:
         """The module will hold it, in its state dict."""
+        held = Held(name, None, Stored(name), tensor, is_learned=is_learned)
         with self.calls.before(before):
-            node = self.calls.add_held(Held("constant", None, Stored("constant"), tensor))
+            node = self.calls.add_held(held)
         facts(node).declared = Value("constant", tensor.dtype, tuple(tensor.shape))
         prove_type(node)
         return node
@@ -98,14 +115,34 @@ class Rewrite:
         self.calls.drop_unused()
         layers, loose = self.calls.layers(), self.calls.loose_tensors()
         plan = replace(self.plan, layers=layers, names=Names(layers, loose))
+        copy_shared_outputs(self.calls)
         optimized = assemble(plan, {held: held.elements for held in loose}, Optimized)  # type: ignore[misc]
         assert isinstance(optimized, Optimized)
         optimized.folded = list(self._folded)
         copy_forward_hooks(self.model, optimized)
         for name, buffer in self.model.named_buffers(recurse=False):
-            if name.startswith(INPUT_PREFIX):
+            if is_input_example(name):
                 setattr(optimized, name, buffer)
         return optimized
+
+
+def _copy_of(model: Model) -> Model:
+    """With tensors of its own, but the same hooks: one may be a method that collects results."""
+    modules = {id(module): module for module in model.modules()}
+    kept: dict[int, Any] = {}
+    for module in modules.values():
+        for hook in [*all_hooks(module), vars(module).get("forward")]:
+            if id(getattr(hook, "__self__", None)) not in modules:
+                kept[id(hook)] = hook
+        # deepcopy refuses the weight that pruning or a weight norm has computed.
+        computed = [each for each in vars(module).values() if isinstance(each, Tensor)]
+        kept |= {id(each): each.detach().clone() for each in computed if not each.is_leaf}
+    return copy.deepcopy(model, kept)
+
+
+def is_learned(argument: Any) -> bool:
+    held = held_by(argument)
+    return held is not None and held.is_learned
 
 
 def constant_of(argument: Any) -> Tensor | None:

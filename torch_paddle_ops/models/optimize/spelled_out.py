@@ -1,9 +1,10 @@
 """Replaces what a graph spells out in several calls by torch's one call.
 
 An activation or a norm can be spelled in many ways. So a small part of the graph that has just one
-input is run on probe values, and compared with each function that it might be.
+input is written as a formula, and compared with each function that it might be.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,29 +13,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from ...ops.hardsigmoid import hardsigmoid
 from ..calls.attention import attention_around
 from ..calls.facts import block_of, declared_value
-from ..calls.patterns import is_call, is_floating, only_user, other_operand, rank_of, shape_of
-from .constants import ARITHMETIC
-from .rewrite import Rewrite, constant_of, run_call
+from ..calls.patterns import (
+    is_call,
+    is_floating,
+    only_user,
+    other_operand,
+    proved_type,
+    rank_of,
+    shape_of,
+)
+from ..runtime.attention import attend
+from .formulas import Formula, X, formula_of, has_formula
+from .rewrite import Rewrite, constant_of
 from .rule import Declined, rule
 
 _MAX_CALLS = 12
-_TOLERANCE = 1e-6
-_POINTWISE = (
-    *ARITHMETIC,
-    *(operator.pow, operator.neg, F.relu, F.relu6, F.hardtanh, F.hardsigmoid, hardsigmoid),
-    *(torch.sigmoid, torch.tanh, torch.erf, torch.sqrt, torch.rsqrt, torch.square, torch.clamp),
-    "clamp",
-)
-_ACTIVATIONS: list[tuple[Callable[..., Tensor], dict[str, Any]]] = [
-    (F.hardswish, {}),
-    (F.hardsigmoid, {}),
-    (F.silu, {}),
-    (F.gelu, {}),
-    (F.gelu, {"approximate": "tanh"}),
-]
+_HARDSIGMOID = (X / 6 + 0.5).clamp(0, 1)
+_CUBIC = (X + X**3 * 0.044715) * math.sqrt(2 / math.pi)
+_ACTIVATIONS: dict[Any, tuple[Callable[..., Tensor], dict[str, Any]]] = {
+    _HARDSIGMOID.key(): (F.hardsigmoid, {}),
+    (X * _HARDSIGMOID).key(): (F.hardswish, {}),
+    (X * X.inside("sigmoid")).key(): (F.silu, {}),
+    (X / 2 * ((X / math.sqrt(2)).inside("erf") + 1)).key(): (F.gelu, {}),
+    (X / 2 * (_CUBIC.inside("tanh") + 1)).key(): (F.gelu, {"approximate": "tanh"}),
+}
+_CENTRED = X - X.inside("mean")
+_VARIANCES = [(_CENTRED**2).inside("mean"), (X**2).inside("mean") - X.inside("mean") ** 2]
 
 
 def _may_be_floating(node: fx.Node) -> bool:
@@ -48,9 +54,15 @@ def _may_end_a_function(node: fx.Node) -> bool:
 @rule(_may_end_a_function, from_the_end=True)  # so that the largest part is found first
 def norm_or_activation(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     for source, calls in _parts_ending_at(node):
-        has_mean = any(is_call(each, "mean") for each in calls)
-        if (_replace_norm if has_mean else _replace_activation)(rewrite, source, calls):
+        formula = formula_of(source, calls)
+        if formula is None or not is_floating(source):
+            continue
+        if formula.key() in _ACTIVATIONS:
+            function, options = _ACTIVATIONS[formula.key()]
+            rewrite.replace(node, rewrite.add_call(node, function, source, **options))
             return None
+        if (epsilon := _epsilon_of_norm(formula, calls)) is not None:
+            return _replace_norm(rewrite, source, node, epsilon)
     return Declined("no group of calls that ends here computes a function that torch has")
 
 
@@ -62,7 +74,7 @@ def _parts_ending_at(last: fx.Node) -> Iterator[tuple[fx.Node, list[fx.Node]]]:
             yield next(iter(inputs)), calls[::-1]
         latest = max(inputs)  # in the order of the graph
         is_private = all(user in calls for user in latest.users)
-        if not (is_private and is_call(latest, *_POINTWISE, "mean")):
+        if not (is_private and has_formula(latest)):
             return
         if block_of(latest) is not block_of(last):
             return
@@ -70,56 +82,37 @@ def _parts_ending_at(last: fx.Node) -> Iterator[tuple[fx.Node, list[fx.Node]]]:
         inputs = inputs - {latest} | set(latest.all_input_nodes)
 
 
-def _agrees(source: fx.Node, calls: list[fx.Node], probe: Tensor, expected: Tensor) -> bool:
-    values = {source: probe}
-    for node in calls:
-        values[node] = run_call(node, values)
-    result = values[calls[-1]]
-    return result.shape == expected.shape and torch.allclose(
-        result, expected, _TOLERANCE, _TOLERANCE
-    )
-
-
-def _replace_activation(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node]) -> bool:
-    if rank_of(source) is None or not _may_be_floating(source):
-        return False
-    near = torch.linspace(0, 12, 1201, dtype=torch.float64, device="cpu")
-    far = torch.logspace(1, 38, 149, dtype=torch.float64, device="cpu")
-    probe = torch.cat([near, far, -near, -far])
-    for function, options in _ACTIVATIONS:
-        if _agrees(source, calls, probe, function(probe, **options)):
-            rewrite.replace(calls[-1], rewrite.add_call(calls[-1], function, source, **options))
-            return True
-    return False
-
-
-def _replace_norm(rewrite: Rewrite, source: fx.Node, calls: list[fx.Node]) -> bool:
-    shape = shape_of(source)
-    if not shape or not shape[-1] or not _may_be_floating(source):
-        return False
+def _epsilon_of_norm(formula: Formula, calls: list[fx.Node]) -> float | None:
+    """None if it is no layer norm."""
     additions = [node for node in calls if is_call(node, operator.add)]
-    epsilons = [arg for node in additions for arg in node.args if isinstance(arg, float)]
-    if len(epsilons) != 1:
-        return False
-    # Each axis has several elements, so that a mean along another one shows.
-    wave = torch.arange(5 * 2 ** (len(shape) - 1), dtype=torch.float64, device="cpu").square().sin()
-    probes = [wave.reshape(*[2] * (len(shape) - 1), 5) * size for size in (1e-4, 1e-2, 1, 1e4)]
-    if not all(_agrees(source, calls, x, F.layer_norm(x, [5], eps=epsilons[0])) for x in probes):
-        return False
+    for epsilon in (arg for node in additions for arg in node.args if isinstance(arg, float)):
+        norms = [_CENTRED * (variance + epsilon) ** -0.5 for variance in _VARIANCES]
+        if epsilon > 0 and formula.key() in [each.key() for each in norms]:
+            return epsilon
+    return None
 
-    last, vectors = calls[-1], []
+
+def _replace_norm(
+    rewrite: Rewrite, source: fx.Node, last: fx.Node, epsilon: float
+) -> Declined | None:
+    if not rank_of(source):
+        return Declined("its operand may have no axis to normalise")
+    shape = proved_type(source).shape
+    width = shape[-1].fixed if shape else None
+    vectors = []
     for combine in (operator.mul, operator.add):
         user = only_user(last)
         vector = other_operand(user, last) if user and is_call(user, combine) else None
         constant = constant_of(vector)
-        if user and constant is not None and constant.shape == shape[-1:]:
+        if user and constant is not None and constant.shape == (width,):
             last = user
         else:
             constant = None
         vectors.append(None if constant is None else rewrite.add_constant(last, constant))
-    norm = rewrite.add_call(last, F.layer_norm, source, [shape[-1]], *vectors, eps=epsilons[0])
+    size = rewrite.add_call(last, "size", source, -1) if width is None else width
+    norm = rewrite.add_call(last, F.layer_norm, source, [size], *vectors, eps=epsilon)
     rewrite.replace(last, norm)
-    return True
+    return None
 
 
 @rule(lambda node: is_call(node, torch.softmax))
@@ -132,25 +125,13 @@ def attention(rewrite: Rewrite, softmax: fx.Node) -> Declined | None:
     tensors = (found.query, found.key, found.value)
     if any(rank_of(each) != 4 for each in tensors):
         return Declined("torch fuses only attention with a dimension of heads")
-    if not _mask_fits(found.mask, found.scores):
-        return Declined("its mask may widen the scores")
-    options = {} if found.mask is None else {"attn_mask": found.mask}
-    fused = rewrite.add_call(
-        found.result, F.scaled_dot_product_attention, *tensors, **options, scale=found.scale
-    )
+    if only_user(softmax) is not found.result:
+        return Declined("the dropout of its weights has been changed")
+    if found.mask is not None and rank_of(found.mask) not in (2, 4):
+        return Declined("its mask has neither two dimensions nor four")
+    fused = rewrite.add_call(found.result, attend, *tensors, found.mask, found.scale)
     rewrite.replace(found.result, fused)
     return None
-
-
-def _mask_fits(mask: fx.Node | None, scores: fx.Node) -> bool:
-    if mask is None:
-        return True
-    mask_shape, shape = shape_of(mask), shape_of(scores)
-    if mask_shape is None or shape is None or len(mask_shape) not in (2, 4):
-        return False
-    return all(
-        size != 1 or own == 1 for own, size in zip(mask_shape[::-1], shape[::-1], strict=False)
-    )
 
 
 @rule(lambda node: is_call(node, operator.mul) and len(node.all_input_nodes) == 2)

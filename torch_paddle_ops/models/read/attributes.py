@@ -21,7 +21,6 @@ _UNFUSED: dict[str, Any] = {
     "fuse_relu": False,
     "fuse_brelu": False,
     "fuse_brelu_threshold": 6.0,
-    "fuse_with_relu": False,
     "fuse_relu_before_depthwise_conv": False,
     "fuse_residual_connection": False,
     "fuse_activation": "",

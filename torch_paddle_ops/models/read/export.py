@@ -114,7 +114,7 @@ def open_export(path: Path) -> Iterator[Export]:
         beside = DiskFolder(path.parent)
         prefixed = [path.name + suffix for suffix in _GRAPH_SUFFIXES]
         prefixed = [name for name in prefixed if beside.has(name) and is_graph(beside, name)]
-        if prefixed and not path.is_file():
+        if prefixed and (not path.is_file() or path.name in _OLD_GRAPH_NAMES):
             yield _export_of(beside, prefixed[0])
         elif path.is_dir():
             yield _only_export(DiskFolder(path))
@@ -164,8 +164,13 @@ def _only_export(folder: Folder) -> Export:
 
 
 def is_graph(folder: Folder, name: str) -> bool:
+    if posixpath.basename(name) in _OLD_GRAPH_NAMES:
+        # Beside model.pdmodel, a toolkit may keep a pickle of its own that is named model.
+        return not any(
+            folder.has(name + each) and is_graph(folder, name + each) for each in _GRAPH_SUFFIXES
+        )
     if not name.endswith(".json"):
-        return name.endswith(".pdmodel") or posixpath.basename(name) in _OLD_GRAPH_NAMES
+        return name.endswith(".pdmodel")
     # Toolkits keep their configuration in JSON files too.
     with folder.open(name) as file:
         start = Stream(file).peek(_SIGNATURE_BYTES)

@@ -14,7 +14,7 @@ from ...files._stream import BadFileError, damaged
 from ..graph import Graph, Operation, Place, Stored, Value
 from ..registry import BY_NEW_NAME
 from .attributes import has_no_effect
-from .scope import Scope, check_stored, declared_shape, like
+from .scope import Scope, SharedMemory, check_stored, declared_shape, like
 
 _NEWEST_VERSION = 4
 _ABSENT = 0  # the id of an optional operand that is left out
@@ -86,6 +86,7 @@ class _Reader:
         self.lists: dict[int, list[Hashable]] = {}
         # The results of in-place operators, with the variable that each is another name for.
         self.aliases: dict[int, Hashable] = {}
+        self.shared = SharedMemory()
 
     def read(self, program: Json) -> Graph:
         scope = Scope()
@@ -194,7 +195,11 @@ class _Reader:
         if is_in_place and position is not None:
             variable = self.variable(node["I"][position])
             self.aliases[node["O"][0]["%"]] = variable
-            self.overwrite(variable, results[0][0], scope)
+            for each in [variable, *self.shared.others(variable)]:
+                if scope.find(each):  # unless it was local to a block that has ended
+                    self.overwrite(each, results[0][0], scope)
+        elif type_name.removesuffix("_") == "share_data":
+            self.shared.share(self.variable(node["I"][0]), node["O"][0]["%"])
 
     def read_loop(self, node: Json, place: Place, scope: Scope) -> None:
         condition, *first_values = self.operands(node, scope)
@@ -270,6 +275,10 @@ class _Reader:
                 scope.define(variable, values[-1])
                 count += 1
             results.append(values)
+        marks = _attributes(node, "OA").get("stop_gradient", [])
+        for values, mark in zip(results, marks, strict=False):
+            for value in values:
+                value.stops_gradient = mark is True
         return results
 
     def define_written(self, variables: list[Hashable], scope: Scope) -> list[list[Value]]:

@@ -13,7 +13,7 @@ from ..graph import Block, Graph, Operation, Place, Shape, Stored, Value
 from ..registry import BY_OLD_NAME, Old, Operator
 from .attributes import has_no_effect
 from .program_messages import ATTRIBUTE_FIELDS, SCALAR_FIELDS, Program
-from .scope import Scope, check_stored, declared_shape, like
+from .scope import Scope, SharedMemory, check_stored, declared_shape, like
 
 _FIRST_UNKNOWN_VERSION = 3_004_000
 _PADDLE_1 = range(1_000_000, 2_000_000)
@@ -54,6 +54,7 @@ class _Reader:
         self.open_blocks: list[int] = []  # the one being read, last, and those around it
         self.inputs: list[tuple[int, Value]] = []
         self.outputs: list[tuple[int, str, Value]] = []
+        self.shared = SharedMemory()
 
     def read(self) -> Graph:
         scope, stored = Scope(), self.stored_variables()
@@ -64,6 +65,7 @@ class _Reader:
             raise BadFileError(
                 "has no outputs. It is cut short, or is a program for training and not an export"
             )
+        _open_sizes_of_overwritten(self.inputs, scope)
         _number_earlier_values(scope.operations)
         inputs = [value for _, value in sorted(self.inputs, key=lambda each: each[0])]
         outputs = [(name, value) for _, name, value in sorted(self.outputs, key=lambda o: o[0])]
@@ -110,6 +112,7 @@ class _Reader:
             self.read_selection(node, scope)
         elif self.name_array_operator(node) in BY_OLD_NAME:
             self.read_operation(node, *BY_OLD_NAME[node.type], scope)
+            self.follow_shared_memory(node, scope)
         else:
             arguments = {slot: self.read_all(names, scope) for slot, names in node.inputs.items()}
             results = [self.write_all(names, scope) for names in node.outputs.values()]
@@ -123,7 +126,7 @@ class _Reader:
             node.inputs["Array"] = node.outputs.get("Out", [])
         elif node.type in ("slice", "assign"):
             names = [name for slot in ("Input", "X") for name in node.inputs.get(slot, [])]
-            if any(self.declaration(name)[0].is_array for name in names):
+            if any(self.declaration(name).is_array for name in names):
                 node.type += " of an array"
         return node.type
 
@@ -170,6 +173,15 @@ class _Reader:
                 attribute_places,
             )
         )
+
+    def follow_shared_memory(self, node: "_Node", scope: Scope) -> None:
+        read_names = [name for names in node.inputs.values() for name in names]
+        for name in node.outputs.get("Out", []):
+            if node.type == "share_data" and read_names:
+                self.shared.share(read_names[0], name)
+            elif name in read_names:
+                for other in filter(scope.find, self.shared.others(name)):
+                    self.bind(str(other), scope.read(name), scope)
 
     def read_source(self, node: "_Node", source: str, scope: Scope) -> Any:
         """An input slot or an attribute, or None if the node has neither."""
@@ -224,19 +236,18 @@ class _Reader:
         scope.operations.append(operation)
         return operation
 
-    def declaration(self, name: str) -> tuple[Value, bool]:
-        """A new value of the variable's type, and whether the present block declares it."""
+    def declaration(self, name: str) -> Value:
+        """A new value of the variable's type."""
         for index in reversed(self.open_blocks):
             if name in self.declared[index]:
-                is_local = index == self.open_blocks[-1]
-                return _declared_value(name, *self.declared[index][name]), is_local
-        return Value(name), True
+                return _declared_value(name, *self.declared[index][name])
+        return Value(name)
 
     def read_variable(self, name: str, scope: Scope) -> Value:
         if found := scope.find(name):
             return found
         # Paddle lets an operator take a variable that nothing has written, if it never reads it.
-        value = like(self.declaration(name)[0])
+        value = like(self.declaration(name))
         problem = f"the variable {name!r:.80}, which nothing writes"
         scope.operations.append(Operation("variable", None, {}, [[value]], [], [problem]))
         return value
@@ -245,12 +256,18 @@ class _Reader:
         return [self.read_variable(name, scope) for name in names]
 
     def write(self, name: str, scope: Scope) -> Value:
-        value, is_local = self.declaration(name)
-        if is_local:
+        value = self.declaration(name)
+        self.bind(name, value, scope)
+        return value
+
+    def bind(self, name: str, value: Value, scope: Scope) -> None:
+        if name in self.declared[self.open_blocks[-1]] or not self.is_declared(name):
             scope.define(name, value)
         else:
             scope.define_outer(name, value)
-        return value
+
+    def is_declared(self, name: str) -> bool:
+        return any(name in self.declared[index] for index in self.open_blocks)
 
     def write_all(self, names: list[str], scope: Scope) -> list[Value]:
         return [self.write(name, scope) for name in names]
@@ -365,6 +382,13 @@ def _scalar_value(scalar: Message) -> Any:
     return (
         getattr(scalar, SCALAR_FIELDS[scalar.type]) if scalar.type in SCALAR_FIELDS else "complex"
     )
+
+
+def _open_sizes_of_overwritten(inputs: list[tuple[int, Value]], scope: Scope) -> None:
+    """A variable is declared with the shape that was written last, which a loop may have grown."""
+    for _, value in inputs:
+        if value.shape is not None and scope.find(value.name) is not value:
+            value.shape = (None,) * len(value.shape)
 
 
 def _number_earlier_values(operations: list[Operation]) -> None:

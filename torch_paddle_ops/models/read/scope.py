@@ -112,6 +112,22 @@ class Scope:
         return blocks, written
 
 
+class SharedMemory:
+    """The variables that detach() has given one tensor. A write in place changes them all."""
+
+    def __init__(self) -> None:
+        self._groups: dict[Hashable, list[Hashable]] = {}
+
+    def share(self, source: Hashable, variable: Hashable) -> None:
+        group = self._groups[variable] = self._groups.setdefault(source, [source])
+        group.append(variable)
+
+    def others(self, variable: Hashable) -> list[Hashable]:
+        return [each for each in self._groups.get(variable, []) if each != variable]
+
+
 def like(value: Value) -> Value:
     """A new plain value of the same type."""
-    return Value(value.name, value.dtype, value.shape, value.is_array, value.is_ragged, value.place)
+    return Value(
+        value.name, value.dtype, value.shape, value.is_array, value.is_ragged, place=value.place
+    )

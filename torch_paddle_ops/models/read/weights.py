@@ -47,9 +47,8 @@ def read_weights(
                 if each in is_transposed:
                     record = replace(record, is_transposed=is_transposed[each])
                     shape = _checked_shape(each, dtype, shape)
-                    weights.tensors[each] = _read_elements(
-                        stream, dtype, shape, is_transposed[each]
-                    )
+                    tensor = _read_elements(stream, dtype, shape, is_transposed[each])
+                    weights.tensors[each] = tensor.to(each.dtype)
                 elif keeps_others:
                     record = replace(record, elements=stream.read(size))
                 else:
@@ -109,7 +108,9 @@ def _checked_shape(stored: Stored, dtype: torch.dtype, shape: tuple[int, ...]) -
     # One number has had the shape (1,) or (), depending on the version.
     if stored.shape in ((), (1,)) and shape in ((), (1,)):
         shape = (1,) if stored.shape else ()
-    if (dtype, shape) != (stored.dtype, stored.shape):
+    # A quantised export keeps the declaration of the floats that its levels have replaced.
+    holds_levels = (dtype, stored.dtype) == (torch.int8, torch.float32)
+    if shape != stored.shape or not (dtype == stored.dtype or holds_levels):
         raise BadFileError(
             f"{_OTHER_GRAPH}: {stored.name!r:.200} should be {describe_dtype(stored.dtype)} "
             f"{describe_shape(stored.shape)}, but is {describe_dtype(dtype)} "

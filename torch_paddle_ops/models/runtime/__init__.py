@@ -7,13 +7,15 @@ keep its arguments. Generated code can name nothing else, and the rest of this f
 STORED_NAMES = {
     "activations": ["rrelu"],
     "arithmetic": [
+        "divide",
         "floored_quotient",
         "larger",
         "round_ties_away",
         "smaller",
         "truncated_quotient",
     ],
-    "attention": ["flash_attention"],
+    "attention": ["attend", "flash_attention"],
+    "checks": ["as_presumed"],
     "control_flow": ["truth", "while_loop", "write"],
     "detection": ["clip_to_image", "minus_one_if_empty", "nms_in_order", "yolo_box_with_gradient"],
     "fused": [
@@ -24,12 +26,12 @@ STORED_NAMES = {
         "channels_to_pixels",
         "with_channels_last",
     ],
-    "indexing": ["from_front", "gather_nd", "gather_tree", "scatter_nd_add"],
+    "indexing": ["from_front", "gather_nd", "gather_tree", "put", "put_along", "scatter_nd_add"],
     "interpolation": ["interpolate", "scaled_size"],
     "linear": ["at_least_float32", "first_dim_of_size"],
     "logic": ["equal_all", "logical_right_shift"],
-    "normalization": ["spectral_norm"],
-    "numbers": ["saturated", "saturating_product", "vector"],
+    "normalization": ["doubled_if_single", "spectral_norm", "undoubled"],
+    "numbers": ["narrowed", "saturated", "saturating_product", "vector"],
     "padding": ["pad_circular", "same_padding"],
     "pooling": [
         "adaptive_avg_pool",
@@ -43,7 +45,7 @@ STORED_NAMES = {
     "quantisation": ["quantize", "quantize_dequantize"],
     "ranges": ["element", "float_range"],
     "recurrent": ["run", "with_lengths"],
-    "shapes": ["reshape"],
+    "shapes": ["reshape", "squeeze", "with_the_rest"],
     "slicing": ["sliced", "with_slice_set"],
     "sorting": ["first_appearances"],
 }

@@ -35,3 +35,11 @@ def round_ties_away(x: Tensor) -> Tensor:
     """Rounds a half away from zero. Adding 0.5 would also round up the float just below it."""
     whole = x.trunc()
     return torch.where((x - whole).abs() >= 0.5, whole + x.sign(), whole)
+
+
+def divide(x: Tensor, divisor: float, rounding_mode: str | None = None) -> Tensor:
+    """As torch.div, which on a GPU would multiply by the reciprocal of a number."""
+    if x.is_cpu and not torch.compiler.is_compiling():
+        return torch.div(x, divisor, rounding_mode=rounding_mode)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))  # since half precision may not hold it
+    return torch.div(wide, wide.new_full((), divisor), rounding_mode=rounding_mode).to(x.dtype)

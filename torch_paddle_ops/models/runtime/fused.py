@@ -29,7 +29,7 @@ class Finish(NamedTuple):
     scale: float = 1.0
     shift: float = 0.0
 
-    def apply(self, x: Tensor) -> Tensor:
+    def activate(self, x: Tensor) -> Tensor:
         if self.activation == "clamp":
             is_relu = (self.alpha, self.beta) == (0, torch.inf)
             x = x.relu() if is_relu else x.clamp(self.alpha, self.beta)
@@ -39,7 +39,7 @@ class Finish(NamedTuple):
             x = (x * self.alpha + self.beta).clamp(0, 1)
         elif self.activation != "none":
             x = getattr(F, self.activation)(x)
-        return x if (self.scale, self.shift) == (1, 0) else x * self.scale + self.shift
+        return x
 
 
 def _is_packed(weight: Tensor) -> bool:
@@ -51,14 +51,24 @@ class _FusedProduct(LaidOut):
     weight: Tensor
     bias: Tensor
     coefficients: Tensor
+    stores_finish = False  # whether `coefficients` comes from weights, and is in the state dict
     _memory_format = torch.contiguous_format  # of the weight, for torch's calls
 
     def __init__(self, weight: Tensor, bias: Tensor, finish: Finish) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         self.finish = finish
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias.contiguous())
         self.register_buffer("coefficients", bias.new_tensor(finish[1:]), persistent=False)
+
+    def store_finish(self) -> None:
+        self.stores_finish = True
+        self.register_buffer("coefficients", self.coefficients, persistent=True)
+
+    def _restore_coefficients(self) -> None:
+        """A cast may have rounded them, and to_empty() loses them."""
+        if not self.stores_finish:
+            self.coefficients = self.bias.new_tensor(self.finish[1:])
 
     def _pack(self, weight: Tensor) -> dict[str, Tensor]:
         """The buffers for the kernel. `weight` comes last, since another thread goes by it."""
@@ -71,7 +81,11 @@ class _FusedProduct(LaidOut):
         return self._unpack(weight) if _is_packed(weight) else weight
 
     def _finished(self, sums: Tensor, residual: Tensor | None) -> Tensor:
-        return self.finish.apply(sums if residual is None else sums + residual)
+        x = self.finish.activate(sums if residual is None else sums + residual)
+        if self.stores_finish:
+            return x * self.coefficients[2] + self.coefficients[3]
+        scale, shift = self.finish.scale, self.finish.shift
+        return x if (scale, shift) == (1, 0) else x * scale + shift
 
     def _any_tensor(self) -> Tensor:
         return self.weight
@@ -84,8 +98,7 @@ class _FusedProduct(LaidOut):
 
     def _change_layout(self, packed: bool) -> None:
         if packed != _is_packed(self.weight):
-            # A cast may have rounded them.
-            self.coefficients = self.bias.new_tensor(self.finish[1:])
+            self._restore_coefficients()
             for name, tensor in (
                 self._pack(self.weight) if packed else self._plain_buffers()
             ).items():
@@ -105,14 +118,30 @@ class _FusedProduct(LaidOut):
                 state_dict[f"{prefix}weight"] = self._unpack(stored)
                 state_dict.pop(f"{prefix}winograd", None)
         super()._load_from_state_dict(state_dict, prefix, *args)
-        self.coefficients = self.bias.new_tensor(self.finish[1:])  # which to_empty() loses
+        self._restore_coefficients()
         self._lay_out()
 
 
-class FusedLinear(_FusedProduct):
+class FusedLinear(_FusedProduct, nn.Linear):  # type: ignore[misc]
+    """It is a Linear so that a quantiser finds it, and is told why it cannot go on."""
+
     def __init__(self, weight: Tensor, bias: Tensor, finish: Finish) -> None:
         super().__init__(weight, bias, finish)
         self._lay_out()
+
+    @property
+    def in_features(self) -> int:  # type: ignore[override]
+        return self.weight.shape[1]
+
+    @property
+    def out_features(self) -> int:  # type: ignore[override]
+        return len(self.bias)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        raise RuntimeError(
+            f"optimize_for_inference has fused this layer, so its {name} cannot be replaced; "
+            "quantise or change the model first, and optimise it afterwards"
+        )
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         weight, bias = self.weight, self.bias
@@ -126,7 +155,7 @@ class FusedLinear(_FusedProduct):
         return self._finished(F.linear(x, self._plain(weight), bias), residual)
 
     def extra_repr(self) -> str:
-        return f"{self.weight.shape[1]}, {len(self.bias)}, {self.finish.activation}"
+        return f"{self.in_features}, {self.out_features}, {self.finish.activation}"
 
 
 class FusedConv2d(_FusedProduct):

@@ -1,5 +1,8 @@
 """Indexing in the ways that torch has no one function for."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -35,3 +38,41 @@ def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
         steps.append(ids[time].gather(1, beams))
         beams = parents[time].gather(1, beams).long()
     return torch.stack(steps[::-1])
+
+
+def put(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
+    """As index_put, but where an index repeats, its last value wins on every device."""
+    if all(index.dtype == torch.bool for index in indices):  # a mask repeats nothing
+        return x.index_put(tuple(indices), values)
+    indexed = x.shape[: sum(each.ndim if each.dtype == torch.bool else 1 for each in indices)]
+    targets = torch.arange(math.prod(indexed), device=x.device).reshape(indexed)[tuple(indices)]
+    rows = values.expand(*targets.shape, *x.shape[len(indexed) :])
+    rows = rows.reshape(targets.numel(), *x.shape[len(indexed) :])
+    winners = _last_with_same_target(targets.flatten(), 0, (math.prod(indexed),))
+    chosen = _with_gradient_of(rows, rows[winners])
+    return x.flatten(0, len(indexed) - 1).index_put((targets.flatten(),), chosen).reshape(x.shape)
+
+
+def put_along(x: Tensor, axis: int, index: Tensor, values: Tensor) -> Tensor:
+    """As scatter, likewise."""
+    values = values[tuple(slice(size) for size in index.shape)]
+    winners = _last_with_same_target(index, axis, x.shape)
+    return x.scatter(axis, index, _with_gradient_of(values, values.gather(axis, winners)))
+
+
+def _last_with_same_target(targets: Tensor, axis: int, shape: Sequence[int]) -> Tensor:
+    """For each update, the position along the axis of the last one that goes to the same place."""
+    positions = torch.arange(targets.size(axis), device=targets.device)
+    positions = positions.expand_as(targets.movedim(axis, -1)).movedim(-1, axis)
+    return (
+        targets.new_zeros(shape)
+        .scatter_reduce(axis, targets, positions, "amax")
+        .gather(axis, targets)
+    )
+
+
+def _with_gradient_of(updates: Tensor, chosen: Tensor) -> Tensor:
+    """Paddle gives each update the gradient of its place, even one that is overwritten."""
+    if not updates.requires_grad:
+        return chosen
+    return chosen.detach() + (updates - updates.detach()).nan_to_num()

@@ -1,7 +1,11 @@
-"""The norm of a weight, which torch has only as a parametrization."""
+"""The norm of a weight, which torch has only as a parametrization, and norms of one value."""
+
+import math
 
 import torch
 from torch import Tensor
+
+from ...ops._support.sizes import provably
 
 
 def spectral_norm(
@@ -16,3 +20,17 @@ def spectral_norm(
         u = fixed @ v
         u = u / (torch.linalg.vector_norm(u) + eps)
     return weight / (u @ matrix @ v)
+
+
+def doubled_if_single(x: Tensor) -> Tensor:
+    """torch refuses to normalise one value. Two equal ones have the same mean and variance."""
+    if not provably(math.prod(x.shape[2:]) == 1):
+        return x
+    return torch.cat([x, x], -1) if x.ndim > 2 else torch.stack([x, x], -1)
+
+
+def undoubled(y: Tensor, x: Tensor) -> Tensor:
+    """Of the norm of what doubled_if_single made of `x`."""
+    if y.ndim > x.ndim:
+        return y[..., 0]
+    return y[..., :1] if provably(y.size(-1) != x.size(-1)) else y

@@ -25,3 +25,11 @@ def saturating_product(x: Tensor, factor: float) -> Tensor:
     if abs(factor) <= limits.max:
         return x * factor
     return (x * factor).clamp(limits.min, limits.max)
+
+
+def narrowed(x: Tensor, like: Tensor) -> Tensor:
+    """In the dtype of `like`, where what was finite stays so."""
+    if x.dtype == like.dtype:
+        return x
+    limits = torch.finfo(like.dtype)
+    return torch.where(x.isinf(), x, x.clamp(limits.min, limits.max)).to(like.dtype)

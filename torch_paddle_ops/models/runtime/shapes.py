@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
+from ..._core.torch_private import is_exporting
 from ...ops._support.sizes import provably
+from .arithmetic import larger
 
 
 def reshape(x: Tensor, shape: Sequence[int], zero_always_copies: bool) -> Tensor:
@@ -21,3 +24,23 @@ def reshape(x: Tensor, shape: Sequence[int], zero_always_copies: bool) -> Tensor
         count = math.prod([size for size in x.shape if size > 0])
         sizes[sizes.index(-1)] = count // math.prod([size for size in sizes if size > 0])
     return x.reshape(sizes)
+
+
+def squeeze(x: Tensor, dims: Sequence[int] | None) -> Tensor:
+    """Drops those of the axes, or of all, whose size turns out to be 1."""
+    axes = sorted({dim % x.ndim for dim in dims or range(x.ndim)}) if x.ndim else []
+    if is_exporting():
+        for axis in axes:
+            if isinstance(x.size(axis), torch.SymInt) and not provably(x.size(axis) == 1):
+                raise RuntimeError(
+                    f"this model cannot be exported with axis {axis} of a squeezed value open, "
+                    "since the result's rank depends on whether it is 1. Export with it fixed"
+                )
+    return x.squeeze(axes) if axes else x
+
+
+def with_the_rest(sections: Sequence[int], total: int) -> list[int]:
+    """One section may be -1, and gets what the others leave. It has no branch, for a compiler."""
+    given = [larger(section, 0) for section in sections]
+    rest = total - sum(given)
+    return [size + (size - section) * rest for size, section in zip(given, sections, strict=True)]

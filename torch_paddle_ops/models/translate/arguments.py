@@ -24,7 +24,16 @@ from torch import Tensor
 
 from ...files._records import DTYPES
 from .small_tensors import MAX_NUMBERS, Numbers, as_tensor
-from .tracing import Traced, UnsupportedError, declared_shape, is_constant
+from .tracing import (
+    Doubt,
+    InDoubtError,
+    Traced,
+    UnsupportedError,
+    declared_shape,
+    has_fixed_size,
+    is_constant,
+    is_in_doubt,
+)
 
 Size = Annotated[int, "may be traced"]
 Scalar = Annotated[float, "may be traced"]
@@ -185,11 +194,15 @@ def _list(annotation: Any, value: Any) -> list[Any]:
 def _read_vector(annotation: Any, vector: Any) -> list[Any]:
     if annotation not in (Size, Scalar):
         raise NotConstantError(" computed when the model runs")
+    if is_in_doubt(vector, Doubt.RANK):
+        raise InDoubtError(vector, Doubt.RANK)
     shape = declared_shape(vector)
     if shape == ():
         return [converter_for(annotation)(vector)]
     if shape is None or len(shape) != 1 or shape[0] is None or shape[0] > MAX_NUMBERS:
         raise UnsupportedError(" in a tensor of unknown length")
+    if not has_fixed_size(vector, 0):
+        vector = vector.reshape(shape)  # which fails if the file has its length wrong
     if annotation == Size:
         vector = vector.long().tolist()
     return [vector[position] for position in range(shape[0])]

@@ -17,11 +17,13 @@ from ..calls.markers import after_branch, after_loop, branch, carry, loop, loop_
 from ..calls.sequence import Calls
 from ..graph import Block, Operation, Value
 from ..runtime import control_flow
+from .doubts import differences, either, note_type, type_of
 from .small_tensors import Numbers, as_tensor
-from .tracing import Traced, call, is_constant
+from .tracing import Doubt, Traced, call, is_constant
 
 _COUNTING_DTYPES = (torch.int32, torch.int64, torch.bool)
-# A loop is translated again when a counter turns out to be a tensor, which others may then follow.
+# A loop is translated again when a counter turns out to be a tensor, or a step changes a variable's
+# rank or dtype. Other variables may then follow.
 _MAX_RETRIES = 3
 
 
@@ -38,6 +40,7 @@ class BlockTranslator:
         self.values = values
         self.translate = translate
         self.tensor_arguments: set[Value] = set()  # that have failed as Numbers
+        self.doubts: dict[Value, Doubt] = {}  # about the arguments that a step has changed
         self.truths: dict[Value, Any] = {}
 
     def translate_loop(self, operation: Operation) -> list[Any]:
@@ -45,15 +48,16 @@ class BlockTranslator:
         for retries in range(_MAX_RETRIES + 1):
             if retries == _MAX_RETRIES:
                 self.tensor_arguments.update(body.arguments)
+                self.doubts |= dict.fromkeys(body.arguments, ~Doubt.NONE)
             last_before = self._last_node()
             results = self._try_loop(operation, body)
             if results is not None:
                 return results
             self._erase_after(last_before)
-        raise AssertionError("a loop with no Numbers needs no retry")
+        raise AssertionError("a loop that assumes nothing needs no retry")
 
     def _try_loop(self, operation: Operation, body: Block) -> list[Any] | None:
-        """Counters are taken to stay Python numbers. If one does not, this returns None."""
+        """It returns None unless counters stay Python numbers, and tensors keep their types."""
         next_condition, *next_values = body.results
         carried = {
             argument: following
@@ -69,21 +73,49 @@ class BlockTranslator:
         with self._inside(body):
             condition = call(loop_variable, first_condition)
             for argument, first in firsts.items():
-                is_carried = argument in carried
-                self._bind(argument, _map(loop_variable, first) if is_carried else first)
+                self.values[argument] = (
+                    self._variable(argument, first) if argument in carried else first
+                )
             for inner in body.operations:
                 self.translate(inner)
 
             assert next_condition is not None
             _carry(condition, self._condition(next_condition))
             failed = [each for each in carried if not self._carry_on(each, carried[each])]
-        if failed:
-            self.tensor_arguments.update(failed)
+        self.tensor_arguments.update(failed)
+        changed = [each for each in carried if self._has_new_doubt(each, carried[each])]
+        if failed or changed:
             return None
 
         finished = call(loop, condition)
-        lasts = firsts | {each: _map(after_loop, finished, self.values[each]) for each in carried}
-        return [lasts[argument] for argument in body.arguments[: len(next_values)]]
+        lasts = []
+        for argument, result in zip(body.arguments, operation.values_made(), strict=False):
+            last = firsts[argument]
+            if (following := carried.get(argument)) is not None:
+                last = _map(after_loop, finished, self.values[argument])
+                if isinstance(last, Traced):
+                    last = either(last, result, [firsts[argument], self.values[following]])
+            lasts.append(last)
+        return lasts
+
+    def _variable(self, argument: Value, first: Any) -> Any:
+        variable = _map(loop_variable, first)
+        if isinstance(variable, Traced):
+            variable = either(variable, argument, [first])
+            variable.doubts |= self.doubts.get(argument, Doubt.NONE)
+            note_type(variable)
+        return variable
+
+    def _has_new_doubt(self, argument: Value, next_value: Value | None) -> bool:
+        assert next_value is not None
+        variable, following = self.values[argument], self.values[next_value]
+        if isinstance(variable, Numbers):
+            return False
+        found = following.doubts if isinstance(following, Traced) else Doubt.NONE
+        if variable.declared and (next_type := type_of(following)):
+            found |= differences(variable.declared, next_type)
+        self.doubts[argument] = variable.doubts | found
+        return found not in variable.doubts
 
     def _first_value(self, outer: Value | None, argument: Value, is_carried: bool) -> Any:
         if outer is None:
@@ -117,7 +149,7 @@ class BlockTranslator:
             with self._inside(block):
                 for outer, argument in zip(block.inputs, block.arguments, strict=True):
                     assert outer is not None
-                    self._bind(argument, self.values[outer])
+                    self.values[argument] = self.values[outer]
                 for inner in block.operations:
                     self.translate(inner)
             results.append(
@@ -132,7 +164,11 @@ class BlockTranslator:
                     pair[side] = as_tensor(pair[side])
         taken = call(branch, truth)
         facts(taken.node).sides = operation.blocks
-        return [_map(after_branch, taken, *pair) for pair in pairs]
+        chosen = [_map(after_branch, taken, *pair) for pair in pairs]
+        return [
+            either(each, value, pair) if isinstance(each, Traced) else each
+            for each, value, pair in zip(chosen, operation.values_made(), pairs, strict=True)
+        ]
 
     def _condition(self, value: Value) -> Any:
         condition = self.values[value]
@@ -157,11 +193,6 @@ class BlockTranslator:
             else:
                 self.truths[value] = call(control_flow.truth, self.values[value])
         return self.truths[value]
-
-    def _bind(self, argument: Value, value: Any) -> None:
-        if isinstance(value, Traced):
-            value = Traced(value.node, value.tracer, value.declared or argument)
-        self.values[argument] = value
 
     def _inside(self, block: Block) -> contextlib.AbstractContextManager[None]:
         return self.calls.coming_from(self.calls.operation, block)

@@ -26,6 +26,8 @@ class Numbers:
     items: tuple[Any, ...]
     dtype: torch.dtype
     ndim: int = 1
+    # If they are the sizes of a tensor whose rank is in doubt. Reading `items` then checks it.
+    shape_of: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -35,6 +37,9 @@ class Numbers:
 def as_tensor(value: Tensor | Numbers) -> Tensor:
     if not isinstance(value, Numbers):
         return value
+    if value.shape_of is not None:
+        sizes = create(numbers.vector, value.shape_of.size(), dtype=value.dtype)
+        return declare(sizes, value.dtype, (None,))
     items, dtype = [fitted(item, value.dtype) for item in value.items], value.dtype
     if len(items) == 1:
         tensor: Any = create(torch.full, value.shape, items[0], dtype=dtype)

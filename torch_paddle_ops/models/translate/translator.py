@@ -16,11 +16,22 @@ from ..calls.facts import Held, facts
 from ..calls.markers import lacking
 from ..graph import Graph, Operation, Value
 from ..registry import FOLDINGS, OPERATORS
+from . import doubts
 from .arguments import Converter, NotConstantError, NotNumbersError, converter_for, is_optional
 from .blocks import BlockTranslator
 from .exactness import exact_operations, is_float
+from .gradients import passes_gradient, stopped_values
 from .small_tensors import Numbers, as_tensor
-from .tracing import Trace, Traced, UnsupportedError, active_trace, is_stored
+from .tracing import (
+    Doubt,
+    InDoubtError,
+    Trace,
+    Traced,
+    UnsupportedError,
+    active_trace,
+    confirmed,
+    is_stored,
+)
 
 
 @dataclass
@@ -37,6 +48,7 @@ class Translator:
         self.problems: dict[Operation, list[str]] = {}
         self._exact_operations = exact_operations(graph.operations)
         self._exact_values: dict[Value, Traced] = {}  # their floats, in the file's dtypes
+        self._stopped = stopped_values(graph)
         blocks = BlockTranslator(self.trace.calls, self.values, self.translate)
         self._with_blocks = {"while": blocks.translate_loop, "if": blocks.translate_branches}
         token = active_trace.set(self.trace)
@@ -47,12 +59,13 @@ class Translator:
         finally:
             active_trace.reset(token)
 
-    def node_of(self, value: Value) -> fx.Node:
+    def node_of(self, value: Value, keeps_gradient: bool = False) -> fx.Node:
         """The call that gives `value` as a tensor."""
         token = active_trace.set(self.trace)
         try:
             with self.trace.calls.coming_from(value.maker, block=None):
-                tensor: Any = as_tensor(self.values[value])  # type: ignore[arg-type]
+                found: Any = self.values[value]
+                tensor: Any = as_tensor(found if keeps_gradient else self._detached(value, found))
         finally:
             active_trace.reset(token)
         return tensor.node
@@ -64,7 +77,7 @@ class Translator:
                 facts(node).problems = [f"the ragged (LoD) input {value.name!r:.80}"]
             self.values[value] = Traced(node, self.trace, value)
         for stored in graph.stored:
-            node = self.trace.hold(Held(stored.name, stored.dtype, stored))
+            node = self.trace.hold(Held(stored.name, stored.dtype, stored, is_learned=True))
             if stored.is_overwritten:
                 facts(node).problems = [f"the state {stored.name!r:.80}, which each call changes"]
             self.values[stored] = Traced(node, self.trace, stored)
@@ -86,7 +99,7 @@ class Translator:
                 if operation in self._exact_operations:
                     self._translate_exactly(operation)
                 else:
-                    self._bind_results(operation, self._run(operation))
+                    self._run_and_bind(operation)
                 return
             except NotConstantError as error:
                 # An operand that we lack is reported where it is made.
@@ -103,7 +116,7 @@ class Translator:
         """Other operations get its floats in the module's dtype."""
         self.trace.is_exact = True
         try:
-            self._bind_results(operation, self._run(operation))
+            self._run_and_bind(operation)
             made = filter(is_float, operation.values_made())
             tensors: dict[Value, Any] = {
                 value: self.values[value]
@@ -112,11 +125,14 @@ class Translator:
             }
             for value, tensor in tensors.items():
                 exact = tensor.to(value.dtype) if is_stored(tensor) else tensor
-                self._exact_values[value] = Traced(exact.node, self.trace, value)
+                self._exact_values[value] = Traced(
+                    exact.node, self.trace, tensor.declared, tensor.doubts
+                )
         finally:
             self.trace.is_exact = False
         for value, tensor in tensors.items():
-            self._bind(value, tensor.to(value.dtype), as_vector=False)
+            in_modules_dtype = tensor.to(value.dtype).node
+            self._keep(value, Traced(in_modules_dtype, self.trace, tensor.declared, tensor.doubts))
 
     def is_lacking(self, value: Value) -> bool:
         translated = self.values.get(value)
@@ -130,11 +146,36 @@ class Translator:
         for value in values:
             self.values[value] = Traced(node, self.trace, value)
 
-    def _run(self, operation: Operation) -> Any:
+    def _run_and_bind(self, operation: Operation) -> None:
         assert operation.operator is not None
+        if passes_gradient(operation):
+            for value in filter(self._stopped.__contains__, operation.operands()):
+                self.values[value] = self._detached(value, self.values[value])
+                self._stopped.remove(value)
         if operation.blocks:
-            return tuple(self._with_blocks[operation.operator](operation))
-        arguments = {name: self._look_up(each) for name, each in operation.arguments.items()}
+            results = self._with_blocks[operation.operator](operation)
+            for value, result in zip(operation.values_made(), results, strict=True):
+                self._keep(value, result)
+            return
+        operands = {value: self._look_up(value) for value in operation.operands()}
+        while True:
+            try:
+                self._bind_results(operation, self._run(operation, operands), operands)
+                return
+            except InDoubtError as error:
+                checked = confirmed(error.operand, error.doubt)
+                asked = [value for value, each in operands.items() if each is error.operand]
+                assert asked, "only an operand can be in doubt"
+                operands |= dict.fromkeys(asked, checked)
+
+    def _run(self, operation: Operation, operands: Mapping[Value, Any]) -> Any:
+        def given(argument: Any) -> Any:
+            if isinstance(argument, list):
+                return [operands[each] if isinstance(each, Value) else each for each in argument]
+            return operands[argument] if isinstance(argument, Value) else argument
+
+        assert operation.operator is not None
+        arguments = {name: given(each) for name, each in operation.arguments.items()}
         if folding := FOLDINGS.get(operation.operator):
             try:
                 if (folded := folding(**_converted(folding, arguments))) is not None:
@@ -144,18 +185,23 @@ class Translator:
         translation = OPERATORS[operation.operator].translation
         return translation(**_converted(translation, arguments))
 
-    def _look_up(self, argument: Any) -> Any:
-        if isinstance(argument, list):
-            return [self._look_up(item) if isinstance(item, Value) else item for item in argument]
-        if not isinstance(argument, Value):
-            return argument
-        if self.trace.is_exact and argument in self._exact_values:
-            return self._exact_values[argument]
-        return self.values[argument]
+    def _detached(self, value: Value, operand: Traced | Numbers) -> Any:
+        if value not in self._stopped or isinstance(operand, Numbers) or value.is_array:
+            return operand
+        detached = Traced(operand.detach().node, self.trace, operand.declared, operand.doubts)
+        doubts.note_type(detached)
+        return detached
 
-    def _bind_results(self, operation: Operation, returned: Any) -> None:
+    def _look_up(self, value: Value) -> Traced | Numbers:
+        if self.trace.is_exact and value in self._exact_values:
+            return self._exact_values[value]
+        return self.values[value]
+
+    def _bind_results(
+        self, operation: Operation, returned: Any, operands: dict[Value, Any]
+    ) -> None:
         assert operation.operator is not None
-        may_give_scalar = not operation.blocks and OPERATORS[operation.operator].may_give_scalar
+        may_give_scalar = OPERATORS[operation.operator].may_give_scalar
         results = returned if isinstance(returned, tuple) else (returned,)
         for position, values in enumerate(operation.results):
             result = results[position] if position < len(results) else None
@@ -169,15 +215,36 @@ class Translator:
                 result = [result.sequence[index] for index in range(len(values))]
             elements = result if isinstance(result, list) else [result]
             for value, element in zip(values, elements, strict=True):
-                self._bind(value, element, as_vector=may_give_scalar and value.shape == (1,))
+                if may_give_scalar and value.shape == (1,):
+                    element = _as_vector(element)
+                if not isinstance(element, Numbers):
+                    element = self._typed(
+                        element, value, doubts.inherited(operation, value, operands)
+                    )
+                self._keep(value, element)
 
-    def _bind(self, value: Value, result: Any, as_vector: bool) -> None:
-        if isinstance(result, Numbers):
-            self.values[value] = Numbers(result.items, result.dtype) if as_vector else result
+    def _typed(self, result: Traced, value: Value, inherited: Doubt) -> Traced:
+        found, known = result.doubts | inherited, result.declared
+        if known is not None and known.shape is not None and doubts.differences(known, value):
+            # It is a copy. An old file declares a variable once, whatever is copied to it.
+            presumed = doubts.with_type_of(known, value)
+        elif found & (Doubt.RANK | Doubt.DTYPE):
+            presumed = doubts.presumed_type(result, value, found)
         else:
-            node = (result.reshape(1) if as_vector else result).node
-            facts(node).declared = facts(node).declared or value
-            self.values[value] = Traced(node, self.trace, value)
+            presumed = value
+        return Traced(result.node, self.trace, presumed, found)
+
+    def _keep(self, value: Value, result: Traced | Numbers) -> None:
+        if isinstance(result, Traced):
+            doubts.note_type(result)
+        self.values[value] = result
+
+
+def _as_vector(result: Any) -> Any:
+    if isinstance(result, Numbers):
+        return Numbers(result.items, result.dtype)
+    # With a rank in doubt, the file's word that it has one element is worth nothing.
+    return result if Doubt.RANK in result.doubts else result.reshape(1)
 
 
 class _Parameter(NamedTuple):

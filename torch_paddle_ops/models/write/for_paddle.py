@@ -10,9 +10,11 @@ from typing import IO
 import torch
 from torch import Tensor
 
+from ..._core.torch_private import has_forward_hooks
 from ..._core.warning import warn
 from ...files._records import header_of, read_header
 from ...files._stream import BadFileError, Stream
+from ..calls.plain import has_own_forward
 from ..changes import change_of_layer, tensor_at
 from ..model import Model
 from ..origin import Origin, Record
@@ -30,6 +32,10 @@ def write_export(model: Model, path: Path, source: Path | None) -> None:
                 f"save_model: the layer {name!r} {change}. Paddle's graph is saved as it was, so "
                 "only the values of its weights can change"
             )
+    if has_own_forward(model):
+        raise ValueError(
+            "save_model: the model's forward has been replaced, which Paddle's graph cannot hold"
+        )
     tensors = {each.name: _present_value(model, each) for each in origin.records if each.keys}
 
     with new_folder(path, "save_model") as folder:
@@ -44,6 +50,13 @@ def write_export(model: Model, path: Path, source: Path | None) -> None:
                     _write_elements(file, tensors[record.name], record)
                 else:
                     file.write(dropped[record.name] if record.elements is None else record.elements)
+    if hooked := [
+        name or "the model" for name, each in model.named_modules() if has_forward_hooks(each)
+    ]:
+        warn(
+            f"save_model: {hooked!r:.300} had hooks, which Paddle will not run. If one changes an "
+            "input or a result, the saved model gives other outputs"
+        )
     if origin.files_left_out:
         warn(
             f"save_model: {list(origin.files_left_out)!r:.300} lay beside the graph, but were too "
@@ -83,6 +96,8 @@ def _write_elements(file: IO[bytes], tensor: Tensor, record: Record) -> None:
     rows = torch.atleast_1d(tensor.t() if record.is_transposed else tensor)
     rows_in_chunk = max(1, _CHUNK_BYTES // (rows[0].numel() * record.dtype.itemsize))
     for chunk in rows.split(rows_in_chunk):
+        if record.dtype == torch.int8 and chunk.is_floating_point():  # a quantised weight's levels
+            chunk = chunk.round().clamp(-128, 127)
         elements = torch.empty(chunk.shape, dtype=record.dtype, device="cpu").copy_(chunk)
         file.write(elements.view(-1).view(torch.uint8).numpy().data)
 

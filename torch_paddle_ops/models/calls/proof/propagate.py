@@ -8,7 +8,7 @@ import torch
 from torch import fx, nn
 
 from ...graph import Shape, Value
-from ...runtime import numbers
+from ...runtime import checks, normalization, numbers
 from .. import markers
 from ..facts import Held, facts, input_of, layer_of
 from ..patterns import is_call, plain_layer
@@ -76,6 +76,23 @@ def prove_type(node: fx.Node) -> None:
         facts(node).proved = UNPROVED
 
 
+def presume_type(node: fx.Node, presumed: Value | None) -> None:
+    """For a translation that is under way. Where a rule has no answer, `presumed` is taken as true.
+
+    Its sizes are not, and a later prove_types forgets all of this.
+    """
+    facts(node).proved = UNPROVED
+    if node.target not in markers.ALL:
+        prove_type(node)
+    found = facts(node).proved
+    if presumed is None or presumed.is_array or not isinstance(found, TensorType):
+        return
+    shape = found.shape
+    if shape is None and presumed.shape is not None:
+        shape = tuple(Size.unknown().of_a_tensor() for _ in presumed.shape)
+    facts(node).proved = TensorType(found.dtype or presumed.dtype, shape)
+
+
 def _proved(arguments: Any) -> Any:
     """With what is proved in place of each node."""
 
@@ -92,7 +109,9 @@ def _proved(arguments: Any) -> Any:
 def _result_of(node: fx.Node) -> Proved:
     if node.op == "placeholder":
         value = input_of(node)
-        return TensorType(value.dtype, _sizes_of(value, value.shape))
+        free = facts(node).free_dims
+        shape = value.shape and tuple(None if d in free else n for d, n in enumerate(value.shape))
+        return TensorType(value.dtype, _sizes_of(value, shape))
     if held := facts(node).held:
         return _type_of_held(held)
     args, kwargs = _proved(node.args), _proved(node.kwargs)
@@ -108,6 +127,10 @@ def _result_of(node: fx.Node) -> Proved:
         return _either(variable.args[0], variable)
     if target is markers.after_branch:
         return _either(*node.args[1:])
+    if target is checks.as_presumed:
+        return args[0]
+    if target is normalization.undoubled:
+        return args[1]
     if target is numbers.saturated:
         return SOME_FLOAT
     if target == "size" and len(args) == 2:

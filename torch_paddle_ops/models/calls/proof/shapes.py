@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ...runtime import indexing
+from ...runtime import indexing, shapes
 from . import targets
 from .kinds import TensorType, UnprovedError
 from .sizes import Size, broadcast, larger, product, smaller
@@ -159,7 +159,7 @@ def _flattened(x: TensorType, start: Any = 0, end: Any = -1) -> Sizes:
     return sizes
 
 
-@shape_of_calls("squeeze")
+@shape_of_calls("squeeze", shapes.squeeze)
 def _squeezed(x: TensorType, dim: Any = None) -> Sizes:
     """An open size may be 1 or not, so it leaves even the rank unproved."""
     sizes = x.sizes()

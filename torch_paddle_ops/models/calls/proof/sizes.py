@@ -92,16 +92,10 @@ class Size:
 
     def sources(self) -> set[Axis] | None:
         """The axes that it follows from, even if it is fixed. None if data may decide it too."""
-        axes, seen, pending = set(), set(), [self]
-        while pending:
-            size = pending.pop()
-            if size.made_from is None:
-                return None
-            if id(size) not in seen:
-                seen.add(id(size))
-                pending += size.made_from
-                axes.add(size.axis)
-        return {axis for axis in axes if axis is not None}
+        sizes = ancestry([self])
+        if any(size.made_from is None for size in sizes):
+            return None
+        return {size.axis for size in sizes if size.axis is not None}
 
     def tied_to(self, *others: "Size") -> "Size":
         """The same size, which the graph needs to agree with those."""
@@ -158,6 +152,17 @@ class Size:
                 factors.insert(0, str(number))
             products.append(" * ".join(factors))
         return " + ".join(sorted(products, reverse=True)) or "0"
+
+
+def ancestry(sizes: Iterable[Size]) -> list[Size]:
+    """These sizes, and all that they are known to be computed from."""
+    found, pending = {}, list(sizes)
+    while pending:
+        size = pending.pop()
+        if id(size) not in found:
+            found[id(size)] = size
+            pending += size.made_from or ()
+    return list(found.values())
 
 
 def larger(a: Size, b: Size) -> Size:

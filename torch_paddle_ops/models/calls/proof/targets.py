@@ -8,7 +8,16 @@ import torch.nn.functional as F
 
 from ....ops.hardsigmoid import hardsigmoid
 from ....ops.temporal_shift import temporal_shift
-from ...runtime import indexing, interpolation, pooling, quantisation, slicing
+from ...runtime import (
+    arithmetic,
+    indexing,
+    interpolation,
+    numbers,
+    pooling,
+    quantisation,
+    shapes,
+    slicing,
+)
 
 
 def _of(namespace: Any, names: str) -> set[Any]:
@@ -27,13 +36,24 @@ LIKE_ACTIVATIONS = {
 COPIES = {
     *("clone", "detach", "contiguous", "flip", "roll", "tril", "triu", "abs"),
     *(torch.abs, torch.sign, operator.neg, torch.full_like, slicing.with_slice_set),
+    *(indexing.put, indexing.put_along),
 }
-CASTS = {"to", "type_as", "long", "int", "bool", "double", torch.cumsum, torch.logical_not}
+CASTS = {
+    "to",
+    "type_as",
+    "long",
+    "int",
+    "bool",
+    "double",
+    torch.cumsum,
+    torch.logical_not,
+    numbers.narrowed,
+}
 
 # These broadcast their operands.
 ARITHMETIC = {*_of(operator, "add sub mul mod pow and_ or_"), torch.maximum, torch.minimum, "clamp"}
 QUANTISERS = {quantisation.quantize, quantisation.quantize_dequantize}
-DIVISIONS = {operator.truediv, torch.div}
+DIVISIONS = {operator.truediv, torch.div, arithmetic.divide}
 COMPARISONS = {
     *_of(operator, "eq ne lt le gt ge"),
     *_of(torch, "logical_and logical_or logical_xor"),
@@ -55,7 +75,17 @@ GIVING_DTYPES: dict[Any, torch.dtype] = {
 KEEPING_THE_DTYPE = {
     *COPIES - {"abs", torch.abs},  # which make a complex number real
     *("reshape", "flatten", "squeeze", "unsqueeze", "permute", "movedim", "expand", "select"),
-    *("chunk", "split", "topk", "amax", "amin", "masked_fill", "index_select", "tile"),
+    *(
+        "chunk",
+        "split",
+        "topk",
+        "amax",
+        "amin",
+        "masked_fill",
+        "index_select",
+        "tile",
+        shapes.squeeze,
+    ),
     *(operator.getitem, torch.meshgrid, F.pad, F.pixel_shuffle, indexing.gather_nd),
 }
 KEEPING_A_FLOATING_DTYPE = {

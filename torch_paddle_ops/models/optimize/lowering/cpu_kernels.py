@@ -26,7 +26,9 @@ def fused_product(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     if product.addition is not None:
         inputs.append(other_operand(product.addition, node))
     last = product.last or node
-    call = rewrite.add_layer_call(last, product, lambda: _layer(product), product.finish, *inputs)
+    # Weights that are equal today may not be after load_state_dict.
+    variant = (product.finish, product.learned)
+    call = rewrite.add_layer_call(last, product, lambda: _layer(product), variant, *inputs)
     if product.kind is nn.ConvTranspose2d:
         call = rewrite.add_call(last, channels_to_pixels, call, product.weight.shape[2])
     rewrite.replace(last, call)
@@ -73,6 +75,13 @@ def _check_window(product: Product) -> Declined | None:
 
 
 def _layer(product: Product) -> nn.Module:
+    layer = _new_layer(product)
+    if product.learned:
+        layer.store_finish()
+    return layer
+
+
+def _new_layer(product: Product) -> FusedLinear | FusedConv2d:
     weight, finish = product.weight.detach(), product.finish
     bias = weight.new_zeros(product.outputs) if product.bias is None else product.bias.detach()
     if product.kind is nn.Linear:
