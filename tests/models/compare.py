@@ -19,6 +19,7 @@ from torch_paddle_ops.models.convert import write_source
 # Half precision cannot hold the coordinates and the class numbers that these give.
 AT_LEAST_FLOAT32 = {"yolo_box", "prior_box", "box_clip", "generate_proposals", "matrix_nms"}
 AT_LEAST_FLOAT32 |= {"multiclass_nms", "multiclass_nms2", "multiclass_nms3"}
+AT_LEAST_FLOAT32 |= {"anchor_generator", "density_prior_box"}
 
 
 def assert_close(actual, expected, tolerance, what):
@@ -118,8 +119,14 @@ def assert_runs_in_other_dtypes(model, inputs, outputs, widens, device="cpu"):
                 model.to(dtype)
             continue
         result = torch.promote_types(dtype, torch.float32) if widens else dtype
-        expected = [result if y.is_floating_point() else y.dtype for y in outputs]
+        expected = [dtype_in_module(y.dtype, result) for y in outputs]
         assert [output.dtype for output in each(model.to(dtype)(*inputs))] == expected
+
+
+def dtype_in_module(declared, modules):
+    if declared.is_complex:
+        return torch.promote_types(modules, torch.complex64)
+    return modules if declared.is_floating_point else declared
 
 
 def compare_gradients(model, inputs, outputs, saved, tolerance):

@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+import torch
 
 from models.compare import tensors_of
 from support.suites import ROOT
@@ -12,6 +13,12 @@ from support.suites import ROOT
 RECORDINGS = ROOT / "tests/models/recordings"
 OLD, NEW = RECORDINGS / "2.6.2", RECORDINGS / "3.3.1"
 each_version = pytest.mark.parametrize("version", [OLD, NEW], ids=lambda path: path.name)
+# Each dtype's number in a weight file, and its name in a graph.
+STORED_TYPES = {
+    torch.float32: (5, "f32"),
+    torch.complex64: (23, "c64"),
+    torch.complex128: (24, "c128"),
+}
 
 
 def recorded(folder, device="cpu"):
@@ -21,8 +28,9 @@ def recorded(folder, device="cpu"):
 
 
 def record_of(tensor):
-    """A float32 tensor as in a .pdiparams file. Its sizes are under 128."""
-    description = b"\x08\x05" + b"".join(bytes([0x10, size]) for size in tensor.shape)
+    """A tensor as in a .pdiparams file. Its sizes are under 128."""
+    description = bytes([0x08, STORED_TYPES[tensor.dtype][0]])
+    description += b"".join(bytes([0x10, size]) for size in tensor.shape)
     return struct.pack("<IQIi", 0, 0, 0, len(description)) + description + tensor.numpy().tobytes()
 
 
@@ -63,7 +71,7 @@ class JsonGraph:
 
     def weight(self, name, tensor):
         self.weights[name] = tensor
-        result = self.result(tensor.shape)
+        result = self.result(tensor.shape, of=STORED_TYPES[tensor.dtype][1])
         self.nodes.append({"#": "p", "A": [0, 1, 1, name], "O": result, "OA": [1, 0, 1]})
         return len(self.nodes)
 

@@ -139,6 +139,18 @@ def test_all_that_we_lack_is_listed_with_its_count(tmp_path):
     assert_refused(lacking_graph(tmp_path), "\n  ".join(lines))
 
 
+def test_refusal_is_a_few_lines_however_much_we_lack(tmp_path):
+    graph = JsonGraph()
+    value = graph.add("add_n", *(graph.input(f"slot_{i}", lod=[[0, 1]]) for i in range(400)))
+    for number in range(30):
+        value = graph.add(f"absent_{number}", value)
+    with pytest.raises(ValueError) as refusal:
+        ops.load_model(graph.save(tmp_path, value))
+    lines = str(refusal.value).splitlines()
+    assert len(lines) == 11
+    assert lines[-3:-1] == ["  400 x the ragged (LoD) input 'slot_0', or the like", "  and 24 more"]
+
+
 def test_state_that_a_call_changes_is_refused(tmp_path):
     graph = JsonGraph()
     total = graph.add("add_", graph.weight("total", torch.zeros(1, 2)), graph.input())

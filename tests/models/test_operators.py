@@ -19,7 +19,11 @@ RECORDING = ROOT / "tests/models/recordings/operators-2.6.2.tar.xz"
 PADDLE_2_PYTHON = ROOT / ".venv-paddle2/bin/python"
 # Only a GPU build of Paddle writes the first, which is tested in the other format. Only jit.save
 # keeps the second, which test_files.py tests.
-NOT_WRITTEN_HERE = {JSON: {"flash_attn", "assign_out_"}, PDMODEL: set()}
+# A predictor writes the others, which test_misleading_files.py tests.
+NOT_WRITTEN_HERE = {
+    JSON: {"flash_attn", "assign_out_"},
+    PDMODEL: {"fused_conv2d", "fused_elementwise_add", "fused_matmul"},
+}
 
 
 def run_in_paddle(format, script, *arguments):

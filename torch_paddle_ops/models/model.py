@@ -10,8 +10,8 @@ from torch import Tensor, fx, nn
 
 from .graph import Shape, describe_dtype, describe_shape
 from .origin import Origin
+from .runtime._casts import without_loss
 from .runtime._earlier_state import leave_format_3
-from .runtime._narrowing import without_overflow
 from .runtime._versions import STORED_FORMAT, UNMARKED_FORMAT, check_format
 
 INPUT_PREFIX = "_input_"  # of the buffer that shows each input's present dtype
@@ -50,7 +50,7 @@ class Group(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Group":
         """torch has no hook for .half() and its kin."""
-        return super()._apply(without_overflow(self, fn), *args, **kwargs)
+        return super()._apply(without_loss(self, fn), *args, **kwargs)
 
 
 class Input(NamedTuple):

@@ -102,14 +102,23 @@ def old_operator(type, inputs, outputs=("Out",), dtype="float32", **attributes):
 
 def unchecked_operator(type, inputs, slot, shape, **attributes):
     """Writes an operator that this Paddle cannot run into a ProgramDesc. It needs a `reference`."""
+    return declared_operator(type, inputs, {slot: (shape, "float32")}, **attributes)[0]
+
+
+def declared_operator(type, inputs, outputs, **attributes):
+    """The same with several results. `outputs` has each slot's shape and dtype."""
     block = paddle.static.default_main_program().current_block()
-    result = block.create_var(dtype="float32", shape=shape)
+    results = {
+        slot: block.create_var(shape=shape, dtype=dtype) for slot, (shape, dtype) in outputs.items()
+    }
     operator = block.desc.append_op()
     operator.set_type(type)
-    for name, variable in inputs.items():
-        operator.set_input(name, [variable.name])
-    operator.set_output(slot, [result.name])
+    for slot, variable in inputs.items():
+        operator.set_input(slot, [variable.name])
+    for slot, variable in results.items():
+        operator.set_output(slot, [variable.name])
     for name, value in attributes.items():
-        operator._set_attr(name, value)
+        setter = operator._set_float64_attr if isinstance(value, np.float64) else operator._set_attr
+        setter(name, value)
     block._sync_with_cpp()
-    return result
+    return list(results.values())

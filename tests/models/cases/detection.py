@@ -168,3 +168,43 @@ detection(
     matrix_nms(0.4, use_gaussian=True, gaussian_sigma=1.5, background_label=-1, normalized=False),
     *ONE_STAGE,
 )
+
+
+def anchors(sizes, ratios, stride, offset):
+    def build(x):
+        if paddle.framework.in_pir_mode():
+            return paddle._C_ops.anchor_generator(x, sizes, ratios, VARIANCES, stride, offset)
+        options = {"anchor_sizes": sizes, "aspect_ratios": ratios, "variances": VARIANCES}
+        outputs = ["Anchors", "Variances"]
+        return old_operator(
+            "anchor_generator", {"Input": x}, outputs, stride=stride, offset=offset, **options
+        )
+
+    return build
+
+
+MAP = floats(-1, 2, -3, -5)
+detection("anchor_generator", anchors([32.0, 64.0], [0.5, 1.0, 2.0], [16.0, 16.0], 0.5), MAP)
+detection("anchor_generator", anchors([9.5], [0.7, 0.1, 3.0], [2.5, 7.0], 0.0), floats(2, 1, 1, 4))
+
+
+def density_priors(**options):
+    def build(x, image):
+        inputs, outputs = {"Input": x, "Image": image}, ["Boxes", "Variances"]
+        return old_operator("density_prior_box", inputs, outputs, variances=VARIANCES, **options)
+
+    return build
+
+
+for _options in [
+    {"fixed_sizes": [4.0, 30.0], "densities": [3, 1], "fixed_ratios": [1.0, 2.0], "clip": False},
+    {"fixed_sizes": [5.0], "densities": [2], "fixed_ratios": [0.5], "flatten_to_2d": True},
+    {"fixed_sizes": [3.0], "densities": [4], "fixed_ratios": [1.0], "step_w": 9.0},
+    *(
+        {"fixed_sizes": [3.0], "densities": [2], "fixed_ratios": [1.0], "clip": clip}
+        | {"step_w": 12.0, "step_h": 9.5, "offset": 0.2}
+        for clip in (False, True)
+    ),
+]:
+    _image = floats(-1, 3, -20, -33)
+    detection("density_prior_box", density_priors(**_options), MAP, _image, only=PDMODEL)

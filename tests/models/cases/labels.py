@@ -1,6 +1,6 @@
 """Operators on the scores and labels of classes."""
 
-from .case import F, case, floats, given, old_operator, paddle, weight
+from .case import JSON, PDMODEL, F, case, floats, given, old_operator, paddle, weight
 
 CLASSES = given([[[0, 2]], [[1, 2]]], "int64")
 PROBABILITIES = floats(2, 3, 2, low=0.1, high=1)
@@ -46,3 +46,34 @@ case(
     CLASSES,
     gradients=False,
 )
+
+
+def sigmoid_loss(normalize=False, ignore_index=-100):
+    def build(x, label):
+        label.stop_gradient = True
+        if paddle.framework.in_pir_mode():
+            operator = paddle._C_ops.sigmoid_cross_entropy_with_logits
+            return operator(x, label, None, normalize, ignore_index)
+        options = {"normalize": normalize, "ignore_index": ignore_index}
+        inputs = {"X": x, "Label": label}
+        return old_operator("sigmoid_cross_entropy_with_logits", inputs, **options)
+
+    return build
+
+
+def weighted_sigmoid_loss(x, label):
+    label.stop_gradient = True
+    return F.binary_cross_entropy_with_logits(x, label, None, "none", paddle.full([1], 3.0))
+
+
+SIGMOID_LOSS, SOFT_LABELS = "sigmoid_cross_entropy_with_logits", floats(-2, 3, low=0, high=1)
+LOGITS = given([[0.1, 90, -90], [1, -2, 3]])
+case(SIGMOID_LOSS, sigmoid_loss(), floats(-2, 3), SOFT_LABELS)
+case(SIGMOID_LOSS, sigmoid_loss(), LOGITS, given([[1, 0, 1], [0, -100, 0.5]]))
+case(SIGMOID_LOSS, sigmoid_loss(True, -1), LOGITS, given([[1, 1, 0], [-1, -1, 1]]))
+case(SIGMOID_LOSS, sigmoid_loss(True, 0), LOGITS, given([[1, 1, 0], [0.5, 0, 1]]))
+# At a logit of exactly 0, Paddle 3.3.1 has a wrong gradient.
+case(SIGMOID_LOSS, sigmoid_loss(), given([0, 0]), given([1, 0.2]), only=PDMODEL)
+case(SIGMOID_LOSS, weighted_sigmoid_loss, floats(-2, 3), SOFT_LABELS, only=JSON)
+# With a weight, Paddle 2.6.2 has a wrong gradient, and a wrong loss for a negative logit.
+case(SIGMOID_LOSS, weighted_sigmoid_loss, floats(-2, 3, low=0), SOFT_LABELS, gradients=False)

@@ -3,6 +3,7 @@
 import math
 
 from .case import JSON, PDMODEL, F, case, floats, given, old_operator, paddle
+from .complex_numbers import complexes
 
 MATRICES = given([[[4, 1, 2], [-1, 3, 0], [1, 2, 5]], [[0, 2, 1], [3, 1, 0], [1, 0, 4]]])
 POSITIVE_DEFINITE = given([[4, 1, 2], [1, 3, 0], [2, 0, 5]])
@@ -73,3 +74,22 @@ case(
     floats(3, 2),
     gradients=False,  # Paddle's goes to the triangle that is not read
 )
+
+
+def svd(full_matrices):
+    """Only what does not depend on the signs of the singular vectors."""
+
+    def build(x):
+        u, s, vh = paddle.linalg.svd(x, full_matrices)
+        if full_matrices:
+            return [s, u @ u.t(), vh @ vh.t()]
+        return [s, u * u, vh * vh, (u * s.unsqueeze(-2)) @ vh]
+
+    return build
+
+
+case("svd", svd(False), floats(-2, 3, 5))
+case("svd", svd(False), floats(4, 1, dtype="float64"))
+case("svd", svd(True), floats(5, 2), gradients=False)
+case("svd", svd(True), given([[1, 2, 3], [2, 4, 6]]), gradients=False)
+case("svd", lambda z: paddle.linalg.svd(z)[1], complexes(3, 4), only=JSON)

@@ -1,6 +1,6 @@
 """Random operators. The two generators differ, so each case returns what holds for any draw."""
 
-from .case import case, floats, given, paddle
+from .case import F, case, floats, given, paddle
 
 
 def _uniform(x):
@@ -25,3 +25,20 @@ case("randint", _randint, floats(-4))
 case("randperm", lambda x: [x + 1, paddle.sort(paddle.randperm(6))], floats(1))
 case("bernoulli", lambda x: paddle.bernoulli(x), given([[0, 1], [1, 1]]), gradients=False)
 case("multinomial", lambda x: paddle.multinomial(x, 3, True), given([[0, 2, 0], [0, 0, 1]]))
+
+
+def _gumbel(hard, temperature, largest):
+    """Each class wins as often as its probability says, whatever the temperature."""
+
+    def build(probabilities):
+        logits = probabilities.log().unsqueeze(1).tile([1, 20_000])
+        drawn = F.gumbel_softmax(logits, temperature, hard, axis=0)
+        wins = (drawn == drawn.max(0, keepdim=True)).astype("float32").mean(1)
+        is_as_sharp = (drawn.max(0).mean() - largest).abs() < 0.02
+        return [(wins * 10).round(), drawn.sum(0).mean(), is_as_sharp]
+
+    return build
+
+
+for _options in [(False, 2.0, 0.56), (True, 0.5, 1.0)]:
+    case("gumbel_softmax", _gumbel(*_options), given([0.1, 0.3, 0.6]), gradients=False)

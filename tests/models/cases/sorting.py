@@ -1,6 +1,11 @@
 """Operators that order, search or count."""
 
-from .case import JSON, PDMODEL, case, floats, given, ints, old_operator, paddle
+from functools import partial
+
+import numpy as np
+
+from .case import JSON, PDMODEL, case, declared_operator, floats, given, ints, old_operator, paddle
+from .converted import converted_case
 
 
 def positions(name):
@@ -74,3 +79,45 @@ case(
 )
 case("bincount", lambda x: paddle.bincount(x, minlength=7), ints(-9, low=0))
 case("bincount", lambda x, w: paddle.bincount(x, w), ints(-9, low=0), floats(-9), gradients=False)
+
+
+def histogram(*options, **named):
+    return lambda x, *weight: paddle.histogram(x, *options, *weight, **named)
+
+
+EDGES = given([-3, -2, -1, 0, 0.5, 1, 2, 2.5, np.nan, np.inf])
+count = partial(case, "histogram", gradients=False)
+count(histogram(7), floats(-5, 41))
+count(histogram(4, -2, 2), EDGES)
+count(histogram(1, -2, 2), floats(9, dtype="float64"))
+count(histogram(4, 3, 3), given([1.5, 1.5]))
+count(histogram(5), ints(-60, low=-20, high=20))
+count(histogram(3), given([2**40, 2**40 + 1, 2**40 + 2, 2**40 + 3], "int64"))
+count(histogram(4, 0.5, 3.7), ints(30, dtype="int32"), only=JSON)
+count(histogram(5, -1.5, 1.0), floats(-3, 9), floats(-3, 9), only=JSON)
+count(histogram(5, -1.5, 1.0, density=True), floats(-3, 9), floats(-3, 9, low=0), only=JSON)
+count(histogram(3, density=True), ints(20), only=JSON)
+
+
+def extreme_case(name, x, dim, keepdim=False, flatten=False):
+    """Paddle has these only for a GPU."""
+    axis = None if flatten else dim
+
+    def equivalent(x):
+        positions = getattr(paddle, f"arg{name}")(x, axis, keepdim)
+        return [getattr(paddle, name)(x, axis, keepdim), positions]
+
+    def build(x):
+        shape = np.zeros([abs(size) for size in x.shape]).sum(axis, keepdims=keepdim).shape
+        outputs = {"values": (shape, x.dtype), "indices": (shape, "int64")}
+        options = {"dim": dim, "keepdim": keepdim, "flatten": flatten}
+        return declared_operator(f"{name}_with_index", {"x": x}, outputs, **options)
+
+    converted_case(f"{name}_with_index", build, equivalent, x)
+
+
+for _name in ("max", "min"):
+    extreme_case(_name, floats(2, 5, 3), 1)
+    extreme_case(_name, ints(4, 9), -1, keepdim=True)
+    extreme_case(_name, floats(2, 3), 0, flatten=True)
+    extreme_case(_name, floats(2, 3), 0, keepdim=True, flatten=True)

@@ -49,6 +49,7 @@ _BUILTINS = {
     abs: "abs",
     int: "int",
     float: "float",
+    complex: "complex",
     bool: "bool",
     len: "len",
     list: "list",
@@ -164,6 +165,8 @@ class Expressions:
         if isinstance(value, float) and not math.isfinite(value):
             sign = "-" if value < 0 else ""
             return sign + self.imported("torch.nan" if math.isnan(value) else "torch.inf")
+        if isinstance(value, complex):
+            return f"complex({self.expression(value.real)}, {self.expression(value.imag)})"
         if isinstance(value, torch.dtype | torch.memory_format):
             return self.imported(repr(value))
         if value is None or isinstance(value, int | float | str):

@@ -1,7 +1,7 @@
 """Decides all of a module but its weights: its calls, its layers and their names."""
 
 import difflib
-from collections import Counter
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -102,15 +102,25 @@ def _find_values(graph: Graph, names: Sequence[str]) -> list[tuple[str, Value]]:
 
 
 def _refuse_what_we_lack(nodes: Iterable[fx.Node]) -> None:
-    counts = Counter(problem for node in nodes for problem in facts(node).problems)
-    if counts:
-        lines = "".join(
-            f"\n  {count} x {_printable(each)}" for each, count in sorted(counts.items())
-        )
-        raise BadFileError(
-            f"needs what this package lacks:{lines}\n`python -m torch_paddle_ops show PATH` marks "
-            "where, and outputs= can cut the graph before that."
-        )
+    most_lines = 8
+    # Problems that differ only in a name or a value share a line: a graph may have 400 LoD inputs.
+    kinds: dict[str, list[str]] = {}
+    for node in nodes:
+        for problem in facts(node).problems:
+            kinds.setdefault(re.split("""['"=]""", problem)[0], []).append(problem)
+    if not kinds:
+        return
+    lines = []
+    # The graph's first are kept, since a ragged input is the cause of much that follows.
+    for problems in sorted(list(kinds.values())[:most_lines]):
+        others = ", or the like" if len(set(problems)) > 1 else ""
+        lines.append(f"\n  {len(problems)} x {_printable(problems[0])}{others}")
+    if len(kinds) > most_lines:
+        lines.append(f"\n  and {len(kinds) - most_lines} more")
+    raise BadFileError(
+        f"needs what this package lacks:{''.join(lines)}\n`python -m torch_paddle_ops show PATH` "
+        "lists them all and marks where, and outputs= can cut the graph before that."
+    )
 
 
 def _printable(text: str) -> str:

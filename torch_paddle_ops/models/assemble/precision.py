@@ -11,7 +11,7 @@ from ..calls.patterns import is_call, is_floating
 from ..calls.proof import targets
 from ..calls.sequence import Calls
 from ..runtime import arithmetic, numbers
-from ..runtime._narrowing import overflows
+from ..runtime._casts import overflows
 
 _ROUNDING = {
     *targets.COMPARISONS,

@@ -21,6 +21,9 @@ def write_source(path: Path, out: Path, outputs: Sequence[str] | None = None) ->
         file = ModelFile(model, plan)
         (folder / "model.py").write_text(file.source(), encoding="ascii")
         weights = _without_sharing(model.state_dict() | file.large_constants())
+        for key, tensor in weights.items():
+            if tensor.dtype == torch.complex128:
+                raise ValueError(f"convert: {key!r} is complex128, which safetensors cannot hold")
         safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 

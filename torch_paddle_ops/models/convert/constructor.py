@@ -136,7 +136,7 @@ class Constructor:
 
 
 def is_large_constant(tensor: Tensor) -> bool:
-    return tensor.numel() > MAX_LITERAL_ELEMENTS or tensor.is_complex()
+    return tensor.numel() > MAX_LITERAL_ELEMENTS
 
 
 def _in_short(name: str, value: Any) -> Any:

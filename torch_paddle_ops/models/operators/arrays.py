@@ -5,11 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import control_flow
-from ..translate import Array, Numbers, Old, Size, call, translates
+from ..runtime import arrays, control_flow
+from ..translate import Array, Doubt, Numbers, Old, Size, call, in_doubt, translates
 
 _STARTS = ["StartsTensor", "StartsTensorList", "starts"]
 _ENDS = ["EndsTensor", "EndsTensorList", "ends"]
+
+
+def _item(tensor: Tensor) -> Tensor:
+    """An array has one declaration for all its items, whatever is written to it."""
+    return in_doubt(tensor, Doubt.RANK)
 
 
 @translates("create_array", ignores=["dtype"])
@@ -29,7 +34,7 @@ def array_write(array: Array, x: Tensor, i: Size) -> Array:
 
 @translates("array_read", "slice_array_dense", Old("read_from_array", array="X"))
 def array_read(array: Array, i: Size) -> Tensor:
-    return array[i]
+    return _item(array[i])
 
 
 @translates(
@@ -38,7 +43,7 @@ def array_read(array: Array, i: Size) -> Tensor:
     ignores=["axes", "infer_flags"],
 )
 def slice_array(input: Array, starts: Size, ends: Size, *, decrease_axis: list[int] | None) -> Any:
-    return input[starts] if decrease_axis else input[starts:ends]
+    return _item(input[starts]) if decrease_axis else input[starts:ends]
 
 
 @translates("assign_array", Old("assign of an array"))
@@ -49,3 +54,9 @@ def assign_array(x: Array) -> Array:
 @translates("array_to_tensor", Old("tensor_array_to_tensor"))
 def array_to_tensor(x: Array, *, axis: int = 0, use_stack: bool = False) -> Tensor:
     return call(torch.stack if use_stack else torch.cat, x, axis)
+
+
+@translates("array_pop")
+def array_pop(input: Array, *, index: int = -1) -> tuple[Array, Tensor]:
+    item = input[index]
+    return call(arrays.remove, input, index), _item(item)

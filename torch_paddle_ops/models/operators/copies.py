@@ -16,6 +16,8 @@ _PRINT_OPTIONS = """
 
 @translates("cast", Old("cast", dtype="out_dtype", ignores=["in_dtype"]))
 def cast(x: Tensor, *, dtype: torch.dtype) -> Tensor:
+    if x.dtype.is_complex and not (dtype.is_complex or dtype == torch.bool):
+        x = torch.real(x)  # torch would do the same, but warn
     return x.to(dtype)
 
 

@@ -25,7 +25,7 @@ MAX_RANK = 9
 def tensor_of(values: list[float], dtype: torch.dtype) -> Tensor:
     """Converts as C++ does, where torch.tensor would refuse a value that is out of range."""
     is_exact = not dtype.is_floating_point and all(isinstance(value, int) for value in values)
-    widest = torch.int64 if is_exact else torch.float64
+    widest = torch.int64 if is_exact else torch.complex128 if dtype.is_complex else torch.float64
     return torch.tensor(values, dtype=widest, device="cpu").to(dtype)
 
 

@@ -1,5 +1,6 @@
 """Decoding a detector's boxes, and non-maximum suppression."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from torch import Tensor
@@ -7,6 +8,7 @@ from torch import Tensor
 from ...ops.box_coder import box_coder
 from ...ops.nms import matrix_nms, multiclass_nms
 from ...ops.prior_box import prior_box
+from ..runtime.anchors import anchor_boxes, density_prior_boxes, variances_like
 from ..runtime.detection import (
     clip_to_image,
     minus_one_if_empty,
@@ -71,6 +73,58 @@ def priors(
         min_max_aspect_ratios_order=min_max_aspect_ratios_order,
     )
     return results[0], results[1]
+
+
+@translates(Old("density_prior_box", outputs=["Boxes", "Variances"]))
+def density_priors(
+    input: Tensor,
+    image: Tensor,
+    *,
+    fixed_sizes: list[float],
+    fixed_ratios: list[float],
+    densities: list[int],
+    variances: list[float],
+    clip: bool = True,
+    flatten_to_2d: bool = False,
+    step_w: float = 0.0,
+    step_h: float = 0.0,
+    offset: float = 0.5,
+) -> tuple[Tensor, Tensor]:
+    _check_positive(fixed_sizes=fixed_sizes, fixed_ratios=fixed_ratios)
+    _check_positive(len(fixed_sizes), densities=densities)
+    _check_positive(4, variances=variances)
+    layout = (fixed_sizes, densities, fixed_ratios, [step_w, step_h], offset)
+    boxes = call(density_prior_boxes, input, image, *layout)
+    if clip:
+        boxes = boxes.clamp(0, 1)
+    if flatten_to_2d:
+        boxes = boxes.flatten(0, 2)
+    return boxes, call(variances_like, boxes, variances)
+
+
+@translates("anchor_generator", Old("anchor_generator", outputs=["Anchors", "Variances"]))
+def generate_anchors(
+    input: Tensor,
+    *,
+    anchor_sizes: list[float],
+    aspect_ratios: list[float],
+    variances: list[float],
+    stride: list[float],
+    offset: float = 0.5,
+) -> tuple[Tensor, Tensor]:
+    _check_positive(anchor_sizes=anchor_sizes, aspect_ratios=aspect_ratios)
+    _check_positive(2, stride=stride)
+    _check_positive(4, variances=variances)
+    boxes = call(anchor_boxes, input, anchor_sizes, aspect_ratios, stride, offset)
+    return boxes, call(variances_like, boxes, variances)
+
+
+def _check_positive(count: int | None = None, **lists: Sequence[float]) -> None:
+    """Each list must have `count` numbers, or else at least one."""
+    for name, values in lists.items():
+        has_count = len(values) == count if count else len(values) > 0
+        if not (has_count and all(value > 0 for value in values)):
+            raise UnsupportedError(f"{name}={values!r:.60}")
 
 
 @translates("box_coder", Old("box_coder", outputs=["OutputBox"]))

@@ -1,13 +1,15 @@
-"""Operators on the scores and labels of classes, which this package has as its own."""
+"""Operators on the scores and labels of classes."""
 
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops.label_smooth import label_smooth
 from ...ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from ...ops.viterbi_decode import viterbi_decode
 from ..translate import Old, call, translates
+from ._complex import widened
 
 
 @translates("label_smooth", Old("label_smooth", label="X"))
@@ -59,3 +61,24 @@ def cross_entropy_with_softmax(
     is_ignored = classes == ignore_index
     chosen = input.gather(axis, classes.masked_fill(is_ignored, 0))
     return input, -chosen.masked_fill(is_ignored, 1).log()
+
+
+@translates("sigmoid_cross_entropy_with_logits", Old("sigmoid_cross_entropy_with_logits"))
+def sigmoid_cross_entropy(
+    x: Tensor,
+    label: Tensor,
+    pos_weight: Tensor | None,
+    *,
+    normalize: bool = False,
+    ignore_index: int = -100,
+) -> Tensor:
+    """Paddle has already blended `pos_weight` with 1 by the label, with other operators."""
+    logits = widened(x)
+    log_probability = call(F.logsigmoid, logits)
+    if pos_weight is not None:
+        log_probability = log_probability * pos_weight
+    loss = (1 - label) * logits - log_probability
+    loss = loss.masked_fill(label.trunc() == ignore_index, 0)
+    if normalize:
+        loss = loss / (label != ignore_index).sum().clamp(min=1)
+    return loss.type_as(x)

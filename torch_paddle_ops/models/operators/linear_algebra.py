@@ -1,4 +1,4 @@
-"""Norms of vectors, and functions of square matrices."""
+"""Norms of vectors, and functions of matrices."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import linear
 from ..translate import Old, Size, call, translates
+from ._complex import narrowed, widened
 from .reductions import old_reduction, over, same_dtype
 
 
@@ -59,8 +59,7 @@ def trace(x: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 
 def _factorizing(function: Callable[..., Tensor], *matrices: Tensor, **options: Any) -> Tensor:
     """torch factorizes no matrix in half precision, which the module may be sent to."""
-    widened = [call(linear.at_least_float32, matrix) for matrix in matrices]
-    return call(function, *widened, **options).type_as(matrices[0])
+    return call(function, *map(widened, matrices), **options).type_as(matrices[0])
 
 
 @translates("inverse", Old("inverse", x="Input", outputs=["Output"]))
@@ -75,7 +74,7 @@ def det(x: Tensor) -> Tensor:
 
 @translates("slogdet_v2")
 def sign_and_log_of_det(x: Tensor) -> tuple[Tensor, Tensor]:
-    found: Any = call(torch.linalg.slogdet, call(linear.at_least_float32, x))
+    found: Any = call(torch.linalg.slogdet, widened(x))
     return found[0].type_as(x), found[1].type_as(x)
 
 
@@ -113,3 +112,10 @@ def triangular_solve(
     return _factorizing(
         torch.linalg.solve_triangular, x, y, upper=upper, unitriangular=unitriangular
     )
+
+
+@translates("svd", Old("svd", outputs=["U", "S", "VH"]))
+def svd(x: Tensor, *, full_matrices: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """The sign of each pair of singular vectors is the solver's choice, here as in Paddle."""
+    found: Any = call(torch.linalg.svd, widened(x), full_matrices=full_matrices)
+    return found[0].type_as(x), narrowed(found[1], x), found[2].type_as(x)

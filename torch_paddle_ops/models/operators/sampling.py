@@ -6,9 +6,11 @@ A seed of an operator's own asks for one sequence of Paddle's, which we cannot g
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..translate import Old, Scalar, Size, create, is_constant, translates
+from ..translate import Old, Scalar, Size, UnsupportedError, call, create, is_constant, translates
+from ._complex import widened
 
 _SHAPE_SOURCES = ["ShapeTensor", "ShapeTensorList", "shape"]
 
@@ -71,3 +73,13 @@ def bernoulli(x: Tensor) -> Tensor:
 @translates("multinomial", Old("multinomial"))
 def multinomial(x: Tensor, num_samples: Size = 1, *, replacement: bool = False) -> Tensor:
     return torch.multinomial(x, num_samples, replacement)
+
+
+@translates("gumbel_softmax", Old("gumbel_softmax"))
+def gumbel_softmax(
+    x: Tensor, *, temperature: float = 1.0, hard: bool = False, axis: int = -1
+) -> Tensor:
+    if not temperature > 0:
+        raise UnsupportedError(f"temperature={temperature}")
+    # In float16 the noise can be infinite.
+    return call(F.gumbel_softmax, widened(x), temperature, hard, dim=axis).type_as(x)

@@ -1,12 +1,14 @@
 """Operators that order, search or count a tensor's elements."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..runtime import sorting
+from ..runtime import counting, sorting
 from ..translate import Old, Size, UnsupportedError, call, translates
+from ._elementwise import is_integral
 
 _WITH_INDICES = ("Out", "Indices")
 # They only say which results are wanted, and a result that nothing uses is dropped anyway.
@@ -33,6 +35,23 @@ def _register_position(name: str, old_name: str) -> None:
 
 _register_position("argmax", "arg_max")
 _register_position("argmin", "arg_min")
+
+
+def _register_extreme(name: str) -> None:
+    @translates(f"{name}_with_index")
+    def extreme(
+        x: Tensor, dim: Size, *, keepdim: bool = False, flatten: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        if not flatten:
+            found = getattr(x, name)(dim, keepdim)
+            return found[0], found[1]
+        found = getattr(x.flatten(), name)(0)
+        shape = [1] * x.ndim if keepdim else []
+        return found[0].reshape(shape), found[1].reshape(shape)
+
+
+_register_extreme("max")
+_register_extreme("min")
 
 
 @translates("argsort", Old("argsort", outputs=_WITH_INDICES), ignores=["stable"])
@@ -127,3 +146,23 @@ def bincount(x: Tensor, weights: Tensor | None, minlength: Size) -> Tensor:
     if weights is None:
         return x.bincount(minlength=minlength)
     return x.bincount(weights.detach(), minlength).to(weights.dtype)
+
+
+@translates("histogram", Old("histogram", input="X"))
+def histogram(
+    input: Tensor,
+    weight: Tensor | None,
+    *,
+    bins: int = 100,
+    min: float = 0.0,
+    max: float = 0.0,
+    density: bool = False,
+) -> Tensor:
+    if bins < 1:
+        raise UnsupportedError(f"bins={bins}")
+    if not -math.inf < min <= max < math.inf:
+        raise UnsupportedError(f"min={min} and max={max}")
+    if is_integral(input.dtype):
+        min, max = int(min), int(max)
+    totals = call(counting.histogram, input, weight, bins, min, max, density)
+    return totals if weight is None and not density else totals.to(torch.float32)

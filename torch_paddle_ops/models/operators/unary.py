@@ -17,7 +17,7 @@ _WITH_FLOAT_RESULTS = """
     exp expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan sinh cosh tanh
     asinh acosh atanh erf erfinv lgamma digamma sigmoid
 """
-_KEEPING_THE_DTYPE = "abs sign square floor ceil trunc"
+_KEEPING_THE_DTYPE = "sign square floor ceil trunc"
 
 
 def _as_float(x: Tensor) -> Tensor:

@@ -127,6 +127,8 @@ class _Reader:
                     self.read_loop(node, place, scope)
                 case "1.if":
                     self.read_branches(node, place, scope)
+                case "1.select_input":
+                    self.read_selection(node, place, scope)
                 case _:
                     self.read_operation(node, place, scope)
         return []
@@ -169,7 +171,7 @@ class _Reader:
     def read_operation(self, node: Json, place: Place, scope: Scope) -> None:
         # The prefix is the dialect. Paddle's own operators have 1.
         type_name = _text(node["#"]).removeprefix("1.")
-        is_in_place = type_name.endswith("_")
+        is_in_place = type_name.endswith("_") or type_name == "array_pop"
         operator = BY_NEW_NAME.get(type_name) or BY_NEW_NAME.get(type_name.removesuffix("_"))
         operands = self.operands(node, scope)
         results = self.define_results(node, place, type_name.removesuffix("_"), scope)
@@ -235,6 +237,17 @@ class _Reader:
         )
         scope.operations.append(
             Operation("if", "if", {"condition": condition}, results, blocks, place=place)
+        )
+
+    def read_selection(self, node: Json, place: Place, scope: Scope) -> None:
+        """Paddle writes it when it converts a ProgramDesc. It becomes an `if`, as it does there."""
+        mask, if_false, if_true = map(self.variable, node["I"])
+        sides = [(Scope(scope), choice) for choice in (if_true, if_false)]
+        blocks, _ = Scope.as_branches(*((side, [side.read(choice)]) for side, choice in sides))
+        arguments = {"condition": scope.read(mask)}
+        results = self.define_results(node, place, "select_input", scope)
+        scope.operations.append(
+            Operation("select_input", "if", arguments, results, blocks, place=place)
         )
 
     def variable(self, operand: Json) -> Hashable:
@@ -338,4 +351,6 @@ def _attribute_value(attribute: Json) -> Any:
     if attribute["#"] == "1.a_scalar":
         _dtype, value = data[:2] if len(data) == 2 else (None, data)
         return value
+    if attribute["#"] in ("0.a_c64", "0.a_c128"):
+        return complex(*data)
     return data

@@ -6,6 +6,7 @@ keep its arguments. Generated code can name nothing else, and the rest of this f
 
 STORED_NAMES = {
     "activations": ["rrelu"],
+    "anchors": ["anchor_boxes", "density_prior_boxes", "variances_like"],
     "arithmetic": [
         "divide",
         "floored_quotient",
@@ -14,9 +15,12 @@ STORED_NAMES = {
         "smaller",
         "truncated_quotient",
     ],
+    "arrays": ["remove"],
     "attention": ["attend", "flash_attention"],
     "checks": ["as_presumed"],
+    "complex_numbers": ["complex_dtype_for"],
     "control_flow": ["truth", "while_loop", "write"],
+    "counting": ["histogram"],
     "detection": ["clip_to_image", "minus_one_if_empty", "nms_in_order", "yolo_box_with_gradient"],
     "fused": [
         "Finish",
@@ -45,7 +49,9 @@ STORED_NAMES = {
     "quantisation": ["quantize", "quantize_dequantize"],
     "ranges": ["element", "float_range"],
     "recurrent": ["run", "with_lengths"],
+    "regions": ["collect_fpn_proposals", "psroi_pool", "roi_pool"],
     "shapes": ["reshape", "squeeze", "with_the_rest"],
+    "signals": ["overlap_add"],
     "slicing": ["sliced", "with_slice_set"],
     "sorting": ["first_appearances"],
 }

@@ -129,7 +129,7 @@ def _scalar(value: Any) -> Any:
         return _one(list(value.items))
     if isinstance(value, Traced):
         return value.reshape(())
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float | complex):
         raise _refusal(value)
     return value
 

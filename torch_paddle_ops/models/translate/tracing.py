@@ -21,6 +21,7 @@ from ..calls.proof.propagate import presume_type
 from ..calls.sequence import Calls
 from ..graph import Shape, Value
 from ..runtime import checks
+from ..runtime.complex_numbers import complex_dtype_for
 
 _LONGEST_NAME = 100
 
@@ -107,6 +108,8 @@ class Trace(fx.proxy.GraphAppendingTracer):
         if isinstance(value, torch.dtype) and value.is_floating_point and not self.is_exact:
             # So a cast to float32 follows the module through .double() or .bfloat16().
             return self.graph.call_function(getattr, (self.example_of(value), "dtype"))
+        if isinstance(value, torch.dtype) and value.is_complex:
+            return self.graph.call_function(complex_dtype_for, (self.example_of(value.to_real()),))
         return super().create_arg(value)
 
     def likely_type(self, node: fx.Node) -> TensorType:

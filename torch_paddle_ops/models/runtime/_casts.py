@@ -1,4 +1,4 @@
-"""Casts a model to a dtype of smaller range, without turning a finite number into an infinity."""
+"""Casts a model without making a finite number infinite, or dropping an imaginary part."""
 
 import re
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.torch_private import holds_its_values
+from .linear import at_least_float32
 
 Conversion = Callable[[Tensor], Tensor]
 
@@ -26,7 +27,7 @@ def overflows(tensor: Tensor, dtype: torch.dtype) -> bool:
 
 
 @dataclass
-class _Narrowing:
+class _Cast:
     """A conversion with exceptions, which it knows by their ids."""
 
     convert: Conversion
@@ -35,6 +36,9 @@ class _Narrowing:
     saturated: set[int] = field(default_factory=set)
 
     def __call__(self, tensor: Tensor) -> Tensor:
+        if tensor.is_complex():  # torch's .to(torch.float64) would keep only the real part
+            parts = self.convert(torch.view_as_real(tensor.resolve_conj()))
+            return torch.view_as_complex(at_least_float32(parts).contiguous())
         if id(tensor) in self.kept and tensor.is_floating_point():
             return tensor.to(self.example.device, torch.float32)
         if id(tensor) in self.saturated:
@@ -43,15 +47,14 @@ class _Narrowing:
         return self.convert(tensor)
 
 
-def without_overflow(model: nn.Module, convert: Conversion) -> Conversion:
+def without_loss(model: nn.Module, convert: Conversion) -> Conversion:
     """`convert` is what Module.to would apply to each tensor. It raises before anything changes."""
-    if isinstance(convert, _Narrowing):  # a module around this one has looked already
+    if isinstance(convert, _Cast):  # a module around this one has looked already
         return convert
     example = convert(torch.empty(0, dtype=torch.float32, device="cpu"))
+    cast = _Cast(convert, example)
     if example.dtype not in (torch.float16, torch.bfloat16):
-        return convert
-
-    narrowing = _Narrowing(convert, example)
+        return cast
     for path, layer in model.named_modules():
         tensors = dict(layer.named_parameters(recurse=False)) | dict(
             layer.named_buffers(recurse=False)
@@ -62,18 +65,18 @@ def without_overflow(model: nn.Module, convert: Conversion) -> Conversion:
             if isinstance(layer, _BATCH_NORMS):
                 # torch's batch norm takes half precision beside float32 tensors of its own.
                 gradients = [each.grad for each in layer.parameters() if each.grad is not None]
-                narrowing.kept.update(map(id, [*tensors.values(), *gradients]))
+                cast.kept.update(map(id, [*tensors.values(), *gradients]))
             elif not path and re.fullmatch(r"constant(_\d+)?", name):
-                narrowing.kept.add(id(tensor))
+                cast.kept.add(id(tensor))
             elif _is_mask(tensor, example.dtype):
-                narrowing.saturated.add(id(tensor))
+                cast.saturated.add(id(tensor))
             else:
                 key = f"{path}.{name}" if path else name
                 raise ValueError(
                     f"{key!r} holds {tensor.abs().max().item():.3g}, which "
                     f"{example.dtype} cannot. Use autocast, or a dtype of larger range"
                 )
-    return narrowing
+    return cast
 
 
 def _is_mask(tensor: Tensor, dtype: torch.dtype) -> bool:
