@@ -10,6 +10,11 @@ namespace tpo::CPU_CAPABILITY::convolution {
 
 constexpr int64_t kMostPixels = 16 * kTileRows;  // in a block
 
+// The inputs that one output reads.
+inline int64_t window_size(const ConvolutionJob& job) {
+  return job.down.taps * job.across.taps * job.in_channels;
+}
+
 inline void copy_window(const ConvolutionJob& job, const float* image, int64_t row, int64_t column,
                         float* to) {
   const auto &down = job.down, &across = job.across;
@@ -101,8 +106,42 @@ inline void multiply_uncopied(const ConvolutionJob& job, const Block& block, Pro
   }
 }
 
+// Computes some output channels of any list of pixels, on this thread.
+inline void convolve_pixels(const ConvolutionJob& job, const std::vector<int64_t>& pixels,
+                            int64_t first_column, int64_t end_column) {
+  if (pixels.empty()) return;
+  const int64_t depth = window_size(job), count = pixels.size();
+  const int64_t most_rows = min(kMostPixels, count);
+  const HeapArray<float> sums(most_rows * kChunk), copies(most_rows * depth);
+  for (int64_t first = 0; first < count; first += most_rows) {
+    const int64_t rows = min(most_rows, count - first);
+    for (int64_t i = 0; i < rows; ++i) {
+      const Cursor at(job, pixels[first + i]);
+      copy_window(job, job.image(at.image), at.row, at.column, copies.data() + i * depth);
+    }
+    for (int64_t column = first_column; column < end_column; column += kChunk) {
+      const int64_t columns = min(kChunk, end_column - column);
+      multiply({.rows = copies.data(),
+                .row_count = rows,
+                .row_stride = depth,
+                .panels = job.weight + column * depth,
+                .depth = depth,
+                .columns = columns,
+                .sums = sums.data()});
+      for (int64_t i = 0; i < rows; ++i) {
+        finish(job, {.data = sums.data() + i * kChunk,
+                     .stride = kChunk,
+                     .pixels = 1,
+                     .channels = columns,
+                     .first_pixel = pixels[first + i],
+                     .first_channel = column});
+      }
+    }
+  }
+}
+
 inline void run_dense(const ConvolutionJob& job) {
-  const int64_t depth = job.down.taps * job.across.taps * job.in_channels;
+  const int64_t depth = window_size(job);
   const bool has_rows =
       is_one_to_one(job.down) && is_one_to_one(job.across) && job.channel_stride == 1;
   const bool is_thin = !has_rows && job.in_channels < kWidth;

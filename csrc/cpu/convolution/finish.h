@@ -32,10 +32,16 @@ TPO_INLINE V gelu(V x) {
   return x * math::where(x > V(0), V(1) - tail, tail);
 }
 
+TPO_INLINE Step<float> clamp(Step<float> x, float low, float high) {
+  return clamp_max(clamp_min(x, Step<float>(low)), Step<float>(high));
+}
+
 // A Step holds the same channels of two pixels, since channels seldom fill whole steps.
 template <class Function>
-__attribute__((noinline)) void finish_with(const ConvolutionJob& job, const Sums sums,
+__attribute__((noinline)) void finish_with(const ConvolutionJob& job, const Sums& given,
                                            const Function activate) {
+  // A copy stays in registers. Passing it by value would make each call wait for a store.
+  const Sums sums = given;
   const Step<float> scale(job.scale), shift(job.shift);
   const float* const bias = job.bias + sums.first_channel;
   const int64_t start = sums.first_pixel * job.out_channels + sums.first_channel;
@@ -74,9 +80,6 @@ void finish_with_exponential(const ConvolutionJob& job, const Sums& sums,
 inline void finish(const ConvolutionJob& job, const Sums& sums) {
   using V = Step<float>;
   const float alpha = job.alpha, beta = job.beta;
-  const auto clamp = [](V x, float low, float high) {
-    return clamp_max(clamp_min(x, V(low)), V(high));
-  };
   switch (job.activation) {
     case Activation::kClamp:
       return finish_with(job, sums, [=](V x) { return clamp(x, alpha, beta); });

@@ -1,30 +1,26 @@
 // A 3x3 convolution by Winograd's method, F(4x4, 3x3), which needs a quarter of the products.
 //
-// A *patch* is 4x4 output pixels, and reads 6x6 input pixels. In one dimension, the convolution is
-// a product of two polynomials. Both are evaluated at six points, multiplied there, and
-// interpolated. So each of the 36 pairs of points has one product of matrices, in which a row is a
-// patch. The points are 0, +-5/8, +-3/2 and infinity, which round several times better than whole
-// numbers.
+// It works on the patches of patch.h. In one dimension, the convolution is a product of two
+// polynomials. Both are evaluated at six points, multiplied there, and interpolated. So each of the
+// 36 pairs of points has one product of matrices, in which a row is a patch. The points are 0,
+// +-5/8, +-3/2 and infinity, which round several times better than whole numbers.
 //
-// A dilated convolution is the same on each lattice of pixels that lie `dilation` apart.
+// An input outside an output's window cancels only up to rounding, and a NaN never does. So
+// outliers.h finds the outputs that a far larger neighbour spoils, and those are summed again
+// directly. At worst that is all of them, and the job takes as long as both methods together.
 #pragma once
 
-#include "cpu/convolution/product.h"
+#include "cpu/common/lane_bits.h"
+#include "cpu/convolution/dense.h"
+#include "cpu/convolution/outliers.h"
 
 namespace tpo::CPU_CAPABILITY::convolution {
 
-constexpr int kPatch = 4, kPoints = 6;
 // fused_layers.py transforms the weights with the same two.
 constexpr float kNear = 0.625f, kFar = 1.5f;
 
-// Patches along one axis.
-inline int64_t patch_count(const ConvolutionJob::Axis& axis) {
-  return ceil_div(axis.out, kPatch * axis.dilation) * axis.dilation;
-}
-
-inline int64_t patch_count(const ConvolutionJob& job) {
-  return job.images * patch_count(job.down) * patch_count(job.across);
-}
+// For an array of vectors. On x86 without AVX2, an array of Floats would be zeroed first.
+using StoredFloats = float[kWidth];
 
 // On a small map, patches are partly empty, and reading four times the weights takes too long.
 inline bool winograd_pays(const ConvolutionJob& job) {
@@ -32,21 +28,6 @@ inline bool winograd_pays(const ConvolutionJob& job) {
   const int64_t patches = patch_count(job.down) * patch_count(job.across);
   return patches >= 12 && 2 * patches * kPoints * kPoints <= 9 * job.down.out * job.across.out;
 }
-
-// Its image, and its first output pixel.
-struct Patch {
-  int64_t image, row, column;
-
-  Patch(const ConvolutionJob& job, int64_t index) {
-    const auto first_pixel = [](const ConvolutionJob::Axis& axis, int64_t patch) {
-      return patch / axis.dilation * kPatch * axis.dilation + patch % axis.dilation;
-    };
-    const int64_t rows = patch_count(job.down), columns = patch_count(job.across);
-    image = index / columns / rows;
-    row = first_pixel(job.down, index / columns % rows);
-    column = first_pixel(job.across, index % columns);
-  }
-};
 
 // From six inputs, each given by read(i), to their values at the six points.
 template <class Read, class Write>
@@ -75,66 +56,67 @@ TPO_INLINE void from_points(const Read& read, const Write& write) {
   write(3, fmadd(near_odd, near_square, fmadd(far_odd, far_square, read(5))));
 }
 
-// Writes a row of channels for each pair of points, `plane` apart.
-TPO_LONG_FORMULA void transform_input(const ConvolutionJob& job, const Patch& patch,
-                                      const float* zeros, float* to, int64_t plane) {
-  const int64_t channels = job.in_channels;
-  const float* pixels[kPoints][kPoints];
-  for (int i = 0; i < kPoints; ++i) {
-    const int64_t y = job.down.source(patch.row, i);
-    for (int j = 0; j < kPoints; ++j) {
-      const int64_t x = job.across.source(patch.column, j);
-      const bool is_inside = job.down.holds(y) && job.across.holds(x);
-      pixels[i][j] =
-          is_inside ? job.image(patch.image) + (y * job.across.in + x) * channels : zeros;
-    }
-  }
-  for (int64_t start = 0; start < channels; start += kWidth) {
-    const int64_t channel = min(start, channels - kWidth);  // the last vector may overlap
-    Floats half_done[kPoints][kPoints];
+// Writes a row of channels for each pair of points, `plane` apart. Returns the largest magnitude
+// of the inputs, which is cheapest to find while they are in registers.
+__attribute__((noinline)) inline float transform_input(const PatchInputs& inputs, float* to,
+                                                       int64_t plane) {
+  Magnitude magnitude;
+  for (int64_t start = 0; start < inputs.channels; start += kWidth) {
+    const int64_t channel = inputs.vector_at(start);
+    alignas(Floats) StoredFloats half_done[kPoints][kPoints];
     for (int i = 0; i < kPoints; ++i) {
-      to_points([&](int j) { return Floats::loadu(pixels[i][j] + channel); },
-                [&](int j, Floats value) { half_done[j][i] = value; });
+      const auto read = [&](int j) TPO_LAMBDA {
+        const Floats values = inputs.load(i, j, channel);
+        magnitude.include(values);
+        return values;
+      };
+      to_points(read, [&](int j, Floats value) { value.store(half_done[j][i]); });
     }
     for (int j = 0; j < kPoints; ++j) {
       to_points(
-          [&](int i) { return half_done[j][i]; },
+          [&](int i) { return Floats::loadu(half_done[j][i]); },
           [&](int i, Floats value) { value.store(to + (i * kPoints + j) * plane + channel); });
     }
   }
+  return magnitude.largest();
 }
 
 // Writes (kPatch, kPatch, kChunk) sums.
 TPO_LONG_FORMULA void transform_output(const float* products, int64_t plane, int64_t columns,
                                        float* to) {
   for (int64_t column = 0; column < columns; column += kWidth) {
-    Floats half_done[kPatch][kPoints];
+    alignas(Floats) StoredFloats half_done[kPatch][kPoints];
     for (int i = 0; i < kPoints; ++i) {
       from_points(
           [&](int j) { return Floats::loadu(products + (i * kPoints + j) * plane + column); },
-          [&](int j, Floats value) { half_done[j][i] = value; });
+          [&](int j, Floats value) { value.store(half_done[j][i]); });
     }
     for (int j = 0; j < kPatch; ++j) {
       from_points(
-          [&](int i) { return half_done[j][i]; },
+          [&](int i) { return Floats::loadu(half_done[j][i]); },
           [&](int i, Floats value) { value.store(to + (i * kPatch + j) * kChunk + column); });
     }
   }
 }
 
+// Sets the sums of some outputs of a patch to 0.
+inline void clear_sums(uint32_t outputs, int64_t columns, float* sums) {
+  for (int64_t column = 0; column < columns; column += kWidth) {
+    for_each_bit(outputs, [&](int output) { Floats(0).store(sums + output * kChunk + column); });
+  }
+}
+
 inline void finish_patch(const ConvolutionJob& job, const Patch& patch, const float* sums,
                          int64_t first_channel, int64_t channels) {
-  const auto &down = job.down, &across = job.across;
-  if (patch.column >= across.out) return;
-  const int64_t pixels = min<int64_t>(kPatch, ceil_div(across.out - patch.column, across.dilation));
-  for (int64_t i = 0, row = patch.row; i < kPatch && row < down.out; ++i, row += down.dilation) {
+  if (patch.columns == 0) return;
+  for (int i = 0; i < patch.rows; ++i) {
     finish(job, {.data = sums + i * kPatch * kChunk,
                  .stride = kChunk,
-                 .pixels = pixels,
+                 .pixels = patch.columns,
                  .channels = channels,
-                 .first_pixel = (patch.image * down.out + row) * across.out + patch.column,
+                 .first_pixel = patch.out_pixel(job, i, 0),
                  .first_channel = first_channel,
-                 .pixel_step = across.dilation});
+                 .pixel_step = job.across.dilation});
   }
 }
 
@@ -153,11 +135,20 @@ inline void run_winograd(const ConvolutionJob& job) {
     const HeapArray<float> inputs(kPlanes * inputs_plane), products(kPlanes * products_plane);
     const HeapArray<float> sums(kPatch * kPatch * kChunk);
     const std::vector<float> zeros(depth);
+    const HeapArray<Patch> patches(most_patches);
+    const HeapArray<Spoiled> spoiled(most_patches);
     for (int64_t index = begin; index < end; ++index) {
       const Block block = blocks[index];
+      std::vector<int64_t> direct_pixels;
       for (int64_t i = 0; i < block.rows; ++i) {
         const Patch patch(job, block.first_row + i);
-        transform_input(job, patch, zeros.data(), inputs.data() + i * depth, inputs_plane);
+        patches.data()[i] = patch;
+        const PatchInputs pixels(job, patch, zeros.data());
+        const float largest = transform_input(pixels, inputs.data() + i * depth, inputs_plane);
+        spoiled.data()[i] = find_spoiled(patch, pixels, largest);
+        for_each_bit(spoiled.data()[i].direct, [&](int output) {
+          direct_pixels.push_back(patch.out_pixel(job, output / kPatch, output % kPatch));
+        });
       }
       for (int64_t column = block.first_column; column < block.end_column; column += kChunk) {
         const int64_t columns = min(kChunk, block.end_column - column);
@@ -172,9 +163,11 @@ inline void run_winograd(const ConvolutionJob& job) {
         }
         for (int64_t i = 0; i < block.rows; ++i) {
           transform_output(products.data() + i * kChunk, products_plane, columns, sums.data());
-          finish_patch(job, Patch(job, block.first_row + i), sums.data(), column, columns);
+          clear_sums(spoiled.data()[i].zero, columns, sums.data());
+          finish_patch(job, patches.data()[i], sums.data(), column, columns);
         }
       }
+      convolve_pixels(job, direct_pixels, block.first_column, block.end_column);
     }
   });
 }
