@@ -118,7 +118,7 @@ def test_every_proof_holds_for_the_recorded_operators(tmp_path):
     with tarfile.open(RECORDINGS / "operators-2.6.2.tar.xz") as recording:
         recording.extractall(tmp_path, filter="data")
     checkers = [checked(folder) for folder in tmp_path.iterdir()]
-    assert sum(each.with_shape for each in checkers) > sum(each.tensors for each in checkers) / 2
+    assert sum(each.with_shape for each in checkers) > 900
 
 
 @each_version

@@ -20,6 +20,7 @@ from support.fused_calls import (
     finish_of,
 )
 from support.harness import KernelLog, kernels_run, needs_kernels
+from torch_paddle_ops._core.extension import HAS_LIBRARY
 from torch_paddle_ops.models.runtime.fused import Finish, FusedLinear, FusedLSTM
 
 pytestmark = pytest.mark.host
@@ -144,6 +145,10 @@ def wrong_values(value):
     return [] if value is None else [-1, len(ACTIVATIONS)]
 
 
+# torch's own sums depend on the memory format.
+SAME = {"rtol": 0, "atol": 0} if HAS_LIBRARY else {}
+
+
 def layer_and_call(kind):
     """A new layer of that kind, a function that calls one, and the name of its kernel."""
     if kind == "lstm":
@@ -171,12 +176,12 @@ def test_weights_are_laid_out_when_the_layer_moves_and_not_in_a_call(kind):
     unpack.assert_not_called()
     for move in (
         layer.float,
-        layer.share_memory,
         lambda: layer.to(memory_format=torch.channels_last),
+        layer.share_memory,
     ):
         move()
         with kernels_run(kernel):
-            assert_close(call(layer, torch.float32), expected, rtol=0, atol=0)
+            assert_close(call(layer, torch.float32), expected, **SAME)
     assert all(each.is_shared() for each in layer.buffers())
     assert all(each.is_meta for each in layer.to("meta").state_dict().values())
 
@@ -200,7 +205,7 @@ def test_pickle_has_torchs_layout(kind):
     ]
     for other in (*copies, pickle.loads(pickle.dumps(layer)), copy.deepcopy(layer)):
         with kernels_run(kernel):
-            assert_close(call(other, torch.float32), expected, rtol=0, atol=0)
+            assert_close(call(other, torch.float32), expected, **SAME)
 
 
 @each_layer
@@ -215,7 +220,7 @@ def test_state_dict_is_live_and_fits_either_layout(kind):
     widened.double().load_state_dict(layer.state_dict())
     for other in (refilled, assigned, copied, widened.float()):
         with kernels_run(kernel):
-            assert_close(call(other, torch.float32), expected, rtol=0, atol=0)
+            assert_close(call(other, torch.float32), expected, **SAME)
 
 
 def test_packed_weight_of_another_size_is_refused():

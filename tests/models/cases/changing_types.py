@@ -71,7 +71,7 @@ def copies(x):
     table, y = weight(4, 4), x * 2
     constant = paddle.arange(24, dtype="float32").reshape([6, 4])
     views = (F.relu(table)[: steps_of(x)], constant[: steps_of(x)], x.reshape([-1]), y.T)
-    return x.clone(), table.clone(), y, y.clone(), y.expand([2, -1, 4]), *views
+    return x.clone(), paddle.assign(table), y, y.clone(), y.expand([2, -1, 4]), *views
 
 
 flow("outputs_are_copies", copies, ROWS, more_runs=OTHER_BATCHES)

@@ -95,7 +95,12 @@ def squeeze_an_open_size(generator, x, from_an_integer):
 
 def views_of_what_is_held(generator, x, from_an_integer):
     table = weight(4, 3)
-    return [x.clone(), x.transpose([1, 0, 2, 3]), table.clone(), (table * 2)[: paddle.shape(x)[0]]]
+    return [
+        x.clone(),
+        x.transpose([1, 0, 2, 3]),
+        paddle.assign(table),
+        (table * 2)[: paddle.shape(x)[0]],
+    ]
 
 
 ENDINGS = [loop_from_a_number, squeeze_an_open_size, views_of_what_is_held, None, None]

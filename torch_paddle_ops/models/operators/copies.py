@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..translate import Numbers, Old, folds, is_constant, translates
+from ..translate import Doubt, Numbers, Old, folds, is_constant, is_in_doubt, translates
 from ._elementwise import INDEX_DTYPES
 
 _PRINT_OPTIONS = """
@@ -16,7 +16,8 @@ _PRINT_OPTIONS = """
 
 @translates("cast", Old("cast", dtype="out_dtype", ignores=["in_dtype"]))
 def cast(x: Tensor, *, dtype: torch.dtype) -> Tensor:
-    if x.dtype.is_complex and not (dtype.is_complex or dtype == torch.bool):
+    is_complex = not is_in_doubt(x, Doubt.DTYPE) and x.dtype.is_complex
+    if is_complex and not (dtype.is_complex or dtype == torch.bool):
         x = torch.real(x)  # torch would do the same, but warn
     return x.to(dtype)
 

@@ -56,12 +56,17 @@ class LaidOut(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "LaidOut":
         """torch has no hook for .to() and its kin."""
-        if kernels_take(fn(self._any_tensor().new_empty(0))):
-            # Flat tensors keep their order under .to(memory_format=...).
-            super()._apply(lambda each: fn(each.flatten()).view(each.shape), *args, **kwargs)
-        else:
+        will_be_packed = kernels_take(fn(self._any_tensor().new_empty(0)))
+        if not will_be_packed:
             self._change_layout(packed=False)
-            super()._apply(fn, *args, **kwargs)
+
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor.dim() == 4 and not will_be_packed:
+                return fn(tensor)
+            # A flat tensor keeps its order under .to(memory_format=...).
+            return fn(tensor.flatten()).view(tensor.shape)
+
+        super()._apply(convert, *args, **kwargs)
         self._lay_out()
         return self
 

@@ -29,14 +29,14 @@ def reshape(x: Tensor, shape: Sequence[int], zero_always_copies: bool) -> Tensor
 def squeeze(x: Tensor, dims: Sequence[int] | None) -> Tensor:
     """Drops those of the axes, or of all, whose size turns out to be 1."""
     axes = sorted({dim % x.ndim for dim in dims or range(x.ndim)}) if x.ndim else []
-    if is_exporting():
-        for axis in axes:
-            if isinstance(x.size(axis), torch.SymInt) and not provably(x.size(axis) == 1):
-                raise RuntimeError(
-                    f"this model cannot be exported with axis {axis} of a squeezed value open, "
-                    "since the result's rank depends on whether it is 1. Export with it fixed"
-                )
-    return x.squeeze(axes) if axes else x
+    dropped = [axis for axis in axes if provably(x.size(axis) == 1)]
+    for axis in axes if is_exporting() else ():
+        if axis not in dropped and isinstance(x.size(axis), torch.SymInt):
+            raise RuntimeError(
+                f"this model cannot be exported with axis {axis} of a squeezed value open, "
+                "since the result's rank depends on whether it is 1. Export with it fixed"
+            )
+    return x.squeeze(dropped) if dropped else x
 
 
 def with_the_rest(sections: Sequence[int], total: int) -> list[int]:
