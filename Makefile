@@ -24,7 +24,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo demo-ocr demo-tune demo-tagger test test-kernel-builds test-long test-models test-programs bench bench-models sweep figures build lint format recordings clean
+.PHONY: demo demo-ocr demo-tune demo-tagger test test-kernel-builds test-long test-models test-onnx test-programs bench bench-models sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-without-kernels test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
@@ -57,6 +57,10 @@ test-long: build $(PADDLE) $(LAC) $(OCR)
 # Every case of load_model's operators, and random programs, in both versions of Paddle.
 test-models: build $(PADDLE) $(PADDLE_2)
 	$(PYTEST) --all-cases tests/models $(ARGS)
+
+# Every case of those operators through torch.export and onnxruntime.
+test-onnx: build $(PADDLE) $(PADDLE_2)
+	$(PYTEST) --all-cases --every-onnx-case tests/models/test_onnx_cases.py $(ARGS)
 
 # 5,000 hard random programs, half in each version of Paddle. It takes about half an hour.
 test-programs: build $(PADDLE) $(PADDLE_2)

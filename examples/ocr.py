@@ -33,8 +33,8 @@ def find_model(name: str, option: str) -> Path:
         return Path(name)
     try:
         return Path(huggingface_hub.snapshot_download(name))
-    except (OSError, ValueError) as error:
-        reason = str(error).splitlines()[0]
+    except Exception as error:  # a proxy's refusal is an error of whichever HTTP library is in use
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
         sys.exit(
             f"{name} is no folder, and could not be downloaded: {reason}\n"
             f"Fetch the exported model another way, and pass its folder as {option} FOLDER."

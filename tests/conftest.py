@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="also test past 2^31 elements")
     parser.addoption("--all-cases", action="store_true", help="all cases of a model's operators")
     parser.addoption("--programs", type=int, default=40, help="how many hard random programs")
+    parser.addoption("--every-onnx-case", action="store_true", help="export all of those cases")
     parser.addoption("--only", default="", help="a pattern for the names of those cases")
     parser.addoption("--short", action="store_true", help="fewer rows, ranks and repeated tests")
 

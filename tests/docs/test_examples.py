@@ -1,7 +1,10 @@
 """The examples, run as a user runs them."""
 
+import http.server
 import importlib.util
+import os
 import re
+import threading
 
 import pytest
 
@@ -112,6 +115,26 @@ def test_ocr_says_what_to_do_when_the_download_fails(tmp_path):
     result = run_python(EXAMPLES / "ocr.py", environment=offline, check=False)
     assert result.returncode == 1
     assert "pass its folder as --detector FOLDER" in result.stderr
+
+
+class RefusingProxy(http.server.BaseHTTPRequestHandler):
+    def do_CONNECT(self):
+        self.send_error(403)
+
+
+def test_ocr_says_what_to_do_behind_a_proxy_that_refuses(tmp_path, monkeypatch):
+    pytest.importorskip("huggingface_hub")
+    for name in [name for name in os.environ if re.match("HF_|.*_PROXY$", name.upper())]:
+        monkeypatch.delenv(name)
+    with http.server.HTTPServer(("127.0.0.1", 0), RefusingProxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{proxy.server_port}"
+        environment = {"HTTPS_PROXY": f"http://{address}", "HF_ENDPOINT": f"https://{address}"}
+        environment["HF_HOME"] = str(tmp_path)
+        result = run_python(EXAMPLES / "ocr.py", environment=environment, check=False)
+        proxy.shutdown()
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "ProxyError" in result.stderr and "pass its folder as --detector" in result.stderr
 
 
 @needs_ocr

@@ -68,10 +68,10 @@ def check_stopped_gradients(root):
 def test_operator_that_needs_a_rank_in_doubt_checks_it(device, tmp_path):
     graph = JsonGraph()
     squeezed = graph.add("squeeze", graph.input(shape=[-1, 2]), graph.integers(0), shape=[2])
-    result = graph.add("logsumexp", squeezed, axis=[], shape=[])
+    result = graph.add("logsumexp", squeezed, axis=[], keepdim=True, shape=[1])
     model = ops.load_model(graph.save(tmp_path, result)).to(device)
     x = torch.randn(2, 2, device=device)
-    assert_close(model(x[:1]), x[0].logsumexp(0))
+    assert_close(model(x[:1]), x[0].logsumexp(0, keepdim=True))
     with pytest.raises(ValueError, match=r"'squeeze_0' should have 1 dimensions .* shape \(2, 2\)"):
         model(x)
 
@@ -81,7 +81,7 @@ def test_squeeze_of_an_open_size_is_exported_only_with_it_fixed(tmp_path):
     graph = JsonGraph()
     result = graph.add("squeeze", graph.input(shape=[-1, 2]), graph.integers(0), shape=[2])
     model = ops.load_model(graph.save(tmp_path, result))
-    with pytest.raises(RuntimeError, match="cannot be exported with axis 0 of a squeezed value"):
+    with pytest.raises(RuntimeError, match="the rank of a squeezed value depends on a size"):
         torch.export.export(model, (torch.ones(3, 2),), dynamic_shapes=[{0: torch.export.Dim.AUTO}])
     assert torch.export.export(model, (torch.ones(1, 2),)).module()(torch.ones(1, 2)).shape == (2,)
 

@@ -124,7 +124,7 @@ def test_symbolic_trace(tmp_path):
     x = graph.add(
         "conv2d", x, graph.weight("w", torch.randn(2, 2, 3, 3)), padding_algorithm="SAME", **options
     )
-    x = graph.add("pool2d", x, graph.integers(2, 2), pooling_type="avg", ceil_mode=True, **options)
+    x = graph.add("pool2d", x, graph.integers(3, 3), pooling_type="avg", ceil_mode=True, **options)
     for model in (ops.load_model(graph.save(tmp_path, x)), ops.load_model(OLD / "classifier")):
         image = torch.randn(2, model.declared_inputs[0].shape[1], 7, 9)
         assert_close(copy.deepcopy(torch.fx.symbolic_trace(model))(image), model(image))

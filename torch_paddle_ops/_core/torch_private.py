@@ -135,6 +135,11 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def keep_whole_in_fx(namespace: dict[str, Any], name: str) -> None:
+    """As torch.fx.wrap, which can be called only by the module that defines the function."""
+    torch.fx._symbolic_trace._wrapped_fns_to_patch[id(namespace), name] = namespace
+
+
 def has_backward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._backward_hooks or module._backward_pre_hooks)
 

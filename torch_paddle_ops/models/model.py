@@ -1,6 +1,7 @@
 """The module that load_model returns. Users' pickles name this file and its classes."""
 
 import hashlib
+import inspect
 import linecache
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx, nn
 
+from .._core.torch_private import keep_whole_in_fx
+from . import runtime
 from .graph import Shape, describe_dtype, describe_shape
 from .origin import Origin
 from .runtime._casts import without_loss
@@ -84,6 +87,7 @@ class Model(Group):
         linecache.cache[file_name] = (len(code), None, code.splitlines(keepends=True), file_name)
         definitions: dict[str, Any] = {}  # given a __name__, Dynamo would look in that module
         exec(compile(code, file_name, "exec"), definitions)
+        _keep_runtime_whole_in_fx()
         return type(cls.__name__, (cls,), {"forward": definitions["forward"], "code": code})
 
     def __init__(self, inputs: Sequence[Input], output_names: Sequence[str]) -> None:
@@ -157,6 +161,15 @@ def new_model(code: str, kind: type[Model] = Model, version: int = UNMARKED_FORM
     """An empty model, for pickle and deepcopy to fill."""
     check_format(version)
     return object.__new__(kind.of_source(code))
+
+
+def _keep_runtime_whole_in_fx() -> None:
+    """Its functions branch on sizes, which torch.fx.symbolic_trace cannot follow."""
+    for subject, names in runtime.STORED_NAMES.items():
+        module = getattr(runtime, subject, None)  # which is there once some code has imported it
+        for name in names if module else ():
+            if inspect.isfunction(getattr(module, name)):
+                keep_whole_in_fx(vars(module), name)
 
 
 def _checked_input(declared: Input, value: Any, dtype: torch.dtype) -> Tensor:

@@ -155,7 +155,8 @@ def _decode_best(
     """Only the best anchors' deltas are read, where they lie."""
     images, channels, height, width = deltas.shape
     count, cells = channels // 4, height * width
-    anchor, cell = best // cells, best % cells
+    anchor = best // cells
+    cell = best - anchor * cells  # ONNX has no remainder by an open size
     image = torch.arange(images, device=best.device)[:, None]
     deltas = deltas.detach().reshape(images, count, 4, cells).movedim(2, 3)[image, anchor, cell]
     anchors = anchors.detach().reshape(cells, count, 4)[cell, anchor]

@@ -11,6 +11,7 @@ from .._core.gradients import Gradients
 from .._core.kernel import Kernel
 from .._core.overrides import overridable
 from .._core.route import Route, backward_needs_reference
+from .._core.torch_private import is_exporting
 from ._support import checks as check
 from ._support import options as option
 from ._support.dtensor import arange_like
@@ -107,6 +108,8 @@ def temporal_shift_reference(
     channels = x.shape[axis]
     if isinstance(ratio, Tensor):
         first_end: Number = channels * ratio.float()
+    elif is_exporting():  # ONNX would keep the example's number of channels
+        first_end = channels * x.new_full((), ratio, dtype=torch.float32)
     else:
         first_end = _round_to_float32(operator.index(channels) * _round_to_float32(ratio))
     # Counting channels from 1 has the effect of rounding the two ends down.

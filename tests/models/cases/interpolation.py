@@ -1,6 +1,6 @@
 """Resizing, and sampling at given positions."""
 
-from .case import JSON, PDMODEL, F, case, floats, given, old_operator, paddle
+from .case import JSON, PDMODEL, F, case, floats, given, ints, old_operator, paddle
 
 INPUTS = {1: floats(-2, 2, -7), 2: floats(-2, 2, -5, -7), 3: floats(-1, 2, -4, -5, -7)}
 RANKS = {"nearest": 2, "linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
@@ -58,6 +58,35 @@ for mode in ("nearest", "bilinear"):
     ]:
         case(f"{mode}_interp", build, INPUTS[2], operand, gradients=False)
 
+# From 14 to 32, ONNX's Resize finds other elements than Paddle.
+resize("nearest", floats(1, 2, -14, -14), size=[32, 32])
+resize("bilinear", floats(-2, 2, -32, -6), scale_factor=0.5)
+
+
+def pixels(rank):
+    return ints(*[-2, 2, -5, -14, -13][: 2 + rank], low=0, high=256, dtype="uint8")
+
+
+def resizes(mode, rank, **options):
+    options |= {"mode": mode, "data_format": {1: "NCW", 2: "NCHW", 3: "NCDHW"}[rank]}
+    targets = [{"size": size[-rank:]} for size in ([7, 32, 23], [3, 3, 9], [3, 3, 1])]
+    targets += [{"scale_factor": scales[-rank:]} for scales in ([2, 2, 2], [1.5, 0.6, 1.7])]
+    return lambda x: [F.interpolate(x, **target, **options) for target in targets]
+
+
+# Paddle has no bicubic resize of integers, and only the nearest one takes more than uint8.
+for mode in ("linear", "bilinear", "trilinear"):
+    rank = RANKS[mode]
+    # Paddle 3.3 keeps the weights of its 1-D resize as uint8, which makes each 0 or 1.
+    only = PDMODEL if rank == 1 else None
+    for alignment in ({}, {"align_corners": True}, {"align_mode": 1}):
+        case(f"{mode}_interp", resizes(mode, rank, **alignment), pixels(rank), only=only)
+for rank in (2, 3):
+    case("nearest_interp", resizes("nearest", rank), pixels(rank))
+for dtype in ("int32", "int64"):  # these labels have more digits than a float32
+    labels = ints(-2, 1, -14, -13, low=-(2**30), high=2**30, dtype=dtype)
+    case("nearest_interp", resizes("nearest", 2), labels)
+
 for mode in ("bilinear", "bicubic"):
     for options in [
         {"size": [2, 3]},
@@ -81,6 +110,12 @@ case(
     only=JSON,
     refused="interp_antialias with scale=",
 )
+for mode in ("bilinear", "bicubic"):
+    for corners in (False, True):
+        build = resizes(mode, 2, antialias=True, align_corners=corners)
+        case("interp_antialias", build, pixels(2), only=JSON)
+for mode in ("bilinear", "bicubic"):  # these include a width of 1, which torch gets wrong
+    case("interp_antialias", resizes(mode, 2, antialias=True), INPUTS[2], only=JSON)
 
 for mode in ("bilinear", "nearest"):
     for padding in ("zeros", "border", "reflection"):

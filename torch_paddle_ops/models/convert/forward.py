@@ -11,6 +11,7 @@ from ..calls.facts import block_of, declared_value, held_by, layer_of
 from ..calls.patterns import layer_called_by
 from ..calls.statements import Statements, is_inline, variables_in
 from ..graph import Block, Shape, describe_shape
+from ..runtime.control_flow import truth
 from .spelling import Spelling
 from .variables import Variables
 from .wrapping import INDENT, WIDTH, wrapped
@@ -110,7 +111,7 @@ class Forward:
             self.variables.unreserve(name, lasts.get(state))
         return [
             *lines,
-            f"{INDENT * depth}while {names[0]}:",
+            f"{INDENT * depth}while {self.text.function(truth)}({names[0]}):",
             *(body or [f"{INDENT * (depth + 1)}pass"]),
         ]
 

@@ -17,38 +17,27 @@ from .. import runtime
 from ..assemble.expressions import Expressions, runtime_module_of
 from ..assemble.names import Path
 from ..assemble.plan import Plan
+from ..calls import markers
 from ..calls.facts import declared_value, facts, held_by
 from ..calls.patterns import is_call
 from ..calls.sequence import Calls
-from ..operators.pooling import AVG_POOLS, MAX_POOLS
-from ..runtime import control_flow, pooling
+from ..runtime import control_flow
 from .wrapping import INDENT, WIDTH
 
 # These round a Python float to their tensor's dtype, so more digits would make no difference.
 _ROUNDING_CALLS = (operator.add, operator.sub, operator.mul, F.leaky_relu, hardsigmoid, "clamp")
-_PLAIN_POOLS: dict[Any, dict[int, Any]] = {
-    pooling.max_pool: MAX_POOLS,
-    pooling.avg_pool: AVG_POOLS,
-}
-_ADAPTIVE_POOLS: dict[int, Any] = {2: F.adaptive_avg_pool2d, 3: F.adaptive_avg_pool3d}
 # torch.compile and torch.export keep a size open through Python's own functions too.
 _PLAIN_EXTREMES: dict[Any, str] = {torch.sym_max: "max", torch.sym_min: "min"}
 
 
 def simplify(calls: Calls) -> None:
-    """Changes calls into equal ones that are easier to read."""
+    """Changes calls into ones that are easier to read, and are equal in an export too."""
     properties: dict[Any, fx.Node] = {}
     for node in list(calls.nodes):
         node.kwargs = {k: v for k, v in node.kwargs.items() if (k, v) != ("inplace", False)}
         value = declared_value(node)
         if is_call(node, *_ROUNDING_CALLS) and value and value.dtype == torch.float32:
             node.args = tuple(map(shortened, node.args))
-        elif is_call(node, *_PLAIN_POOLS):
-            _use_plain_pool(calls, node)
-        elif is_call(node, pooling.adaptive_avg_pool):
-            node.target = _ADAPTIVE_POOLS[len(node.args[1])]
-        elif is_call(node, control_flow.truth):
-            node.target = bool
         elif is_call(node, getattr) and _is_example(node.args[0]):
             _share_variable(node, properties)
     for node in calls.nodes:
@@ -62,22 +51,6 @@ def shortened(number: Any) -> Any:
         isinstance(number, float) and abs(number) < 1e38 and float(np.float32(number)) == number
     )
     return float(str(np.float32(number))) if is_single else number
-
-
-def _use_plain_pool(calls: Calls, node: fx.Node) -> None:
-    """Without padding, Paddle differs only in clipping a window that is larger than the map."""
-    args: Any = node.args
-    x, window, stride, before, after, ceil_mode = args
-    if ceil_mode or any(amount != 0 for amount in [*before, *after]):
-        return
-    clipped = []
-    with calls.before(node):
-        for dim, size in enumerate(window, start=2):
-            extent = calls.add_call("size", x, dim)
-            clipped.append(calls.add_call(min, size, extent))
-            facts(extent).is_inline = facts(clipped[-1]).is_inline = True
-    node.target = _PLAIN_POOLS[node.target][len(stride)]
-    node.args, node.kwargs = (x, clipped, stride), {}
 
 
 def _is_example(node: Any) -> bool:
@@ -117,7 +90,10 @@ class Spelling(Expressions):
         super().__init__(plan.names)
         self.lists = lists
         self.block: Path = ()  # the module that the variable `block` holds
-        called = map(runtime_module_of, (node.target for node in plan.calls.nodes))
+        targets = {node.target for node in plan.calls.nodes}
+        if markers.loop in targets:  # which tests its condition through this
+            targets.add(control_flow.truth)
+        called = map(runtime_module_of, targets)
         wrapping = map(runtime_module_of, (facts(node).through for node in plan.calls.nodes))
         self.runtime_modules = sorted(filter(None, {*called, *wrapping}))
         self.taken |= {*dir(builtins), *self.runtime_modules, "nn", "block", "l", "I", "O"}

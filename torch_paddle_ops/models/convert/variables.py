@@ -14,15 +14,16 @@ from ..calls.attention import attention_around
 from ..calls.facts import facts, input_of, layer_of
 from ..calls.patterns import is_call, layer_called_by
 from ..calls.statements import is_inline
+from ..runtime.control_flow import truth
 from .spelling import Spelling
 
 # A tensor that waits for more calls than this is a feature map, and not a residual.
 _LONG_WAIT = 45
-_GIVING_NUMBERS = ("size", "numel", "item", len, bool, int, torch.sym_max, torch.sym_min)
+_GIVING_NUMBERS = ("size", "numel", "item", len, truth, int, torch.sym_max, torch.sym_min)
 _NOUNS = {
     "mask": "eq ne lt le gt ge logical_and logical_or logical_not isnan isfinite",
-    "pooled": "max_pool2d avg_pool2d max_pool avg_pool adaptive_avg_pool2d",
-    "resized": "interpolate",
+    "pooled": "max_pool2d avg_pool2d max_pool avg_pool adaptive_avg_pool",
+    "resized": "interpolate interpolate_antialiased",
     "joined": "cat stack",
     "parts": "chunk split unbind",
     "part": "getitem select narrow",
@@ -37,7 +38,7 @@ _NOUNS = {
     "reshaped": "reshape flatten squeeze unsqueeze permute expand",
     "converted": "to",
     "items": "list",
-    "condition": "bool",
+    "condition": "truth",
     "count": "len numel",
 }
 _NOUN_OF = {call: noun for noun, calls in _NOUNS.items() for call in calls.split()}

@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 
 from ...ops.hardsigmoid import hardsigmoid as any_hardsigmoid
 from ...ops.maxout import maxout as fast_maxout
-from ..runtime import activations
+from ..runtime import activations, exportable
 from ..translate import (
     LayerCall,
     Old,
@@ -39,7 +39,7 @@ def _register(name: str, function: Callable[[Tensor], Tensor]) -> None:
 
 _register("relu", F.relu)
 _register("silu", F.silu)
-_register("logsigmoid", F.logsigmoid)
+_register("logsigmoid", lambda x: call(exportable.logsigmoid, x))
 _register("softsign", F.softsign)
 _register("tanh_shrink", F.tanhshrink)
 

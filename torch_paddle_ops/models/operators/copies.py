@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..translate import Doubt, Numbers, Old, folds, is_constant, is_in_doubt, translates
+from ..runtime import arithmetic
+from ..translate import Doubt, Numbers, Old, call, folds, is_constant, is_in_doubt, translates
 from ._elementwise import INDEX_DTYPES
 
 _PRINT_OPTIONS = """
@@ -34,8 +35,8 @@ def fold_cast(x: Numbers, *, dtype: torch.dtype) -> Numbers | None:
             return torch.tensor(item, dtype=x.dtype, device="cpu").to(dtype).item()
         if (x.dtype == torch.bool) == (dtype == torch.bool):
             return item
-        # bool() and int() would make a compiled graph fix the value.
-        return item != 0 if dtype == torch.bool else item * 1
+        # bool() would make a compiled graph fix the value.
+        return item != 0 if dtype == torch.bool else call(arithmetic.as_integer, item)
 
     return Numbers(tuple(map(converted, x.items)), dtype, x.ndim)
 

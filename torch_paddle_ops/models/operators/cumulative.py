@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime import exportable
 from ..translate import Old, Size, call, translates
 from .reductions import same_dtype
 
@@ -61,7 +62,9 @@ def logcumsumexp(
     reverse: bool = False,
 ) -> Tensor:
     options = {"flatten": flatten, "exclusive": exclusive, "reverse": reverse}
-    result = _scan(torch.logcumsumexp, -torch.inf, x, axis, **options)
+    result = _scan(
+        lambda x, dim: call(exportable.logcumsumexp, x, dim), -torch.inf, x, axis, **options
+    )
     if not exclusive:
         return result
     # Paddle starts from the lowest finite number.

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..runtime import indexing
+from ..runtime import exportable, indexing
 from ..translate import (
     Numbers,
     Old,
@@ -114,6 +114,8 @@ def put_along_axis(
     index, value = _from_front(index, x, axis), in_dtype_of(x, value)
     if reduce == "assign":
         return call(indexing.put_along, x, axis, index, value)
+    if reduce == "mean":
+        return call(exportable.scatter_mean, x, axis, index, value, include_self)
     reduction = _REDUCTIONS.get(reduce, reduce)
     return x.scatter_reduce(axis, index, value, reduction, include_self=include_self)
 

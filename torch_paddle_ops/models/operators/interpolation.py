@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime import interpolation, linear
-from ..runtime._in_torch import torch_has_resize
+from ..runtime import interpolation
+from ..runtime._in_torch import onnx_scales_alike, torch_has_resize
 from ..translate import Old, Scalar, Size, UnsupportedError, call, is_constant, translates
 from ._images import are_constants, channels_first, check_sizes, in_layout
 
@@ -48,6 +49,7 @@ def interpolate(
     rank, mode = x.ndim - 2, interp_method
     if rank not in _RANKS[mode]:
         raise UnsupportedError(f"interp_method={mode!r} on an input of rank {x.ndim}")
+    dtype = x.dtype if is_constant(x.dtype) else torch.float32  # an old file may declare none
     x = channels_first(x, data_format)
 
     scales = None if size_tensor else _scales(rank, scale_tensor, scale)
@@ -72,14 +74,18 @@ def interpolate(
     options: dict[str, Any] = {"size": size, "scale_factor": scales, "mode": mode}
     options = {name: value for name, value in options.items() if value}
     if scales:
-        is_plain = not size and _are_whole(scales)
+        is_plain = not size and _are_whole(scales) and onnx_scales_alike(mode, scales)
+    elif mode == "nearest":  # only the sizes can tell whether ONNX reads the same elements
+        is_plain = False
     else:
         assert size
         is_plain = alignment != "edges" or centers_single or (are_constants(size) and 1 not in size)
-    if is_plain and torch_has_resize(mode, alignment):
+    if is_plain and torch_has_resize(mode, alignment, dtype):
         options |= {"align_corners": True} if align_corners else {}
         return in_layout(call(F.interpolate, x, **options), data_format)
     options |= {"centers_single": True} if centers_single else {}
+    if operator_version == 3 and mode == "bilinear" and not dtype.is_floating_point:
+        options["precise_rows"] = True
     y = call(interpolation.interpolate, x, **options, alignment=alignment)
     return in_layout(y, data_format)
 
@@ -105,9 +111,9 @@ def interpolate_with_antialiasing(
         check_sizes(2, size=size)
     elif any(1 < each < 1.5 for each in scales):  # torch skips a dimension that keeps its size.
         raise UnsupportedError(f"scale={scales}")
-    widened = call(linear.at_least_float32, channels_first(x, data_format))  # as the CPU needs
-    y = call(F.interpolate, widened, size, scales, interp_method, align_corners, antialias=True)
-    return in_layout(y.type_as(x), data_format)
+    x = channels_first(x, data_format)
+    y = call(interpolation.interpolate_antialiased, x, size, scales, interp_method, align_corners)
+    return in_layout(y, data_format)
 
 
 def _scales(rank: int, tensor: list[Any] | None, attribute: list[float] | None) -> list[Any] | None:

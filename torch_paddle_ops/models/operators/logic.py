@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..runtime import logic
+from ..runtime import exportable, logic
 from ..translate import Number, Numbers, Old, call, folds, is_constant, translates
 from ._elementwise import fold_pairs, in_dtype_of, operands
 
@@ -126,11 +126,15 @@ def fold_not(x: Numbers) -> Numbers | None:
 
 @translates("bitwise_left_shift", ignores=["is_arithmetic"])
 def bitwise_left_shift(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype == torch.uint8:
+        return call(exportable.shift_bytes, x, y, to_left=True)
     return torch.bitwise_left_shift(x, y)
 
 
 @translates("bitwise_right_shift")
 def bitwise_right_shift(x: Tensor, y: Tensor, *, is_arithmetic: bool = True) -> Tensor:
-    if is_arithmetic or not x.dtype.is_signed:
+    if x.dtype == torch.uint8:
+        return call(exportable.shift_bytes, x, y, to_left=False)
+    if is_arithmetic:
         return torch.bitwise_right_shift(x, y)
     return call(logic.logical_right_shift, x, y)

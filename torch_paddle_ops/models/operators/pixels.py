@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops.temporal_shift import temporal_shift as shift_frames
+from ..runtime import pixels
 from ..runtime._in_torch import in_pad_order
 from ..translate import Old, UnsupportedError, call, translates
 from ._images import channels_first, check_sizes, in_layout
@@ -22,7 +23,7 @@ def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: Layout = "
 def pixel_unshuffle(
     x: Tensor, *, downscale_factor: int = 1, data_format: Layout = "NCHW"
 ) -> Tensor:
-    y = F.pixel_unshuffle(channels_first(x, data_format), downscale_factor)
+    y = call(pixels.pixel_unshuffle, channels_first(x, data_format), downscale_factor)
     return in_layout(y, data_format)
 
 

@@ -21,7 +21,7 @@ from ._images import (
     window_padding,
 )
 
-AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: pooling.avg_pool3d}
+_AVG_POOLS: dict[int, Callable[..., Tensor]] = {2: F.avg_pool2d, 3: pooling.avg_pool3d}
 
 
 @translates(
@@ -64,7 +64,7 @@ def pool(
         y = call(pooling.max_pool, x, *window)
     elif is_plain and not is_padded_volume(before):
         options["count_include_pad"] = not exclusive
-        y = call(AVG_POOLS[rank], x, kernel_size, strides, before, **options)
+        y = call(_AVG_POOLS[rank], x, kernel_size, strides, before, **options)
     else:
         y = call(pooling.avg_pool, x, *window, count_include_pad=not exclusive)
     return in_layout(y, data_format)

@@ -18,6 +18,7 @@ from ..translate import (
     is_constant,
     translates,
 )
+from ._images import are_constants
 from .creation import element, tensor_of
 
 
@@ -45,12 +46,13 @@ def _bound(operand: Any, dtype: torch.dtype) -> Any:
 
 
 def _constant_range(start: float, end: float, step: float, dtype: torch.dtype) -> Tensor:
-    """Paddle works out the length in the range's dtype, and torch in float64."""
-    if dtype == torch.float32:
+    """Paddle works out the length in the range's dtype, and torch and ONNX each in their own."""
+    if dtype in (torch.float32, torch.float64):
         first, last, stride = tensor_of([start, end, step], dtype)
         length = math.ceil(((last - first) / stride).item())
-        if length != math.ceil((end - start) / step):
-            end = start + (length - 0.5) * step
+        are_whole = all(bound % 1 == 0 for bound in (start, end, step))
+        if not are_whole or length != math.ceil((end - start) / step):
+            end = start + (length - 0.5) * step  # where no rounding can change the length
     end = max(start, end) if step > 0 else min(start, end)
     return create(torch.arange, start, end, step, dtype=dtype)
 
@@ -102,13 +104,15 @@ def _converted(bound: Any, dtype: torch.dtype) -> Any:
 def linspace(start: Scalar, stop: Scalar, number: Size, *, dtype: torch.dtype | None) -> Tensor:
     dtype = dtype or torch.float32
     start, stop = _converted(start, dtype), _converted(stop, dtype)
-    return create(torch.linspace, start, stop, number, dtype=dtype)
+    function = torch.linspace if are_constants([start, stop, number]) else ranges.linspace
+    return create(function, start, stop, number, dtype=dtype)
 
 
 @translates("logspace", Old("logspace"))
 def logspace(start: Scalar, stop: Scalar, num: Size, base: float, *, dtype: torch.dtype) -> Tensor:
     start, stop, base = (_converted(number, dtype) for number in (start, stop, base))
-    return create(torch.logspace, start, stop, num, base, dtype=dtype)
+    function = torch.logspace if are_constants([start, stop, num]) else ranges.logspace
+    return create(function, start, stop, num, base, dtype=dtype)
 
 
 @translates("eye", Old("eye"))

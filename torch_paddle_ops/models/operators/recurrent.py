@@ -34,7 +34,7 @@ def rnn(
 
     result: Any = call(
         recurrent.run,
-        x,
+        call(recurrent.with_fixed_steps, x),
         tuple(pre_state) if is_lstm else pre_state[0],
         _in_torch_order(weight_list),
         mode,

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ..runtime import exportable, sorting
 from ..translate import Doubt, Numbers, Old, Size, call, folds, is_constant, is_in_doubt, translates
 
 _INDEX_DTYPES = (torch.int32, torch.int64)
@@ -34,11 +35,18 @@ def reduced_dims(x: Tensor, axis: list[int], reduce_all: bool = False) -> list[i
 
 def over(x: Tensor, axis: list[int], keepdim: bool, reduce_all: bool = False) -> dict[str, Any]:
     """The arguments of torch's reduction."""
-    if (reduce_all or not axis) and not keepdim and is_in_doubt(x, Doubt.RANK):
-        return {}
     dims = reduced_dims(x, axis, reduce_all)
     arguments: dict[str, Any] = {"dim": dims[0] if len(dims) == 1 else dims}
     return arguments | {"keepdim": True} if keepdim else arguments
+
+
+def reducible(
+    x: Tensor, axis: list[int], keepdim: bool, reduce_all: bool = False
+) -> tuple[Tensor, dict[str, Any]]:
+    """The tensor to reduce, and those arguments. A reduction of all of it needs no rank."""
+    if (reduce_all or not axis) and not keepdim and is_in_doubt(x, Doubt.RANK):
+        return x.flatten(), {"dim": 0}
+    return x, over(x, axis, keepdim, reduce_all)
 
 
 def same_dtype(x: Tensor) -> dict[str, Any]:
@@ -60,11 +68,12 @@ def sum_(
     keepdim: bool = False,
     reduce_all: bool = False,
 ) -> Tensor:
+    whole, dims = reducible(x, axis, keepdim, reduce_all)
     if is_in_doubt(x, Doubt.DTYPE):  # torch widens integers much as Paddle does
-        return x.sum(**over(x, axis, keepdim, reduce_all), dtype=dtype)
+        return whole.sum(**dims, dtype=dtype)
     dtype = dtype or _dtype_of_sum(x.dtype)
     cast = same_dtype(x) if dtype == x.dtype else {"dtype": dtype}
-    return x.sum(**over(x, axis, keepdim, reduce_all), **cast)
+    return whole.sum(**dims, **cast)
 
 
 @translates("nansum")
@@ -76,12 +85,12 @@ def nansum(
 
 @translates("mean", old_reduction("reduce_mean"), may_give_scalar=True)
 def mean(x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool = False) -> Tensor:
-    dims = over(x, axis, keepdim, reduce_all)
+    whole, dims = reducible(x, axis, keepdim, reduce_all)
     if is_in_doubt(x, Doubt.DTYPE):
-        return x.double().mean(**dims).type_as(x)
+        return whole.double().mean(**dims).type_as(x)
     if x.dtype.is_floating_point or x.dtype.is_complex:
-        return x.mean(**dims)
-    return x.double().mean(**dims).to(x.dtype)
+        return whole.mean(**dims)
+    return whole.double().mean(**dims).to(x.dtype)
 
 
 @translates("mean_all", Old("mean"), may_give_scalar=True)
@@ -91,8 +100,9 @@ def mean_all(x: Tensor) -> Tensor:
 
 @translates("prod", old_reduction("reduce_prod"), may_give_scalar=True)
 def prod(x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool = False) -> Tensor:
-    if not over(x, axis, keepdim, reduce_all):
-        return x.prod(**same_dtype(x))
+    whole, _ = reducible(x, axis, keepdim, reduce_all)
+    if whole is not x:
+        return whole.prod(0, **same_dtype(x))
     dims, cast = reduced_dims(x, axis, reduce_all), same_dtype(x)
     if len(dims) == 1:
         return x.prod(**over(x, dims, keepdim), **cast)
@@ -114,7 +124,8 @@ def _register_extreme(name: str) -> None:
     def extreme(
         x: Tensor, axis: list[Size], *, keepdim: bool = False, reduce_all: bool = False
     ) -> Tensor:
-        return getattr(x, f"a{name}")(**over(x, axis, keepdim, reduce_all))
+        whole, dims = reducible(x, axis, keepdim, reduce_all)
+        return getattr(whole, f"a{name}")(**dims)
 
 
 _register_extreme("max")
@@ -126,8 +137,9 @@ def _register_logical(name: str) -> None:
     def logical(
         x: Tensor, *, axis: list[Size], keepdim: bool = False, reduce_all: bool = False
     ) -> Tensor:
-        truths = x if x.dtype == torch.bool else x.bool()
-        return getattr(truths, name)(**over(x, axis, keepdim, reduce_all))
+        whole, dims = reducible(x, axis, keepdim, reduce_all)
+        truths = whole if x.dtype == torch.bool else whole.bool()
+        return truths.all(**dims) if name == "all" else call(exportable.any_true, truths, **dims)
 
 
 _register_logical("all")
@@ -138,7 +150,8 @@ _register_logical("any")
 def logsumexp(
     x: Tensor, *, axis: list[int], keepdim: bool = False, reduce_all: bool = False
 ) -> Tensor:
-    return x.logsumexp(**(over(x, axis, keepdim, reduce_all) or {"dim": reduced_dims(x, [])}))
+    x, dims = reducible(x, axis, keepdim, reduce_all)
+    return call(exportable.logsumexp, x, **dims)
 
 
 # Paddle's functions work `unbiased` into the correction.
@@ -157,7 +170,7 @@ def _register_median(name: str) -> None:
     def median(
         x: Tensor, *, axis: list[int], keepdim: bool = True, mode: Literal["avg", "min"] = "avg"
     ) -> tuple[Tensor, ...]:
-        lower_median = getattr(torch, name)
+        skips_nan = name == "nanmedian"
         dims = reduced_dims(x, axis)
         ends = list(range(-len(dims), 0))
         rows = x.movedim(dims, ends).flatten(ends[0])
@@ -167,10 +180,10 @@ def _register_median(name: str) -> None:
                 result = result.unsqueeze(dim)
             return result
 
-        lower = lower_median(rows, -1)
+        lower = call(sorting.lower_median, rows, skips_nan)
         if mode == "min":
             return restored(lower[0]), restored(lower[1])
-        upper = -lower_median(-rows, -1)[0]
+        upper = -call(sorting.lower_median, -rows, skips_nan)[0]
         middle = (lower[0] + upper) / 2
         return (restored(middle if x.dtype.is_floating_point else middle.to(x.dtype)),)
 

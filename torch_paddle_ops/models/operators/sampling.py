@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime import exportable
 from ..translate import Old, Scalar, Size, UnsupportedError, call, create, is_constant, translates
 from ._complex import widened
 
@@ -67,7 +68,7 @@ def randperm(*, n: int, dtype: torch.dtype = torch.int64, seed: Literal[0] = 0) 
 
 @translates("bernoulli", Old("bernoulli"))
 def bernoulli(x: Tensor) -> Tensor:
-    return torch.bernoulli(x)
+    return call(exportable.bernoulli, x)
 
 
 @translates("multinomial", Old("multinomial"))

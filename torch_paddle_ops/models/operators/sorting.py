@@ -29,6 +29,8 @@ def _register_position(name: str, old_name: str) -> None:
         flatten: bool = False,
         dtype: torch.dtype | None = None,
     ) -> Tensor:
+        if flatten and keepdims:  # ONNX would keep only one axis
+            return _as_indices(getattr(x, name)().reshape([1] * x.ndim), dtype)
         keepdim = {"keepdim": True} if keepdims else {}
         return _as_indices(getattr(x, name)(None if flatten else axis, **keepdim), dtype)
 

@@ -1,5 +1,6 @@
 """How torch spells Paddle's options, and where it cannot. Translations ask this too."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -51,9 +52,19 @@ def is_padded_volume(padding: Sizes) -> bool:
     return len(padding) == 3 and any(amount > 0 for amount in padding)
 
 
-def torch_has_resize(mode: str, alignment: str) -> bool:
-    """Whether F.interpolate can align this mode in this way."""
-    return (mode == "nearest") == (alignment == "origin")
+def torch_has_resize(mode: str, alignment: str, dtype: torch.dtype) -> bool:
+    """Whether F.interpolate can align this mode in this way. It rounds integers, unlike Paddle."""
+    if mode == "nearest":
+        return alignment == "origin" and (dtype.is_floating_point or dtype == torch.uint8)
+    return alignment != "origin" and dtype.is_floating_point
+
+
+def onnx_scales_alike(mode: str, scales: Sequence[float]) -> bool:
+    """ONNX divides by a scale, and Paddle multiplies by its reciprocal, which may be rounded.
+
+    That can decide which element is the nearest, except for a power of two.
+    """
+    return mode != "nearest" or all(math.frexp(scale)[0] == 0.5 for scale in scales)
 
 
 def rnn_weight_names(num_layers: int, bidirectional: bool) -> list[str]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._core.torch_private import is_exporting
+from ._open_sizes import is_open
 
 
 def larger(a: int, b: int) -> int:
@@ -16,6 +17,11 @@ def smaller(a: int, b: int) -> int:
     return min(a, b) if torch.compiler.is_dynamo_compiling() else torch.sym_min(a, b)
 
 
+def as_integer(condition: bool) -> int:
+    """int() would make a compiled graph fix the value, and ONNX keeps a product as a bool."""
+    return torch.sym_ite(condition, 1, 0) if is_open(condition) else condition * 1
+
+
 def floored_quotient(dividend: int, divisor: int) -> int:
     """As `//`, which torch exports to ONNX as a division that rounds towards zero."""
     if is_exporting():
@@ -25,9 +31,9 @@ def floored_quotient(dividend: int, divisor: int) -> int:
 
 def truncated_quotient(dividend: int, divisor: int) -> int:
     """Integer division that rounds towards zero."""
-    if divisor < 0:
-        dividend, divisor = -dividend, -divisor
-    # An export would keep only the branch that its example's sign takes.
+    # An export would keep only the branch that its example's signs take.
+    sign = larger(smaller(divisor, 1), -1)
+    dividend, divisor = sign * dividend, sign * divisor
     return larger(dividend, 0) // divisor - larger(-dividend, 0) // divisor
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..._core.torch_private import is_exporting
+from ._open_sizes import is_open, refuse_if_open
 
 _CANNOT_EXPORT = (
     "this model cannot be exported, since one of its loops or branches depends on {}, and an "
@@ -22,12 +23,10 @@ def truth(condition: Any) -> bool:
 
 def _refuse_unless_fixed(condition: Any) -> None:
     """torch would only note its assumption about a size, and ONNX would drop the note."""
-    from torch.fx.experimental import symbolic_shapes  # slow to import
-
     way_round = "Cut the graph before that with outputs=, or use torch.compile."
     if isinstance(condition, Tensor):
         raise RuntimeError(_CANNOT_EXPORT.format("the values of a tensor", way_round))
-    if not symbolic_shapes.has_static_value(condition):
+    if is_open(condition):
         way_round = f"If that is the size of an input, export with it fixed. {way_round}"
         raise RuntimeError(_CANNOT_EXPORT.format("a size that can change", way_round))
 
@@ -47,6 +46,7 @@ def while_loop(
 
 def write(array: list[Tensor], index: int, tensor: Tensor) -> list[Tensor]:
     """In place, since a copy at each step would make a loop quadratic."""
+    refuse_if_open("the position of a tensor in a list", index)
     if not 0 <= index <= len(array):
         raise IndexError(f"the model writes item {index} of a list of {len(array)} tensors")
     array[index : index + 1] = [tensor]

@@ -62,7 +62,8 @@ def clip_to_image(boxes: Tensor, im_info: Tensor) -> Tensor:
             "box_clip: im_info should have shape (1, 3), since only ragged (LoD) tensors would "
             f"tell the images of a batch apart, but got {tuple(im_info.shape)}"
         )
-    info = im_info[0].to(compute_dtype(im_info.dtype))
+    # An ONNX model loses that check, but the reshape still fails there.
+    info = im_info.reshape(3).to(compute_dtype(im_info.dtype))
     height, width = (info[:2] / info[2] + 0.5).floor().unbind()
     last_pixel = torch.stack([width, height, width, height]) - 1
     clipped = torch.minimum(boxes.unflatten(-1, (-1, 4)), last_pixel).clamp(min=0)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._open_sizes import refuse_if_open
+
 
 def from_front(index: Tensor, size: int) -> Tensor:
     """For torch's functions that refuse an index that counts from the end."""
@@ -31,6 +33,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
     """Follows each beam back from the last step. The axes are time, batch and beam."""
+    refuse_if_open("the number of steps in gather_tree", ids.size(0))
     if ids.size(0) == 0:
         return ids
     steps, beams = [ids[-1]], parents[-1].long()

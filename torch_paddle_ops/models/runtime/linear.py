@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
+from ._open_sizes import refuse_if_open
+
 
 def first_dim_of_size(x: Tensor, size: int) -> int:
     for dim in range(x.ndim):
+        refuse_if_open("the axis of a cross product", x.shape[dim])
         if x.shape[dim] == size:
             return dim
     raise ValueError(f"a dimension should have size {size}, but the shape is {tuple(x.shape)}")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...ops._support.sizes import provably
+from ._open_sizes import is_open
 
 
 def spectral_norm(
@@ -24,7 +25,8 @@ def spectral_norm(
 
 def doubled_if_single(x: Tensor) -> Tensor:
     """torch refuses to normalise one value. Two equal ones have the same mean and variance."""
-    if not provably(math.prod(x.shape[2:]) == 1):
+    pixels = math.prod(x.shape[2:])
+    if is_open(pixels) or not provably(pixels == 1):
         return x
     return torch.cat([x, x], -1) if x.ndim > 2 else torch.stack([x, x], -1)
 

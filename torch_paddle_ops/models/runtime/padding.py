@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..._core.torch_private import is_exporting
 from .arithmetic import larger
 
 
@@ -17,11 +18,13 @@ def same_padding(size: int, kernel_size: int, stride: int) -> tuple[int, int]:
 
 def pad_circular(x: Tensor, pad: Sequence[int]) -> Tensor:
     """As F.pad's circular mode, which cannot wrap around more than once."""
-    if all(amount <= x.size(-1 - position // 2) for position, amount in enumerate(pad)):
+    wraps_once = (amount <= x.size(-1 - position // 2) for position, amount in enumerate(pad))
+    if not is_exporting() and all(wraps_once):
         return F.pad(x, pad, mode="circular")
     for position in range(0, len(pad), 2):
         dim = -1 - position // 2
         size = x.size(dim)
         sources = torch.arange(-pad[position], size + pad[position + 1], device=x.device)
-        x = x.index_select(dim, sources % size)
+        # ONNX has no remainder by an open size, unless that is a tensor.
+        x = x.index_select(dim, sources % sources.new_full((), size))
     return x

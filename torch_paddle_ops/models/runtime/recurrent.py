@@ -8,9 +8,16 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from ..._core.torch_private import is_exporting, is_tracing_rnns
 from ._in_torch import RNN_LAYERS, rnn_weight_names
+from ._open_sizes import refuse_if_open
 from ._unpacked import run_unpacked
 
 State = Tensor | tuple[Tensor, ...]  # an LSTM has two
+
+
+def with_fixed_steps(x: Tensor) -> Tensor:
+    """`x` itself. An export of torch's recurrent layers keeps its example's number of steps."""
+    refuse_if_open("the number of steps of a recurrent layer", x.size(0))
+    return x
 
 
 def _pack(x: Tensor, lengths: Tensor) -> PackedSequence:

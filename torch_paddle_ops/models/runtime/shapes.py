@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from ..._core.torch_private import is_exporting
 from ...ops._support.sizes import provably
+from ._open_sizes import refuse_if_open
 from .arithmetic import larger
 
 
@@ -30,12 +29,8 @@ def squeeze(x: Tensor, dims: Sequence[int] | None) -> Tensor:
     """Drops those of the axes, or of all, whose size turns out to be 1."""
     axes = sorted({dim % x.ndim for dim in dims or range(x.ndim)}) if x.ndim else []
     dropped = [axis for axis in axes if provably(x.size(axis) == 1)]
-    for axis in axes if is_exporting() else ():
-        if axis not in dropped and isinstance(x.size(axis), torch.SymInt):
-            raise RuntimeError(
-                f"this model cannot be exported with axis {axis} of a squeezed value open, "
-                "since the result's rank depends on whether it is 1. Export with it fixed"
-            )
+    kept = [x.size(axis) for axis in axes if axis not in dropped]
+    refuse_if_open("the rank of a squeezed value", *kept)
     return x.squeeze(dropped) if dropped else x
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from ._open_sizes import refuse_if_open
+
 # The start, the end and the step along one axis, or one position.
 Cut = tuple[int | None, int | None, int] | int
 
@@ -17,6 +19,7 @@ def _forward_index(cuts: Sequence[Cut]) -> tuple[list[int], list[slice | int | N
             index.append(cut)
             continue
         start, end, step = cut
+        refuse_if_open("the direction of a slice", step < 0)
         if step < 0:
             flipped.append(axis)
             start = None if start is None else -1 - start

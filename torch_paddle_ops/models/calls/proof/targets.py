@@ -10,11 +10,13 @@ from ....ops.hardsigmoid import hardsigmoid
 from ....ops.temporal_shift import temporal_shift
 from ...runtime import (
     arithmetic,
+    exportable,
     indexing,
     interpolation,
     numbers,
     pooling,
     quantisation,
+    recurrent,
     shapes,
     slicing,
 )
@@ -26,17 +28,17 @@ def _of(namespace: Any, names: str) -> set[Any]:
 
 # Each of these has the shape of its first operand.
 LIKE_ACTIVATIONS = {
-    *_of(F, "relu relu6 leaky_relu elu celu selu gelu silu mish softplus softsign logsigmoid"),
+    *_of(F, "relu relu6 leaky_relu elu celu selu gelu silu mish softplus softsign"),
     *_of(F, "hardtanh hardsigmoid hardswish prelu dropout"),
     *_of(torch, "sigmoid tanh softmax log_softmax exp log sqrt rsqrt erf sin cos reciprocal"),
     *_of(torch, "floor ceil square"),
     *_of(F, "batch_norm layer_norm group_norm instance_norm"),
-    *(hardsigmoid, temporal_shift, "relu"),
+    *(hardsigmoid, temporal_shift, exportable.logsigmoid, "relu"),
 }
 COPIES = {
     *("clone", "detach", "contiguous", "flip", "roll", "tril", "triu", "abs"),
     *(torch.abs, torch.sign, operator.neg, torch.full_like, slicing.with_slice_set),
-    *(indexing.put, indexing.put_along),
+    *(indexing.put, indexing.put_along, recurrent.with_fixed_steps),
 }
 CASTS = {
     "to",
@@ -59,10 +61,13 @@ COMPARISONS = {
     *_of(torch, "logical_and logical_or logical_xor"),
 }
 
-REDUCTIONS = {"mean", "sum", "amax", "amin", "all", "any", "argmax", "argmin", "logsumexp"}
+REDUCTIONS = {
+    *("mean", "sum", "amax", "amin", "all", "argmax", "argmin"),
+    *(exportable.any_true, exportable.logsumexp),
+}
 POOLS = {F.max_pool2d, F.max_pool3d, F.avg_pool2d, pooling.avg_pool3d}
 PADDLES_POOLS = {pooling.max_pool, pooling.avg_pool}
-RESIZES = {F.interpolate, interpolation.interpolate}
+RESIZES = {F.interpolate, interpolation.interpolate, interpolation.interpolate_antialiased}
 FILLS = {torch.full, torch.rand, torch.randn}
 GIVING_SEVERAL = {"chunk", "split", "topk", torch.meshgrid}
 
@@ -94,6 +99,7 @@ KEEPING_A_FLOATING_DTYPE = {
     *POOLS,
     *PADDLES_POOLS,
     *RESIZES,
-    *("abs", torch.abs, "mean", "sum", "logsumexp", torch.cumsum, pooling.adaptive_avg_pool),
+    *("abs", torch.abs, "mean", "sum", torch.cumsum, pooling.adaptive_avg_pool),
+    exportable.logsumexp,
     *(torch.matmul, F.linear, F.conv2d, F.conv3d, F.grid_sample),
 }
