@@ -106,7 +106,9 @@ def test_page_on_working_with_a_model():
 @pytest.mark.host
 def test_sharding_page_on_two_ranks(tmp_path):
     script = tmp_path / "sharding.py"
-    script.write_text("\n".join(code for _, code in python_blocks(SHARDING)))
+    code = "\n".join(code for _, code in python_blocks(SHARDING))
+    ending = "from support.ranks import leave_group; leave_group()"
+    script.write_text(code.replace("dist.destroy_process_group()", ending))
     torchrun(script)
 
 

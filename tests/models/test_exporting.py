@@ -48,6 +48,11 @@ def through_export(model, example, sizes):
     return torch.export.export(model, example, dynamic_shapes=sizes).module()
 
 
+def as_real(x):
+    """torch's exporter makes a complex input or output a pair of floats on a last axis."""
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
 def through_onnx(model, example, sizes):
     onnxruntime = pytest.importorskip("onnxruntime")
     program = torch.onnx.export(model, example, dynamic_shapes=sizes, verbose=False)
@@ -55,7 +60,7 @@ def through_onnx(model, example, sizes):
 
     def run(*inputs):
         ports = zip(session.get_inputs(), inputs, strict=True)
-        feed = {port.name: x.numpy(force=True) for port, x in ports}
+        feed = {port.name: as_real(x).numpy(force=True) for port, x in ports}
         return tuple(torch.as_tensor(y, device=inputs[0].device) for y in session.run(None, feed))
 
     return run

@@ -19,7 +19,7 @@ import torch_paddle_ops as ops
 from models.cases import select
 from models.cases.case import JSON, PDMODEL
 from models.compare import assert_close, converted_model
-from models.test_exporting import through_export, through_onnx
+from models.test_exporting import as_real, through_export, through_onnx
 from models.test_operators import run_in_paddle
 from support.harness import each
 from torch_paddle_ops.models.convert import write_source
@@ -37,25 +37,30 @@ ALSO_CONVERTED = "pool.d|while.*|if.*|arange"
 
 # Neither torch.export nor ONNX takes these.
 REFUSED_BY_BOTH = """
-    arange-1 array_copies-0 arrays-0 bilinear_interp-16 bilinear_interp-20 concat-2 crop-1 dropout-2
-    gather-8 if-0 if_not-0 nearest_interp-10 one_hot-1 rnn-1 slice-4 split-3 strided_slice-5
-    strided_slice-6 strided_slice-7 sum-9 unsqueeze-1 while-0 while_counter-0 while_nested-0
-    while_no_times-0 while_on_data-0
+    arange-1 array_copies-0 array_pop-0 array_pop-1 arrays-0 bilinear_interp-16 bilinear_interp-20
+    concat-2 dropout-2 gather-8 if-0 if_changes_rank-0 if_not-0 loop_backwards-0 loop_changes_rank-0
+    nearest_interp-10 one_hot-1 rnn-1 select_input-0 select_input-1 slice-4 split-3 squeeze-0
+    squeeze_open-0 strided_slice-5 strided_slice-6 strided_slice-7 sum-9 unsqueeze-1 while-0
+    while_counter-0 while_nested-0 while_no_times-0 while_on_data-0
 """
+# torch.export raises. ONNX's exporter goes on to other ways of tracing.
+REFUSED_BY_EXPORT = "crop-1"
 # ONNX's exporter raises, or onnxruntime does when it opens the file.
 REFUSED_BY_ONNX = """
-    all-1 amax-1 amin-1 any-2 argsort-0 argsort-1 atan2-1 bincount-1 cholesky-0 clip-1 copysign-0
-    copysign-1 cummax-0 cummax-1 cummin-0 cumprod-0 cumprod-1 cumprod-2 diag-0 diag-1 digamma-0
-    erfinv-0 fill_diagonal_tensor-0 fill_diagonal_tensor-1 floor-1 fmax-0 fmax-1 fmin-0 fmin-1
-    gammaln-0 gather-2 gather-3 gather_nd-1 i0-0 i0e-0 i1-0 i1e-0 inverse-0 kthvalue-0 lgamma-0
-    masked_select-0 masked_select-1 matrix_power-0 max-1 min-1 mode-0 multiplex-0 polygamma-0 prod-1
-    randperm-0 repeat_interleave-0 roll-1 scatter-1 searchsorted-0 slogdet-0 slogdet-1 slogdet_v2-0
-    solve-0 split-0 squeeze-0 triangular_solve-0 triangular_solve-1 trunc-1 unique_consecutive-0
-    unique_consecutive-1
+    all-1 amax-1 amin-1 any-2 argsort-0 argsort-1 atan2-1 bincount-1 cholesky-0 clip-1
+    complex_arithmetic-4 complex_products-1 complex_scalar-1 complex_shapes-0 conj-0 conj-1
+    copysign-0 copysign-1 cummax-0 cummax-1 cummin-0 cumprod-0 cumprod-1 cumprod-2 diag-0 diag-1
+    digamma-0 erfinv-0 fft_c2c-1 fft_c2r-3 fft_r2c-4 fill_diagonal_tensor-0 fill_diagonal_tensor-1
+    floor-1 fmax-0 fmax-1 fmin-0 fmin-1 gammaln-0 histogram-4 histogram-5 histogram-9 i0-0 i0e-0
+    i1-0 i1e-0 inverse-0 kthvalue-0 lgamma-0 masked_select-0 masked_select-1 matrix_power-0 max-1
+    min-1 mode-0 multiplex-0 polygamma-0 prod-1 randperm-0 repeat_interleave-0 roll-1 searchsorted-0
+    slogdet-0 slogdet-1 slogdet_v2-0 solve-0 split-0 strided_slice-1 svd-0 svd-1 svd-2 svd-3 svd-4
+    triangular_solve-0 triangular_solve-1 trunc-1 unique_consecutive-0 unique_consecutive-1
 """
 # onnxruntime raises at some of the sizes.
 REFUSED_AT_SOME_SIZES = """
-    affine_grid-2 conv2d_transpose-2 linear_interp-7 old_linear_interp-1 reshape-3 strided_slice-1
+    affine_grid-2 conv2d_transpose-2 fft_c2r-0 fft_c2r-4 linear_interp-7 old_linear_interp-1
+    reshape-3
 """
 
 
@@ -131,6 +136,7 @@ def outcome_of(route, model, example, sizes, runs, tolerance, kind):
         shapes = [tuple(tensor.shape) for tensor in tensors]
         for position, (result, wanted) in enumerate(zip(results, expected, strict=True)):
             what = f"the {kind} model {route.__name__} at {shapes}, output {position}"
+            wanted = as_real(wanted) if route is through_onnx else wanted
             assert_close(result, wanted.numpy(), tolerance, what)
     return outcome
 
@@ -140,6 +146,8 @@ def listed_outcomes(case):
     name = case.id.replace(" ", "_")
     if name in REFUSED_BY_BOTH.split():
         return {through_export: ["refused"], through_onnx: ["refused"]}
+    if name in REFUSED_BY_EXPORT.split():
+        return {through_export: ["refused"], through_onnx: ["matches"]}
     in_onnx = "matches"
     if name in REFUSED_BY_ONNX.split():
         in_onnx = "refused"
@@ -199,4 +207,5 @@ def test_the_lists_name_only_cases_of_the_table():
     names = {
         case.id.replace(" ", "_") for format in (JSON, PDMODEL) for case in select(format, True)
     }
-    assert set((REFUSED_BY_BOTH + REFUSED_BY_ONNX + REFUSED_AT_SOME_SIZES).split()) <= names
+    lists = [REFUSED_BY_BOTH, REFUSED_BY_EXPORT, REFUSED_BY_ONNX, REFUSED_AT_SOME_SIZES]
+    assert set(" ".join(lists).split()) <= names

@@ -175,6 +175,18 @@ def test_logsigmoid_far_below_zero():
 
 
 @slow
+@pytest.mark.parametrize("function", [exportable.angle, exportable.magnitude])
+def test_complex_numbers_on_the_axes_and_far_from_one(function):
+    parts = torch.tensor([-torch.inf, -3e30, -1, -0.0, 0, 2e-30, 1, 4e30, torch.inf])
+    pairs = torch.cartesian_prod(parts, parts)
+
+    def of_pairs(x):
+        return function(torch.complex(x[:, 0], x[:, 1]))
+
+    assert_follows(through_onnx, of_pairs, pairs, [0], [pairs, torch.tensor([[torch.nan, 1]])])
+
+
+@slow
 def test_logcumsumexp_of_numbers_that_lie_far_apart():
     x = torch.tensor([[-torch.inf, -300, -299, 0, 200], [5, -torch.inf, 4, 1000, 0]]).T
     assert_follows(through_onnx, lambda x: exportable.logcumsumexp(x, 0), x[:3], [0], [x])

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ..runtime import arithmetic
+from ..runtime import arithmetic, exportable
 from ..translate import Numbers, Old, Scalar, as_tensor, call, folds, is_constant, translates
 from ._elementwise import aligned, fold_pairs, is_integral, old_elementwise, operands, product
 
@@ -155,8 +155,8 @@ def heaviside(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
 @translates("atan2", Old("atan2", x="X1", y="X2"))
 def atan2(x: Tensor, y: Tensor) -> Tensor:
     if is_integral(x.dtype):
-        return torch.atan2(x.to(torch.float64), y.to(torch.float64))
-    return torch.atan2(x, y)
+        return call(exportable.atan2, x.to(torch.float64), y.to(torch.float64))
+    return call(exportable.atan2, x, y)
 
 
 @translates("copysign")

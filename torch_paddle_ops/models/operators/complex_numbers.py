@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..runtime import exportable
 from ..translate import Old, call, translates
 from ._complex import narrowed, widened
 
@@ -42,9 +43,9 @@ def conj(x: Tensor) -> Tensor:
 
 @translates("abs", Old("abs"))
 def magnitude(x: Tensor) -> Tensor:
-    return narrowed(torch.abs(x), x) if x.dtype.is_complex else torch.abs(x)
+    return narrowed(call(exportable.magnitude, x), x) if x.dtype.is_complex else torch.abs(x)
 
 
 @translates("angle", Old("angle"))
 def angle(x: Tensor) -> Tensor:
-    return narrowed(torch.angle(x), x)
+    return narrowed(call(exportable.angle, x), x)

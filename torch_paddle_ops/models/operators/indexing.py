@@ -17,6 +17,7 @@ from ..translate import (
     as_tensor,
     call,
     create,
+    declare,
     declared_shape,
     fitted,
     folds,
@@ -29,6 +30,13 @@ from .creation import MAX_RANK
 
 def _from_front(index: Tensor, x: Tensor, axis: Size) -> Tensor:
     return call(indexing.from_front, index, x.size(axis))
+
+
+def _as_int64(index: Tensor) -> Tensor:
+    """ONNX takes no other indices."""
+    if index.dtype is torch.int64:
+        return index
+    return declare(index.long(), torch.int64, (None,) * index.ndim)
 
 
 def _select(x: Tensor, axis: Size, index: Tensor) -> Tensor:
@@ -50,7 +58,7 @@ def _select(x: Tensor, axis: Size, index: Tensor) -> Tensor:
 def gather(x: Tensor, index: Tensor | Numbers, axis: Size = 0) -> Tensor:
     if isinstance(index, Numbers) and index.ndim == 0:
         return x.select(axis, index.items[0])
-    index = as_tensor(index)
+    index = _as_int64(as_tensor(index))
     if index.ndim == 0:
         return _select(x, axis, index.reshape(1)).squeeze(axis)
     return _select(x, axis, index if index.ndim == 1 else index.squeeze(1))
@@ -58,6 +66,7 @@ def gather(x: Tensor, index: Tensor | Numbers, axis: Size = 0) -> Tensor:
 
 @translates("index_select", Old("index_select", axis="dim"))
 def index_select(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+    index = _as_int64(index)
     return _select(x, axis, index if index.ndim == 1 else index.flatten())
 
 
@@ -123,6 +132,7 @@ def put_along_axis(
 @translates("scatter", Old("scatter", index="Ids"))
 def scatter(x: Tensor, index: Tensor, updates: Tensor, *, overwrite: bool = True) -> Tensor:
     """Without `overwrite`, a row becomes the sum of its updates, and loses its old value."""
+    index = _as_int64(index)
     if index.ndim:  # rows of `updates` beyond the last index are left unused
         updates = updates[: index.size(0)]
     if index.ndim == 2:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops.label_smooth import label_smooth
 from ...ops.softmax_with_cross_entropy import softmax_with_cross_entropy
 from ...ops.viterbi_decode import viterbi_decode
+from ..runtime import exportable
 from ..translate import Old, call, translates
 from ._complex import widened
 
@@ -74,7 +74,7 @@ def sigmoid_cross_entropy(
 ) -> Tensor:
     """Paddle has already blended `pos_weight` with 1 by the label, with other operators."""
     logits = widened(x)
-    log_probability = call(F.logsigmoid, logits)
+    log_probability = call(exportable.logsigmoid, logits)
     if pos_weight is not None:
         log_probability = log_probability * pos_weight
     loss = (1 - label) * logits - log_probability

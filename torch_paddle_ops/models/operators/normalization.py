@@ -168,11 +168,15 @@ def group_norm(
         return call(F.group_norm, maps, groups, scale, bias, eps=_as_typed(epsilon))
 
     has_wide_groups = isinstance(channels, int) and channels > groups
-    return in_layout(norm(x) if has_wide_groups else _even_of_one_pixel(norm, x), data_format)
+    return in_layout(
+        norm(x) if has_wide_groups else _even_of_one_pixel(norm, x, channels == groups), data_format
+    )
 
 
-def _even_of_one_pixel(norm: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return call(normalization.undoubled, norm(call(normalization.doubled_if_single, x)), x)
+def _even_of_one_pixel(norm: Callable[[Tensor], Tensor], x: Tensor, is_alone: bool) -> Tensor:
+    return call(
+        normalization.undoubled, norm(call(normalization.doubled_if_single, x, is_alone)), x
+    )
 
 
 @rule_for(F.group_norm)
@@ -198,7 +202,7 @@ def instance_norm(
         y = call(F.instance_norm, maps, weight=scale, bias=bias, eps=_as_typed(epsilon))
         return tell_rule(y, ndim=x.ndim)
 
-    return _even_of_one_pixel(norm, x)
+    return _even_of_one_pixel(norm, x, is_alone=True)
 
 
 @rule_for(F.instance_norm)

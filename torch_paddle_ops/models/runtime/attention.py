@@ -5,12 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops._support.sizes import provably
+from ._open_sizes import refuse_if_open
 
 
 def flash_attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, causal: bool
 ) -> Tensor:
     """For (batch, steps, heads, size). Several heads of the query may share one of the others."""
+    if causal:
+        refuse_if_open("whether causal attention is valid", query.shape[1] - key.shape[1])
     if causal and query.shape[1] != key.shape[1]:
         # Versions of FlashAttention differ in the corner that the triangle starts from.
         raise ValueError(

@@ -14,19 +14,19 @@ _CANNOT_EXPORT = (
 )
 
 
-def truth(condition: Any) -> bool:
-    """Of a tensor with one element, or of a comparison of sizes."""
+def truth(condition: Any, compared: Sequence[int] = ()) -> bool:
+    """Of a tensor with one element, or of a comparison that is computed from those sizes."""
     if is_exporting():
-        _refuse_unless_fixed(condition)
+        _refuse_unless_fixed(condition, compared)
     return True if condition else False  # noqa: SIM210 (at bool(), Dynamo would log a warning)
 
 
-def _refuse_unless_fixed(condition: Any) -> None:
+def _refuse_unless_fixed(condition: Any, compared: Sequence[int]) -> None:
     """torch would only note its assumption about a size, and ONNX would drop the note."""
     way_round = "Cut the graph before that with outputs=, or use torch.compile."
     if isinstance(condition, Tensor):
         raise RuntimeError(_CANNOT_EXPORT.format("the values of a tensor", way_round))
-    if is_open(condition):
+    if is_open(condition, *compared):
         way_round = f"If that is the size of an input, export with it fixed. {way_round}"
         raise RuntimeError(_CANNOT_EXPORT.format("a size that can change", way_round))
 

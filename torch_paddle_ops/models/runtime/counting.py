@@ -39,7 +39,7 @@ def _range_of(values: Tensor) -> tuple[Tensor, Tensor]:
     # One more element is added and left out, since an empty tensor has no minimum.
     is_left_out = F.pad(~values.isfinite(), (0, 1), value=True)
     values = F.pad(values, (0, 1))
-    first = values.masked_fill(is_left_out, limits.max).amin()
-    last = values.masked_fill(is_left_out, limits.min).amax()
+    first = values.masked_fill(is_left_out, limits.max).amin(0)
+    last = values.masked_fill(is_left_out, limits.min).amax(0)
     margin = (first == last).to(values.dtype)
     return first - margin, last + margin

@@ -7,11 +7,30 @@ from torch import Tensor
 from ..._core.torch_private import is_exporting
 
 
+def angle(x: Tensor) -> Tensor:
+    if not is_exporting() or not x.is_complex():
+        return torch.angle(x)
+    return atan2(x.imag, x.real)
+
+
 def any_true(x: Tensor, dim: int | list[int], keepdim: bool = False) -> Tensor:
     """In ONNX, any() is true of an empty tensor."""
     if not is_exporting():
         return x.any(dim, keepdim)
     return x.long().sum(dim, keepdim) > 0
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """ONNX's own has the wrong sign on the axes, and gives 0 for NaN."""
+    if not is_exporting():
+        return torch.atan2(y, x)
+    # The reciprocal tells -0 from 0.
+    is_below, is_left = ((part < 0) | (part.reciprocal() < 0) for part in (y, x))
+    rise, run = torch.where(is_below, -y, y), torch.where(is_left, -x, x)
+    acute = torch.where((rise + run).isnan(), torch.nan, torch.atan2(rise, run))
+    acute = acute.masked_fill((rise == torch.inf) & (run == torch.inf), torch.pi / 4)
+    upper = torch.where(is_left, torch.pi - acute, acute)
+    return torch.where(is_below, -upper, upper)
 
 
 def bernoulli(probabilities: Tensor) -> Tensor:
@@ -48,6 +67,15 @@ def logsumexp(x: Tensor, dim: int | list[int], keepdim: bool = False) -> Tensor:
     largest = x.amax(dim, keepdim=True)
     shift = largest.masked_fill(largest.abs() == torch.inf, 0)
     return (x - shift).exp().sum(dim, keepdim).log() + shift.sum(dim, keepdim)
+
+
+def magnitude(x: Tensor) -> Tensor:
+    """ONNX squares the parts of a complex number, which can overflow or underflow."""
+    if not is_exporting():
+        return torch.abs(x)
+    larger = torch.maximum(x.real.abs(), x.imag.abs()).detach()
+    scale = larger.masked_fill((larger == 0) | (larger == torch.inf), 1)
+    return torch.complex(x.real / scale, x.imag / scale).abs() * scale
 
 
 def scatter_mean(x: Tensor, dim: int, index: Tensor, values: Tensor, include_self: bool) -> Tensor:

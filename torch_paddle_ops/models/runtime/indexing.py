@@ -17,6 +17,7 @@ def from_front(index: Tensor, size: int) -> Tensor:
 
 def gather_nd(x: Tensor, index: Tensor) -> Tensor:
     """The last axis of `index` holds a position along each of the first axes of `x`."""
+    index = index.long()  # the only indices that ONNX takes
     if index.size(-1) == 0:
         return x.expand(*index.shape[:-1], *x.shape)
     if index.ndim == 1:  # torch would read each 0-d index back from the device
@@ -28,7 +29,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     """Adds `updates` to the elements that gather_nd would read."""
     if index.size(-1) == 0:
         return x + updates.sum_to_size(x.shape).to(x.dtype)
-    return x.index_put(index.unbind(-1), updates, accumulate=True)
+    return x.index_put(index.long().unbind(-1), updates, accumulate=True)
 
 
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:

@@ -23,11 +23,17 @@ def spectral_norm(
     return weight / (u @ matrix @ v)
 
 
-def doubled_if_single(x: Tensor) -> Tensor:
-    """torch refuses to normalise one value. Two equal ones have the same mean and variance."""
+def doubled_if_single(x: Tensor, is_alone: bool) -> Tensor:
+    """torch refuses to normalise one value. Two equal ones have the same mean and variance.
+
+    Where no other channel shares its group, the value is centred first. torch would round there.
+    """
     pixels = math.prod(x.shape[2:])
-    if is_open(pixels) or not provably(pixels == 1):
+    if is_open(pixels):
+        return x - x.mean(list(range(2, x.ndim)), keepdim=True) if is_alone else x
+    if not provably(pixels == 1):
         return x
+    x = x - x if is_alone else x
     return torch.cat([x, x], -1) if x.ndim > 2 else torch.stack([x, x], -1)
 
 

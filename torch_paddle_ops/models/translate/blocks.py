@@ -16,11 +16,18 @@ from ..calls.facts import facts
 from ..calls.markers import after_branch, after_loop, branch, carry, loop, loop_variable
 from ..calls.sequence import Calls
 from ..graph import Block, Operation, Value
-from ..runtime import control_flow
+from ..runtime import arithmetic, control_flow
 from .doubts import differences, either, note_type, type_of
 from .small_tensors import Numbers, as_tensor
 from .tracing import Doubt, Traced, call, is_constant
 
+_ON_NUMBERS = {
+    *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg),
+    *(operator.and_, operator.or_, operator.xor, operator.not_),
+    *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
+    *(torch.sym_not, torch.sym_max, torch.sym_min, arithmetic.as_integer),
+    *(arithmetic.floored_quotient, arithmetic.truncated_quotient),
+}
 _COUNTING_DTYPES = (torch.int32, torch.int64, torch.bool)
 # A loop is translated again when a counter turns out to be a tensor, or a step changes a variable's
 # rank or dtype. Other variables may then follow.
@@ -69,6 +76,8 @@ class BlockTranslator:
             for outer, argument in zip(body.inputs, body.arguments, strict=True)
         }
         first_condition = self._condition(operation.arguments["condition"])
+        if isinstance(self.values[operation.arguments["condition"]], Numbers):
+            first_condition = _truth_of_number(first_condition)
 
         with self._inside(body):
             condition = call(loop_variable, first_condition)
@@ -180,8 +189,7 @@ class BlockTranslator:
     def _truth(self, value: Value) -> Any:
         """A Python bool. An old `if` tests one condition three times, and this reads it once."""
         if isinstance(self.values[value], Numbers):
-            condition = self._condition(value)
-            return condition if is_constant(condition) else call(control_flow.truth, condition)
+            return _truth_of_number(self._condition(value))
         if value not in self.truths:
             maker = value.maker
             operands = list(maker.operands()) if maker else []
@@ -207,6 +215,22 @@ class BlockTranslator:
                 return
             if node.op != "get_attr":  # which the trace may hand out again
                 self.calls.erase_node(node)
+
+
+def _truth_of_number(condition: Any) -> Any:
+    """An export takes `size > 1` to be always true, so it is also shown what is being compared."""
+    if is_constant(condition):
+        return condition
+    compared, seen, pending = [], set(), [condition.node]
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            if node.target in _ON_NUMBERS:
+                pending += node.all_input_nodes
+            elif node is not condition.node:
+                compared.append(condition.tracer.proxy(node))
+    return call(control_flow.truth, condition, compared)
 
 
 def _carry(variable: Any, following: Any) -> None:
