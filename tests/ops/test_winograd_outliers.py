@@ -60,6 +60,19 @@ def test_one_outlier_at_each_pixel(value):
     check(x)
 
 
+@pytest.mark.parametrize("size", [(16, 16), (15, 14), (17, 17), (18, 18)], ids=str)
+@pytest.mark.parametrize("others", [0, 1], ids=["among zeros", "among noise"])
+def test_an_outlier_that_meets_a_pruned_weight(size, others):
+    weight = torch.randn(20, 16, 3, 3) * (torch.rand(20, 16, 3, 3) < 0.5) / 8
+    layer = FusedConv2d(weight, torch.zeros(20), Finish(), padding=(1, 1))
+    pixel = torch.arange(size[0] * size[1])
+    x = torch.randn(len(pixel), 16, *size) * others
+    x.flatten(2)[pixel, pixel % 16, pixel] = 1e9
+    with kernels_run("fused_conv2d"):
+        actual = layer(x).double()
+    assert_close(actual, F.conv2d(x.double(), weight.double(), padding=1), rtol=1e-5, atol=1e-4)
+
+
 @pytest.mark.parametrize("value", [1e6, torch.nan])
 @pytest.mark.parametrize(("padding", "dilation"), [(0, 1), (1, 1), (3, 1), (2, 2), (3, 3)])
 @pytest.mark.parametrize(("channels", "outputs"), [(16, 16), (35, 81)])

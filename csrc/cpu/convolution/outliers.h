@@ -1,8 +1,8 @@
 // Finds the outputs of a patch that Winograd's method would spoil.
 //
 // The method mixes all the inputs of a patch, so each output's rounding error follows the largest
-// of them, even if that lies outside the output's window. An output is sound if its own window
-// holds an input that comes near that largest magnitude.
+// of them, even if that lies outside the output's window or meets a weight of 0. A patch is sound
+// if several of its pixels, and one in each window, come near that largest magnitude.
 //
 // The verdict depends on the patch's inputs alone, and so not on the number of threads.
 #pragma once
@@ -44,9 +44,9 @@ TPO_INLINE bool reaches(const PatchInputs& inputs, int i, int j, float least) {
 
 // Every window holds one of four central pixels, so those alone settle nearly every patch.
 TPO_INLINE bool centre_reaches(const Patch& patch, const PatchInputs& inputs, float least) {
-  // A patch with fewer outputs has its centre nearer to its start.
-  const int top = min(2, patch.rows), bottom = min(3, patch.rows);
-  const int left = min(2, patch.columns), right = min(3, patch.columns);
+  // A patch with fewer outputs has its centre nearer to its start. It may have none at all.
+  const int bottom = max(1, min(3, patch.rows)), top = bottom - 1;
+  const int right = max(1, min(3, patch.columns)), left = right - 1;
   return reaches(inputs, top, left, least) && reaches(inputs, top, right, least) &&
          reaches(inputs, bottom, left, least) && reaches(inputs, bottom, right, least);
 }
@@ -57,8 +57,9 @@ TPO_INLINE Magnitude joined(Magnitude first, const Magnitude& second, const Magn
   return first;
 }
 
-// The outputs whose windows have no input of at least this magnitude.
-inline Spoiled windows_below(const Patch& patch, const PatchInputs& inputs, float least) {
+// For a patch whose centre has not settled it. A large pixel has at least the magnitude `least`.
+inline Spoiled examine_windows(const Patch& patch, const PatchInputs& inputs, float least) {
+  int large_pixels = 0;
   Magnitude across[kPoints][kPatch];  // of three pixels side by side
   for (int i = 0; i < kPoints; ++i) {
     Magnitude pixels[kPoints];
@@ -66,6 +67,7 @@ inline Spoiled windows_below(const Patch& patch, const PatchInputs& inputs, floa
       const int64_t channel = inputs.vector_at(start);
       for (int j = 0; j < kPoints; ++j) pixels[j].include(inputs.load(i, j, channel));
     }
+    for (const Magnitude& pixel : pixels) large_pixels += pixel.largest() >= least;
     for (int j = 0; j < kPatch; ++j) across[i][j] = joined(pixels[j], pixels[j + 1], pixels[j + 2]);
   }
   uint32_t zero = 0, small = 0;
@@ -75,7 +77,9 @@ inline Spoiled windows_below(const Patch& patch, const PatchInputs& inputs, floa
     zero |= uint32_t{window == 0} << output;
     small |= uint32_t{window < least} << output;
   }
-  return {.zero = zero, .direct = small & ~zero & all_outputs(patch)};
+  const uint32_t unknown = all_outputs(patch) & ~zero;
+  const bool has_outlier = large_pixels == 1 || (small & unknown) != 0;
+  return {.zero = zero, .direct = has_outlier ? unknown : 0};
 }
 
 // `largest` is the largest magnitude of the patch's inputs.
@@ -83,7 +87,7 @@ TPO_INLINE Spoiled find_spoiled(const Patch& patch, const PatchInputs& inputs, f
   if (std::isnan(largest) || largest > kMostMagnitude) return {.direct = all_outputs(patch)};
   const float least = largest / kMostRatio;
   if (centre_reaches(patch, inputs, least)) return {};
-  return windows_below(patch, inputs, least);
+  return examine_windows(patch, inputs, least);
 }
 
 }  // namespace tpo::CPU_CAPABILITY::convolution

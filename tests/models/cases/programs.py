@@ -24,8 +24,13 @@ def shift_and_scale(generator, x):
     return x * generator.uniform(-2, 2) + generator.uniform(-1, 1)
 
 
+def log_softmax_above_the_floor(x, axis):
+    """Paddle's CPU kernel floors `x - max` at -64, which a loaded model does not copy."""
+    return F.log_softmax(x, axis).clip(min=-64)
+
+
 def normalise(generator, x):
-    return generator.choice([F.softmax, F.log_softmax])(x, any_axis(generator, x))
+    return generator.choice([F.softmax, log_softmax_above_the_floor])(x, any_axis(generator, x))
 
 
 def subtract_a_reduction(generator, x):
