@@ -62,7 +62,7 @@ test-models: build $(PADDLE) $(PADDLE_2)
 test-onnx: build $(PADDLE) $(PADDLE_2)
 	$(PYTEST) --all-cases --every-onnx-case tests/models/test_onnx_cases.py $(ARGS)
 
-# 5,000 hard random programs, half in each version of Paddle. It takes about half an hour.
+# 5,000 hard random programs, half in each version of Paddle. It takes about a quarter of an hour.
 test-programs: build $(PADDLE) $(PADDLE_2)
 	$(PYTEST) --all-cases --programs 5000 tests/models/test_programs.py $(ARGS)
 
