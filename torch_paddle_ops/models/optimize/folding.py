@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 
 from ..calls.facts import facts
 from ..calls.patterns import (
@@ -17,12 +17,12 @@ from ..calls.patterns import (
     rank_of,
     shape_of,
 )
+from ..runtime._in_torch import BATCH_NORMS
 from .constants import ARITHMETIC
 from .product import TRANSPOSED, Product, is_product
 from .rewrite import Rewrite, constant_of
 from .rule import Declined, rule
 
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 # In the units of the layer's own input, whose values are taken to be near 1.
 _MAX_SHIFT = 16
 _MAX_COPIES = 2
@@ -135,7 +135,7 @@ def _as_affine(
 ) -> Affine | None:
     """If the node scales and shifts the channels of the product's result, or of its input."""
     ones = product.weight.new_ones(channels, dtype=torch.float64)
-    if (norm := plain_layer(node, *_BATCH_NORMS)) is not None:
+    if (norm := plain_layer(node, *BATCH_NORMS)) is not None:
         has_same_channels = rank_of(node) == 1 - product.channel_axis
         if norm.running_mean is None or not has_same_channels:
             return None

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.torch_private import holds_its_values
+from ._in_torch import BATCH_NORMS
 from .linear import at_least_float32
 
 Conversion = Callable[[Tensor], Tensor]
-
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def overflows(tensor: Tensor, dtype: torch.dtype) -> bool:
@@ -62,7 +61,7 @@ def without_loss(model: nn.Module, convert: Conversion) -> Conversion:
         for name, tensor in tensors.items():
             if not overflows(tensor, example.dtype):
                 continue
-            if isinstance(layer, _BATCH_NORMS):
+            if isinstance(layer, BATCH_NORMS):
                 # torch's batch norm takes half precision beside float32 tensors of its own.
                 gradients = [each.grad for each in layer.parameters() if each.grad is not None]
                 cast.kept.update(map(id, [*tensors.values(), *gradients]))

@@ -10,6 +10,8 @@ from torch import nn
 
 Sizes = Sequence[int]
 
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+
 # By the number of spatial dimensions.
 MAX_POOLS: dict[int, Callable[..., Any]] = {2: F.max_pool2d, 3: F.max_pool3d}
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..._core.torch_private import is_exporting
 from ._open_sizes import is_open
+from .linear import at_least_float32
 
 
 def larger(a: int, b: int) -> int:
@@ -47,5 +48,5 @@ def divide(x: Tensor, divisor: float, rounding_mode: str | None = None) -> Tenso
     """As torch.div, which on a GPU would multiply by the reciprocal of a number."""
     if x.is_cpu and not torch.compiler.is_compiling():
         return torch.div(x, divisor, rounding_mode=rounding_mode)
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))  # since half precision may not hold it
+    wide = at_least_float32(x)  # since half precision may not hold it
     return torch.div(wide, wide.new_full((), divisor), rounding_mode=rounding_mode).to(x.dtype)

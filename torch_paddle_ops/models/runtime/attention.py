@@ -14,14 +14,15 @@ def flash_attention(
     """For (batch, steps, heads, size). Several heads of the query may share one of the others."""
     if causal:
         refuse_if_open("whether causal attention is valid", query.shape[1] - key.shape[1])
-    if causal and query.shape[1] != key.shape[1]:
-        # Versions of FlashAttention differ in the corner that the triangle starts from.
-        raise ValueError(
-            "flash_attn: causal attention should have as many queries as keys, but has "
-            f"{query.shape[1]} and {key.shape[1]}"
-        )
+        if query.shape[1] != key.shape[1]:
+            # Versions of FlashAttention differ in the corner that the triangle starts from.
+            raise ValueError(
+                "flash_attn: causal attention should have as many queries as keys, but has "
+                f"{query.shape[1]} and {key.shape[1]}"
+            )
+    query_by_head = query.transpose(1, 2)
     attended = F.scaled_dot_product_attention(
-        query.transpose(1, 2),
+        query_by_head,
         key.transpose(1, 2),
         value.transpose(1, 2),
         attn_mask=mask,
@@ -29,7 +30,7 @@ def flash_attention(
         is_causal=causal,
         enable_gqa=bool(query.shape[2] != key.shape[2]),
     )
-    return _with_nans_shown(attended, query.transpose(1, 2), None).transpose(1, 2)
+    return _with_nans_shown(attended, query_by_head, None).transpose(1, 2)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from ....nn import DeformConv2D
+from ...runtime._in_torch import BATCH_NORMS
 from ..facts import Layer
 from .image_shapes import convolved, convolved_transposed
 from .kinds import TensorType
@@ -15,7 +16,7 @@ _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, DeformConv2D)
 _TRANSPOSED_CONVOLUTIONS = (nn.ConvTranspose2d, nn.ConvTranspose3d)
 _RECURRENT = (nn.LSTM, nn.GRU, nn.RNN)
 _KEEPING_THE_SHAPE = (
-    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
+    *BATCH_NORMS,
     *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d),
     *(nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.PReLU, nn.Dropout, nn.Identity),
 )
