@@ -16,6 +16,7 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=40, help="how many hard random programs")
     parser.addoption("--every-onnx-case", action="store_true", help="export all of those cases")
     parser.addoption("--only", default="", help="a pattern for the names of those cases")
+    parser.addoption("--paddlex", metavar="PYTHON", help="of an environment with PaddleX")
     parser.addoption("--short", action="store_true", help="fewer rows, ranks and repeated tests")
 
 

@@ -33,6 +33,7 @@ from .ops.temporal_shift import temporal_shift
 from .ops.varifocal_loss import varifocal_loss
 from .ops.viterbi_decode import viterbi_decode
 from .ops.yolo_box import yolo_box
+from .pipelines._api import ocr_pipeline, pipeline
 
 __all__ = [
     "Placeholder",
@@ -62,8 +63,10 @@ __all__ = [
     "modified_huber_loss",
     "multiclass_nms",
     "nn",
+    "ocr_pipeline",
     "optimize_for_inference",
     "parallel_cross_entropy",
+    "pipeline",
     "prior_box",
     "roi_align",
     "run_check",

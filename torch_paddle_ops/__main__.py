@@ -1,10 +1,13 @@
 """``python -m torch_paddle_ops`` checks the installation, and its commands work on a model."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
 from . import run_check
+from .pipelines._api import needing_the_extra
+from .pipelines.command.arguments import add_commands
 
 
 def main() -> None:
@@ -17,6 +20,7 @@ def main() -> None:
         command.add_argument("path", type=Path, help="an exported model, as load_model takes it")
     convert.add_argument("out", type=Path, help="a new folder for model.py and model.safetensors")
     convert.add_argument("--outputs", nargs="+", metavar="NAME", help="where to cut the graph")
+    add_commands(commands)
     arguments = parser.parse_args()
     try:
         if arguments.command == "show":
@@ -28,11 +32,18 @@ def main() -> None:
 
             write_source(arguments.path, arguments.out, arguments.outputs)
             print(f"Wrote model.py and model.safetensors to {arguments.out}")
+        elif arguments.command in ("predict", "ocr"):
+            with needing_the_extra():
+                from .pipelines.command.run import run
+
+                sys.exit(run(arguments))
         else:
             run_check()
     except BrokenPipeError:  # as from `| head`
         sys.stderr.close()
-    except (RuntimeError, ValueError, OSError) as error:
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (RuntimeError, ValueError, OSError, ModuleNotFoundError) as error:
         sys.exit(str(error))
 
 

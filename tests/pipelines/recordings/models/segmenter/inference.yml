@@ -1,0 +1,5 @@
+Global:
+  model_name: PP-LiteSeg-T
+Deploy:
+  transforms:
+  - {type: Normalize}

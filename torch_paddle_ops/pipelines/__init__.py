@@ -1,0 +1,1 @@
+"""From a picture to an answer. Only `_api` imports without the extra `[pipelines]`."""

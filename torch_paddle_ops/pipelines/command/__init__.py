@@ -1,0 +1,1 @@
+"""The commands `predict` and `ocr`. Only `arguments` imports without the extra."""

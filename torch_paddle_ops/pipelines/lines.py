@@ -1,0 +1,77 @@
+"""The geometry of a page's lines of text. A polygon is (4, 2), clockwise from its top left."""
+
+import math
+
+import cv2
+import numpy as np
+
+from .checks import MAX_SIDE
+from .rectangles import least_rectangle
+from .steps.sample import Size
+
+_SAME_ROW_PIXELS = 10
+_LEAST_RATIO_OF_COLUMN = 1.5  # of its height to its width, from which a line is vertical text
+_CUBIC_REACH = 3  # in pixels, with one to spare
+
+
+def reading_order(polygons: np.ndarray) -> list[int]:
+    """From top to bottom, and from left to right among lines that start at about one height."""
+    starts = polygons[:, 0].tolist()
+    order: list[int] = []
+    for line in sorted(range(len(starts)), key=lambda each: starts[each][::-1]):
+        place = len(order)
+        while place and _comes_before(starts[line], starts[order[place - 1]]):
+            place -= 1
+        order.insert(place, line)
+    return order
+
+
+def _comes_before(start: list[int], other: list[int]) -> bool:
+    return abs(start[1] - other[1]) < _SAME_ROW_PIXELS and start[0] < other[0]
+
+
+def crop_line(page: np.ndarray, polygon: np.ndarray) -> np.ndarray | None:
+    """The line, made level and turned if it is a column. None if it has no area."""
+    corners, _ = least_rectangle(polygon.astype(np.int32))
+    top, right, bottom, left = np.linalg.norm(corners - np.roll(corners, -1, 0), axis=1)
+    width, height = int(max(top, bottom)), int(max(left, right))
+    if not (width and height):
+        return None
+    # OpenCV takes no picture past a certain side, which a long screenshot can have.
+    x, y = (max(0, math.floor(each) - _CUBIC_REACH) for each in corners.min(0))
+    x_end, y_end = (math.ceil(each) + _CUBIC_REACH for each in corners.max(0))
+    if max(x_end - x, y_end - y, width, height) > MAX_SIDE:
+        raise ValueError(f"it has a line of more than {MAX_SIDE:,} pixels, which is the limit")
+    line = _sampled(
+        page[y:y_end, x:x_end], corners - np.array([x, y], np.float32), Size(height, width)
+    )
+    return turned(line, 1) if height >= _LEAST_RATIO_OF_COLUMN * width else line
+
+
+def _sampled(pixels: np.ndarray, corners: np.ndarray, size: Size) -> np.ndarray:
+    """Resamples a rectangle at any angle, cubically.
+
+    Places are rounded to a 32nd of a pixel, as OpenCV 4's warps do for PaddleX. OpenCV 5's do not
+    round, which changes the text of one line in fifty.
+    """
+    start, along, down = corners[0], corners[1] - corners[0], corners[3] - corners[0]
+    columns = np.arange(size.width, dtype=np.float32) / size.width
+    rows = np.arange(size.height, dtype=np.float32)[:, None] / size.height
+    x, y = (start[axis] + along[axis] * columns + down[axis] * rows for axis in (0, 1))
+    whole, fraction = cv2.convertMaps(x, y, cv2.CV_16SC2)
+    return cv2.remap(pixels, whole, fraction, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def turned(pixels: np.ndarray, quarters: int) -> np.ndarray:
+    """Anticlockwise."""
+    codes = (None, cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE)
+    code = codes[quarters]
+    return pixels if code is None else cv2.rotate(pixels, code)
+
+
+def turned_back(polygons: np.ndarray, size: Size, quarters: int) -> np.ndarray:
+    """Where polygons on a turned page of this size lie on the page as it was."""
+    for _ in range(quarters):
+        polygons = np.stack([size.height - polygons[..., 1], polygons[..., 0]], axis=-1)
+        size = Size(size.width, size.height)
+    return polygons

@@ -1,0 +1,164 @@
+"""Puts a pipeline together from a model, its config and the user's options."""
+
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..models._api import load_model
+from ..models.changes import loaded_model_in
+from ..models.classes import detector_classes
+from ..models.model import Model
+from ..models.read.export import parse_graph
+from . import checks, hub
+from .configs import read_recipe
+from .configs.config import ConfigSource, open_config
+from .configs.paddleocr import DETECTOR, LINE_ORIENTATION, RECOGNIZER
+from .inputs import image_input
+from .ocr import OcrPipeline, Reading, quarter_turns, with_known_options
+from .options import refuse_unknown
+from .pipeline import Pipeline
+from .recipe import Recipe
+from .runner import Runner
+from .tasks.classification import TopClasses
+from .tasks.decoder import Decoder
+from .tasks.detection import Boxes
+from .tasks.text_detection import TextRegions
+from .tasks.text_recognition import CtcText
+
+Device = torch.device | str | int
+
+# PaddleX's OCR pipeline has these in place of the detector's own.
+_OCR_DETECTION = {"limit_side_len": 64, "limit_type": "min"}
+_OCR_DETECTION |= {"thresh": 0.3, "box_thresh": 0.6, "unclip_ratio": 1.5}
+
+
+def make_pipeline(
+    model: Any,
+    config: ConfigSource | None,
+    device: Device | None,
+    dtype: torch.dtype | None,
+    batch_size: int | None,
+    options: Mapping[str, Any],
+) -> Pipeline:
+    if batch_size is not None:
+        batch_size = checks.checked("batch_size", batch_size, checks.count)
+    fallback = RECOGNIZER if "characters" in options else None
+    pipeline = _untried(_open_model(model), config, fallback, device, dtype, "labels" in options)
+    pipeline = pipeline.with_options(**options)
+    pipeline.batch_size = batch_size
+    pipeline.try_on_blank()
+    return pipeline
+
+
+def make_ocr_pipeline(
+    detector: Any,
+    recognizer: Any,
+    orientation: Any,
+    page_orientation: Any,
+    device: Device | None,
+    dtype: torch.dtype | None,
+    options: Mapping[str, Any],
+) -> OcrPipeline:
+    def part(role: str, model: Any, task: type[Decoder], fallback: Any = None) -> Pipeline:
+        try:
+            pipeline = _part(model, fallback, device, dtype)
+        except ValueError as error:
+            raise ValueError(f"the {role}: {error}") from None
+        if not isinstance(pipeline.recipe.decoder, task):
+            raise ValueError(
+                f"the {role} should be a model whose task is {task.__name__}, "
+                f"but its config's is {type(pipeline.recipe.decoder).__name__}"
+            )
+        return pipeline
+
+    ocr = OcrPipeline(
+        _with_ocr_settings(part("detector", detector, TextRegions, DETECTOR)),
+        part("recognizer", recognizer, CtcText, RECOGNIZER),
+        None,
+        None,
+        Reading(),
+    )
+    refuse_unknown(options, ocr.option_names())
+    if orientation is not None:
+        ocr.orientation = part("orientation", orientation, TopClasses, LINE_ORIENTATION)
+    if page_orientation is not None:
+        ocr.page_orientation = part("page_orientation", page_orientation, TopClasses)
+    ocr = ocr.with_options(**options)
+    for role in ("detector", "recognizer", "orientation", "page_orientation"):
+        if (pipeline := getattr(ocr, role)) is not None:
+            _try_part(role, pipeline)
+    return ocr
+
+
+def _open_model(model: Any) -> Model:
+    if isinstance(model, nn.Module):
+        return loaded_model_in(model, "pipeline")
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(
+            "a model should be a path, hf://ORG/NAME or what load_model returned, "
+            f"but got {type(model).__name__}"
+        )
+    if isinstance(model, str) and model.startswith(hub.PREFIX):
+        return load_model(hub.download(model))
+    try:
+        return load_model(model)
+    except FileNotFoundError as error:
+        advice = f"pass a model's folder, or {hub.PREFIX}ORG/NAME to download one"
+        raise FileNotFoundError(f"there is no model at {error.filename!r}; {advice}") from None
+
+
+def _untried(
+    model: Model,
+    given: ConfigSource | None,
+    fallback: Mapping[str, Any] | None,
+    device: Device | None,
+    dtype: torch.dtype | None,
+    has_other_labels: bool = False,
+) -> Pipeline:
+    image = image_input(model.declared_inputs)
+    recipe = read_recipe(open_config(model.origin, given, fallback, image, has_other_labels))
+    has_boxes = isinstance(recipe.decoder, Boxes)
+    if isinstance(recipe.decoder, Boxes):
+        graph = parse_graph(model.origin.files[model.origin.graph_name])
+        recipe = Recipe(recipe.steps, replace(recipe.decoder, classes=detector_classes(graph)))
+    device = "cpu" if device is None else device
+    return Pipeline(Runner.of(model, device, dtype or torch.float32, has_boxes), recipe)
+
+
+def _part(model: Any, fallback: Any, device: Device | None, dtype: torch.dtype | None) -> Pipeline:
+    """A part that is a pipeline already keeps its device and its dtype, unless others are given."""
+    if not isinstance(model, Pipeline):
+        return _untried(_open_model(model), None, fallback, device, dtype)
+    part = copy.copy(model)
+    if device is not None or dtype is not None:
+        device = part.runner.device if device is None else device
+        part.runner = Runner.of(part.model, device, dtype or part.runner.dtype, has_boxes=False)
+    return part
+
+
+def _with_ocr_settings(detector: Pipeline) -> Pipeline:
+    """The user's own options for that part stay."""
+    if getattr(detector.recipe.decoder, "box_type", None) != "quad":
+        raise ValueError(
+            "the detector finds curved text (box_type 'poly'), and ocr_pipeline lacks the step "
+            "that straightens it; use pipeline for its polygons"
+        )
+    settings = {k: v for k, v in _OCR_DETECTION.items() if k not in detector.options}
+    return with_known_options(detector, settings)
+
+
+def _try_part(role: str, part: Pipeline) -> None:
+    try:
+        part.try_on_blank()
+        if isinstance(part.recipe.decoder, TopClasses):
+            blank = part.recipe.prepare(np.zeros((64, 64, 3), np.uint8))
+            (((scores,), _),) = part.infer([blank])
+            quarter_turns(part, len(scores))
+    except ValueError as error:
+        raise ValueError(f"the {role}: {error}") from None

@@ -1,0 +1,170 @@
+"""OCR: a detector finds a page's lines, and a recogniser reads each one.
+
+Users' pickles name this file and its classes.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import checks, lines
+from .base import BasePipeline
+from .jobs import Job, Stage, in_this_thread
+from .options import names_of, option, with_own_options
+from .pipeline import Pipeline, Share
+from .results import OcrPage
+from .steps.framing import Pad
+from .steps.sample import Sample, Size
+
+_DETECTOR_ONLY = {"box_type"}  # a line is cropped by four corners
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Says how lines are turned and grouped, and which are kept."""
+
+    # Each line is padded to the widest of its group, and padding changes what is read.
+    lines_in_group: int = option(checks.count, 6)
+    orientation_thresh: float = option(checks.probability, 0.0)
+    score_thresh: float = option(checks.probability, 0.0)
+
+
+@dataclass
+class _Page:
+    """What is known of a page so far."""
+
+    pixels: np.ndarray  # upright, once the page's orientation is known
+    quarters: int = 0  # by which it has been turned
+    polygons: np.ndarray = field(default_factory=lambda: np.empty((0, 4, 2), np.int64))
+    crops: list[np.ndarray] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)  # for the next model
+    shares: list[Share] = field(default_factory=list)  # from the last model
+
+
+class OcrPipeline(BasePipeline):
+    """Its parts are pipelines, and can be called alone. The two for orientation may be None."""
+
+    def __init__(
+        self,
+        detector: Pipeline,
+        recognizer: Pipeline,
+        orientation: Pipeline | None,
+        page_orientation: Pipeline | None,
+        reading: Reading,
+    ) -> None:
+        self.detector = detector
+        self.recognizer = recognizer
+        self.orientation = orientation
+        self.page_orientation = page_orientation
+        self.reading = reading
+
+    def __repr__(self) -> str:
+        parts = {name: each for name, each in vars(self).items() if isinstance(each, Pipeline)}
+        return "OcrPipeline(" + "".join(f"\n  {k}={v}," for k, v in parts.items()) + "\n)"
+
+    def option_names(self) -> set[str]:
+        of_parts = self.detector.option_names() | self.recognizer.option_names()
+        return (of_parts | names_of([self.reading])) - _DETECTOR_ONLY
+
+    def _take_options(self, options: Mapping[str, Any]) -> None:
+        self.detector = with_known_options(self.detector, options)
+        self.recognizer = with_known_options(self.recognizer, options)
+        self.reading = with_own_options(self.reading, options)
+
+    def _stages(self, pages: Iterable[Job], beside: Stage) -> Iterator[Job]:
+        jobs = beside(self._load, pages)
+        if self.page_orientation is not None:
+            jobs = beside(self._turn_page, _through(self.page_orientation, jobs))
+        jobs = beside(self._crop_lines, _through(self.detector, jobs))
+        if self.orientation is not None:
+            jobs = beside(self._turn_lines, _through(self.orientation, jobs))
+        return in_this_thread(self._read_lines, jobs)
+
+    def _load(self, load: Callable[[], np.ndarray]) -> _Page:
+        page = _Page(load())
+        page.samples = [(self.page_orientation or self.detector).recipe.prepare(page.pixels)]
+        return page
+
+    def _turn_page(self, page: _Page) -> _Page:
+        assert self.page_orientation is not None
+        page.quarters, _ = _best_turn(self.page_orientation, page.shares[0])
+        page.pixels = lines.turned(page.pixels, page.quarters)
+        page.samples = [self.detector.recipe.prepare(page.pixels)]
+        return page
+
+    def _crop_lines(self, page: _Page) -> _Page:
+        found: Any = self.detector.decode(page.shares[0])
+        polygons = found.polygons.numpy()
+        crops = {
+            i: lines.crop_line(page.pixels, polygons[i]) for i in lines.reading_order(polygons)
+        }
+        page.polygons = polygons[[i for i, crop in crops.items() if crop is not None]]
+        page.crops = [crop for crop in crops.values() if crop is not None]
+        page.samples = []
+        if self.orientation is not None:
+            page.samples = [self.orientation.recipe.prepare(crop) for crop in page.crops]
+        return page
+
+    def _turn_lines(self, page: _Page) -> _Page:
+        assert self.orientation is not None
+        for number, share in enumerate(page.shares):
+            quarters, score = _best_turn(self.orientation, share)
+            if score > self.reading.orientation_thresh:
+                page.crops[number] = lines.turned(page.crops[number], quarters)
+        page.samples = []
+        return page
+
+    def _read_lines(self, page: _Page) -> OcrPage:
+        ratios = [crop.shape[1] / crop.shape[0] for crop in page.crops]
+        by_ratio = sorted(range(len(ratios)), key=ratios.__getitem__)
+        read: dict[int, Any] = {}
+        for start in range(0, len(by_ratio), self.reading.lines_in_group):
+            group = by_ratio[start : start + self.reading.lines_in_group]
+            read |= zip(group, self._read_group([page.crops[i] for i in group]), strict=True)
+
+        kept = [i for i in sorted(read) if read[i].score >= self.reading.score_thresh]
+        polygons = lines.turned_back(page.polygons[kept], Size.of(page.pixels), page.quarters)
+        scores = torch.tensor([read[i].score for i in kept], dtype=torch.float32)
+        return OcrPage([read[i].text for i in kept], scores, torch.from_numpy(polygons))
+
+    def _read_group(self, crops: list[np.ndarray]) -> list[Any]:
+        samples = [self.recognizer.recipe.prepare(crop) for crop in crops]
+        pad_to_widest = Pad(max(sample.size for sample in samples))
+        shares = self.recognizer.infer([pad_to_widest(sample) for sample in samples])
+        return [self.recognizer.decode(share) for share in shares]
+
+
+def with_known_options(part: Pipeline, options: Mapping[str, Any]) -> Pipeline:
+    return part.with_options(**{k: v for k, v in options.items() if k in part.option_names()})
+
+
+def _through(part: Pipeline, jobs: Iterable[Job]) -> Iterator[Job]:
+    def infer(page: _Page) -> _Page:
+        page.shares = part.infer(page.samples)
+        return page
+
+    return in_this_thread(infer, jobs)
+
+
+def _best_turn(classifier: Pipeline, share: Share) -> tuple[int, float]:
+    """The quarter turns that make the picture upright, and the score of that choice."""
+    (scores,), _ = share
+    return quarter_turns(classifier, len(scores))[scores.argmax()], float(scores.max())
+
+
+def quarter_turns(classifier: Pipeline, classes: int) -> list[int]:
+    """For each class. Labels start with their angles; without any, classes divide a full turn."""
+    labels = getattr(classifier.recipe.decoder, "labels", None)
+    if labels is None and classes in (2, 4):
+        return list(range(0, 4, 4 // classes))
+    angles = [re.match(r"(0|90|180|270)(?!\d)", label) for label in labels or [""]]
+    if not all(angles):
+        raise ValueError(
+            "a model for orientation should have two or four classes, or labels that start with "
+            "0, 90, 180 or 270"
+        )
+    return [int(angle[1]) // 90 for angle in angles if angle]

@@ -1,0 +1,56 @@
+"""What a decoder is."""
+
+import abc
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...models.graph import describe_dtype
+from ..results import Result
+from ..steps.sample import Placement
+
+Arrays = tuple[np.ndarray, ...]
+
+
+class Decoder(abc.ABC):
+    """A frozen dataclass of settings.
+
+    `split` takes what the answer needs from the model's device. `decode` then works in NumPy, so
+    that it can run beside the model and start none of torch's threads.
+    """
+
+    def takes_batches(self, outputs: Sequence[Tensor]) -> bool:
+        """Whether a model with such outputs keeps the pictures of a batch apart."""
+        return True
+
+    @abc.abstractmethod
+    def split(self, outputs: Sequence[Tensor], count: int) -> list[Arrays]:
+        """The share of each of `count` pictures. It refuses outputs that do not fit the task."""
+
+    @abc.abstractmethod
+    def decode(self, arrays: Arrays, placement: Placement) -> Result: ...
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
+
+
+def by_picture(*tensors: Tensor) -> list[Arrays]:
+    return list(zip(*map(to_numpy, tensors), strict=True))
+
+
+def best_classes(probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest probability along the last dimension, and its class."""
+    if not probabilities.is_cpu:
+        return tuple(probabilities.max(-1))  # type: ignore[return-value]
+    # NumPy's argmax uses vectors, and torch's does not.
+    classes = torch.from_numpy(to_numpy(probabilities).argmax(-1))
+    return probabilities.gather(-1, classes[..., None])[..., 0], classes
+
+
+def refuse_outputs(outputs: Sequence[Tensor], wanted: str) -> NoReturn:
+    found = ", ".join(f"{describe_dtype(each.dtype)} {tuple(each.shape)}" for each in outputs)
+    raise ValueError(f"the config's task needs {wanted} from the model, which gives {found}")
