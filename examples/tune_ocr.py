@@ -3,19 +3,22 @@
 import argparse
 import importlib.util
 import random
+import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from ocr import LINE_HEIGHT, as_batch, find_model, read_characters
+from ocr import folder_or_hub
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
 import torch_paddle_ops as ops
+from torch_paddle_ops.pipelines.hub import local_path
+from torch_paddle_ops.pipelines.pipeline import Outputs, Pipeline
 
-DIGITS_IN_LINE, LINE_WIDTH = 4, 128
+DIGITS_IN_LINE, LINE_WIDTH, LINE_HEIGHT = 4, 128, 48
 # A segment runs between two corners of a cell that is 1 wide and 2 high.
 SEGMENTS = {
     "a": [(0, 0), (1, 0)],
@@ -44,20 +47,9 @@ def draw_display(text: str, draw: random.Random) -> Image.Image:
     return picture.convert("RGB")
 
 
-def draw_lines(texts: list[str], draw: random.Random) -> Tensor:
-    pictures = [draw_display(text, draw) for text in texts]
-    return torch.cat([as_batch(each, LINE_WIDTH, LINE_HEIGHT) for each in pictures]) * 2 - 1
-
-
-def report_accuracy(
-    title: str, read: Callable[[Tensor], Tensor], lines: Tensor, labels: Tensor
-) -> None:
-    with torch.no_grad():
-        best = torch.cat([read(batch).argmax(-1) for batch in lines.split(8)])
-    # CTC repeats a character over several steps, and class 0 is its blank.
-    merged = [classes.unique_consecutive() for classes in best]
-    right = sum(torch.equal(m[m != 0], label) for m, label in zip(merged, labels, strict=True))
-    print(f"{title}: {right} of {len(lines)} unseen lines are read correctly")
+def report_accuracy(title: str, results: list[Any], texts: list[str]) -> None:
+    right = sum(result.text == text for result, text in zip(results, texts, strict=True))
+    print(f"{title}: {right} of {len(texts)} unseen lines are read correctly")
 
 
 def train_step(
@@ -75,21 +67,23 @@ def train_step(
     return loss.item()
 
 
-def paddle_predictor(folder: Path) -> Callable[[Tensor], Tensor]:
+def read_in_paddle(folder: Path, reader: Pipeline, pictures: list[Image.Image]) -> list[Any]:
+    """The pipeline's steps, around Paddle's own predictor."""
     from paddle import inference
 
     (graph,) = [*folder.glob("inference.json"), *folder.glob("inference.pdmodel")]
     config = inference.Config(str(graph), str(folder / "inference.pdiparams"))
     config.disable_glog_info()
     predictor = inference.create_predictor(config)
-
-    def read(lines: Tensor) -> Tensor:
-        (name,), (result,) = predictor.get_input_names(), predictor.get_output_names()
-        predictor.get_input_handle(name).copy_from_cpu(lines.contiguous().numpy())
+    results = []
+    for inputs in map(reader.preprocess, pictures):
+        for name, tensor in inputs.items():
+            predictor.get_input_handle(name).copy_from_cpu(tensor.contiguous().numpy())
         predictor.run()
-        return torch.tensor(predictor.get_output_handle(result).copy_to_cpu())
-
-    return read
+        (name,) = predictor.get_output_names()
+        probabilities = torch.tensor(predictor.get_output_handle(name).copy_to_cpu())
+        results.append(reader.postprocess(Outputs((probabilities,), inputs)))
+    return results
 
 
 def main() -> None:
@@ -104,33 +98,37 @@ def main() -> None:
     if args.out.exists() and any(args.out.iterdir()):
         parser.error(f"{args.out} is not empty; remove it, or pass another --out")
 
-    folder = find_model(args.recogniser, "--recogniser")
-    model = ops.load_model(folder)
-    characters = read_characters(folder, args.characters)
+    # These lines are short, and would otherwise be padded to a width of 320.
+    options: dict[str, Any] = {"characters": args.characters, "min_width": LINE_WIDTH}
+    try:
+        model = ops.load_model(local_path(folder_or_hub(args.recogniser)))
+        reader = ops.pipeline(model, **options)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+
     draw = random.Random(0)
-
-    def batch_of(texts: list[str]) -> tuple[Tensor, Tensor]:
-        labels = torch.tensor([[characters.index(digit) for digit in text] for text in texts])
-        return draw_lines(texts, draw), labels
-
     readings = [f"{number:0{DIGITS_IN_LINE}}" for number in range(10**DIGITS_IN_LINE)]
     draw.shuffle(readings)
-    unseen, for_training = batch_of(readings[: args.unseen]), readings[args.unseen :]
-    report_accuracy("Before", model, *unseen)
+    unseen, for_training = readings[: args.unseen], readings[args.unseen :]
+    unseen_pictures = [draw_display(text, draw) for text in unseen]
+    report_accuracy("Before", reader(unseen_pictures), unseen)
 
     # It stays in eval mode, since batches this small would spoil the batch norms' statistics.
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
     start = time.perf_counter()
     for step in range(1, args.steps + 1):
-        loss = train_step(model, optimizer, *batch_of(draw.sample(for_training, 8)))
+        texts = draw.sample(for_training, 8)
+        (lines,) = reader.preprocess([draw_display(text, draw) for text in texts]).values()
+        labels = torch.tensor([[reader.labels.index(digit) for digit in text] for text in texts])
+        loss = train_step(model, optimizer, lines, labels)
         if step % 10 == 0:
             print(f"step {step}, {time.perf_counter() - start:.0f} s: loss {loss:.3f}", flush=True)
-    report_accuracy("After", ops.optimize_for_inference(model), *unseen)
+    report_accuracy("After", ops.pipeline(model, **options)(unseen_pictures), unseen)
 
     ops.save_model(model, args.out)
     print(f"Saved for Paddle in {args.out}")
     if importlib.util.find_spec("paddle"):
-        report_accuracy("In Paddle", paddle_predictor(args.out), *unseen)
+        report_accuracy("In Paddle", read_in_paddle(args.out, reader, unseen_pictures), unseen)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ def pytest_addoption(parser):
     parser.addoption("--every-onnx-case", action="store_true", help="export all of those cases")
     parser.addoption("--only", default="", help="a pattern for the names of those cases")
     parser.addoption("--paddlex", metavar="PYTHON", help="of an environment with PaddleX")
+    parser.addoption("--pages", type=int, help="how many go through the test of memory in OCR")
     parser.addoption("--short", action="store_true", help="fewer rows, ranks and repeated tests")
 
 

@@ -114,7 +114,7 @@ def test_ocr_says_what_to_do_when_the_download_fails(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     result = run_python(EXAMPLES / "ocr.py", environment=offline, check=False)
     assert result.returncode == 1
-    assert "pass its folder as --detector FOLDER" in result.stderr
+    assert "PP-OCRv4_mobile_det could not be downloaded" in result.stderr
 
 
 class RefusingProxy(http.server.BaseHTTPRequestHandler):
@@ -134,7 +134,7 @@ def test_ocr_says_what_to_do_behind_a_proxy_that_refuses(tmp_path, monkeypatch):
         result = run_python(EXAMPLES / "ocr.py", environment=environment, check=False)
         proxy.shutdown()
     assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert "ProxyError" in result.stderr and "pass its folder as --detector" in result.stderr
+    assert "ProxyError" in result.stderr and "and pass its folder" in result.stderr
 
 
 @needs_ocr

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import torch
 import yaml
 from PIL import Image, ImageDraw
 
@@ -49,3 +50,18 @@ def page_of(lines=LINES, angle=0, upside_down=(), size=(480, 900)):
         line = line_of(text).rotate(180 if number in upside_down else 0)
         page.paste(line, (24, 24 + 56 * number))
     return page.rotate(angle, Image.Resampling.NEAREST, expand=True, fillcolor="white")
+
+
+def photo_image(height=40, width=56, seed=0):
+    return Image.fromarray(photo(height, width, seed))
+
+
+def assert_same_results(ours, theirs, tolerance=1e-4):
+    for one, other in zip(ours, theirs, strict=True):
+        assert type(one) is type(other)
+        for name in one.to_dict():
+            found, expected = getattr(one, name), getattr(other, name)
+            if isinstance(found, torch.Tensor | float):
+                torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
+            else:
+                assert found == expected

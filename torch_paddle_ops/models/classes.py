@@ -14,7 +14,7 @@ def detector_classes(graph: Graph) -> int | None:
             return _classes_of_nms(operation)
         if operation.operator == "remainder" and _maker(operation, "x", "topk"):
             # DETR picks the best of all queries' scores, and splits each index into the two.
-            divisor = _maker(operation, "y", "full")
+            divisor = _maker(operation, "y", "full", "old fill_constant")
             value = divisor and divisor.arguments.get("value")
             return int(value) if isinstance(value, int | float) else None
     return None
@@ -34,8 +34,8 @@ def _operand(operation: Operation, name: str) -> Value | None:
     return argument if isinstance(argument, Value) else None
 
 
-def _maker(operation: Operation, name: str, operator: str) -> Operation | None:
-    """What makes an operand, if it is that operator."""
+def _maker(operation: Operation, name: str, *operators: str) -> Operation | None:
+    """What makes an operand, if it is one of those operators."""
     operand = _operand(operation, name)
     maker = operand and operand.maker
-    return maker if maker and maker.operator == operator else None
+    return maker if maker and maker.operator in operators else None

@@ -43,7 +43,7 @@ class Sketch:
 
     def add_outline(self, points: np.ndarray, number: int = 0, caption: str = "") -> None:
         corners = [(float(x), float(y)) for x, y in (*points, points[0])]
-        thickness = max(1, self._font_size // 8)
+        thickness = round(self._font_size / 7)
         ImageDraw.Draw(self._image).line(corners, _color_of(number), thickness)
         if caption:
             tag = self._tag(caption, number, self._font_size)
@@ -54,8 +54,10 @@ class Sketch:
     def add_line_of_text(self, corners: np.ndarray, text: str) -> None:
         """The text stands on the top edge, small enough for the gap between two lines."""
         self.add_outline(corners)
-        along, down = corners[1] - corners[0], corners[3] - corners[0]
-        line_height = min(math.hypot(*along), math.hypot(*down))
+        is_column = math.dist(corners[0], corners[3]) > 1.5 * math.dist(corners[0], corners[1])
+        if is_column:
+            corners = np.roll(corners, -1, axis=0)
+        along, line_height = corners[1] - corners[0], math.dist(corners[0], corners[3])
         tag = self._tag(text, 0, max(_LEAST_FONT_SIZE, round(line_height * 0.4)))
         angle = math.atan2(along[1], along[0])
         turned = tag.rotate(-math.degrees(angle), Image.Resampling.BICUBIC, expand=True)

@@ -48,8 +48,9 @@ def make_pipeline(
 ) -> Pipeline:
     if batch_size is not None:
         batch_size = checks.checked("batch_size", batch_size, checks.count)
+    has_labels = options.get("labels") is not None
     fallback = RECOGNIZER if "characters" in options else None
-    pipeline = _untried(_open_model(model), config, fallback, device, dtype, "labels" in options)
+    pipeline = _untried(_open_model(model), config, fallback, device, dtype, has_labels)
     pipeline = pipeline.with_options(**options)
     pipeline.batch_size = batch_size
     pipeline.try_on_blank()
@@ -104,10 +105,8 @@ def _open_model(model: Any) -> Model:
             "a model should be a path, hf://ORG/NAME or what load_model returned, "
             f"but got {type(model).__name__}"
         )
-    if isinstance(model, str) and model.startswith(hub.PREFIX):
-        return load_model(hub.download(model))
     try:
-        return load_model(model)
+        return load_model(hub.local_path(os.fsdecode(model)))
     except FileNotFoundError as error:
         advice = f"pass a model's folder, or {hub.PREFIX}ORG/NAME to download one"
         raise FileNotFoundError(f"there is no model at {error.filename!r}; {advice}") from None

@@ -158,8 +158,8 @@ def _best_turn(classifier: Pipeline, share: Share) -> tuple[int, float]:
 
 def quarter_turns(classifier: Pipeline, classes: int) -> list[int]:
     """For each class. Labels start with their angles; without any, classes divide a full turn."""
-    labels = getattr(classifier.recipe.decoder, "labels", None)
-    if labels is None and classes in (2, 4):
+    labels = classifier.labels
+    if not labels and classes in (2, 4):
         return list(range(0, 4, 4 // classes))
     angles = [re.match(r"(0|90|180|270)(?!\d)", label) for label in labels or [""]]
     if not all(angles):

@@ -23,7 +23,7 @@ from .tasks.decoder import Arrays
 # By default a batch ends at either limit. A CPU is fastest while its maps stay in the cache.
 _MAX_PICTURES = 32
 _MAX_PIXELS_ON_CPU, _MAX_PIXELS_ON_GPU = 120_000, 8_000_000
-_TRIAL_SIDE = 64
+_TRIAL_SIDE = 256
 
 Share = tuple[Arrays, Placement]  # one picture's part of a batch's outputs
 
@@ -59,6 +59,11 @@ class Pipeline(BasePipeline):
     @property
     def model(self) -> Optimized:
         return self.runner.model
+
+    @property
+    def labels(self) -> list[str]:
+        """By class, or none if the classes have no names. A recogniser's start with CTC's blank."""
+        return self.recipe.decoder.class_names()
 
     def option_names(self) -> set[str]:
         return super().option_names() | self.recipe.option_names()

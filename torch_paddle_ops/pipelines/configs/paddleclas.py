@@ -113,7 +113,7 @@ def _classes_above(settings: Section, config: Config) -> Decoder:
 
 def _class_or_default(settings: Section, config: Config) -> Decoder:
     labels = _labels(settings, config)
-    if "label_0" in settings or "label_1" in settings:
+    if labels is None and ("label_0" in settings or "label_1" in settings):
         labels = tuple(settings.get(f"label_{each}", checks.text, each) for each in "01")
     threshold = settings.get("threshold", checks.number, 0.0)
     return ClassOrDefault(labels, threshold, settings.get("default_label_index", checks.index, 0))

@@ -8,7 +8,7 @@ from ..labels import label_list
 from ..options import checks_of
 from ..recipe import Recipe
 from ..steps.colors import HALVES, Normalize, ToBGR
-from ..steps.framing import Pad
+from ..steps.framing import Pad, PadLine
 from ..steps.resizing import Resize, ResizeLine, ResizePage, ResizePageToHeight, ResizeToFit
 from ..steps.sample import Size, Step, height_and_width
 from ..tasks.classification import TopClasses
@@ -105,7 +105,7 @@ def _resize_line_for_orientation(settings: Section, config: Config) -> list[Step
 
 def _line_steps(resize: ResizeLine) -> list[Step]:
     """No config says how lines are normalised."""
-    return [resize, Normalize(HALVES, HALVES), Pad(Size(resize.height, resize.least_canvas_width))]
+    return [resize, Normalize(HALVES, HALVES), PadLine(resize.min_width)]
 
 
 @STEPS.reads("ResizeTableImage")

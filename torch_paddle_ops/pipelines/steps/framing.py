@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from .. import checks
+from ..options import option
 from .sample import Sample, Size, Step
 
 
@@ -41,6 +43,16 @@ class Pad(Step):
         border = cv2.BORDER_CONSTANT
         padded = cv2.copyMakeBorder(pixels, 0, below, 0, beside, border, value=self.fill)
         return sample.with_pixels(padded)
+
+
+@dataclass(frozen=True)
+class PadLine(Step):
+    """Adds zeros at the right of a line of text, up to a least width."""
+
+    min_width: int = option(checks.side)
+
+    def __call__(self, sample: Sample) -> Sample:
+        return Pad(Size(sample.size.height, self.min_width))(sample)
 
 
 @dataclass(frozen=True)

@@ -147,11 +147,11 @@ class ResizeLine(Step):
     """Scales a line of text to a height. A line that would be too wide is squeezed."""
 
     height: int
-    least_canvas_width: int  # to which a later step pads
+    min_width: int = option(checks.side)  # to which PadLine then pads
     max_width: int = 3200
 
     def __call__(self, sample: Sample) -> Sample:
         ratio = sample.size.width / sample.size.height
-        canvas_width = max(self.least_canvas_width, int(self.height * ratio))
+        canvas_width = max(self.min_width, int(self.height * ratio))
         width = min(math.ceil(self.height * ratio), canvas_width, self.max_width)
         return resized(sample, Size(self.height, width))

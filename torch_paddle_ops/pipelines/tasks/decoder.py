@@ -22,6 +22,9 @@ class Decoder(abc.ABC):
     that it can run beside the model and start none of torch's threads.
     """
 
+    def class_names(self) -> list[str]:
+        return list(getattr(self, "labels", None) or ())
+
     def takes_batches(self, outputs: Sequence[Tensor]) -> bool:
         """Whether a model with such outputs keeps the pictures of a batch apart."""
         return True
