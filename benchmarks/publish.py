@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import models, references, report, sharded, sweep, thresholds, training, values
+from . import models, ocr, references, report, sharded, sweep, thresholds, training, values
 from . import whole_models as whole
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
@@ -175,6 +175,10 @@ def whole_models_summary() -> str:
     return whole.summary(whole_model_rows())
 
 
+def ocr_summary() -> str:
+    return ocr.summary(load("ocr")["rows"])
+
+
 def training_steps() -> str:
     return training.table(load("training")["rows"])
 
@@ -300,6 +304,10 @@ def overview() -> str:
     fastest = "The same models, optimised and compiled"
     add(fastest, "Paddle's predictor", one_thread("compiled", "paddle"))
     add(fastest, "onnxruntime", one_thread("compiled", "onnxruntime"))
+    pages = [
+        row for row in load("ocr")["rows"] if row["threads"] == 1 and row["page"] != ocr.STREAM
+    ]
+    add("OCR of a page, on one CPU core", "RapidOCR on onnxruntime", list(map(lead, pages)))
     return markdown(lines)
 
 
@@ -330,6 +338,7 @@ BLOCKS: list[Callable[[], str]] = [
     loaded_models,
     whole_models,
     whole_models_summary,
+    ocr_summary,
     training_steps,
     gpu_headline,
     gpu_float32,

@@ -18,7 +18,7 @@ jobs:
       matrix:
         target:
           - lint test test-without-kernels rehearse
-          - test-kernel-builds test-models
+          - test-kernel-builds test-models test-paddlex
           - test-cuda-build
           - check-install check-cpus
     steps:
@@ -32,7 +32,7 @@ jobs:
           key: ccache-${{ matrix.target }}-${{ github.sha }}
           restore-keys: ccache-${{ matrix.target }}-
       - name: Install the system packages
-        run: sudo apt-get update && sudo apt-get install -y ccache g++-aarch64-linux-gnu qemu-user
+        run: sudo apt-get update && sudo apt-get install -y ccache fonts-wqy-microhei g++-aarch64-linux-gnu qemu-user
       - name: Choose torch's CPU build
         if: matrix.target != 'test-cuda-build'
         run: echo PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu >> "$GITHUB_ENV"

@@ -16,6 +16,8 @@ from support.table import TABLE
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SHARDING = ROOT / "docs/sharding.md"  # whose examples need a process group
 LOADING, WORKING = ROOT / "docs/models.md", ROOT / "docs/working-with-models.md"  # need an export
+README, PIPELINES = ROOT / "README.md", ROOT / "docs/pipelines.md"  # need pictures and the extra
+WITH_OWN_TESTS = (SHARDING, LOADING, WORKING, README, PIPELINES)
 
 
 def page_id(page):
@@ -38,9 +40,25 @@ def beside_a_classifier(monkeypatch, tmp_path):
         sys.modules.pop(name, None)
 
 
-@pytest.mark.usefixtures("beside_a_classifier")
+@pytest.fixture
+def beside_pictures(monkeypatch, tmp_path):
+    """Works in a folder with a few pictures and the pipelines' small models, as is the hub."""
+    pytest.importorskip("cv2")
+    from pipelines.stand_ins import MODELS, page_of
+
+    for model in MODELS.iterdir():
+        (tmp_path / model.name).symlink_to(model)
+    (tmp_path / "scans").mkdir()
+    for name in ("photo.jpg", "scans/page.png"):
+        page_of(["rgb"]).save(tmp_path / name)
+    by_ending = {"det": "text_detector", "rec": "text_recognizer", "t-S": "detector"}
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: by_ending[name[-3:]])
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.mark.parametrize("name", sorted(set(ops.__all__) - {"nn"}))
-def test_docstring(name):
+def test_docstring(name, request):
+    request.getfixturevalue("beside_pictures" if "pipeline" in name else "beside_a_classifier")
     result, _ = run_doctest(getattr(ops, name).__doc__, name, {"torch": torch, **vars(ops)})
     assert result.attempted
     assert not result.failed
@@ -72,11 +90,23 @@ def run_blocks(page, blocks):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if python_blocks(page) and page not in (SHARDING, LOADING, WORKING)],
+    [page for page in PAGES if python_blocks(page) and page not in WITH_OWN_TESTS],
     ids=page_id,
 )
 def test_page(page):
     run_blocks(page, python_blocks(page))
+
+
+@pytest.mark.usefixtures("beside_pictures")
+def test_readme():
+    assert run_blocks(README, python_blocks(README))["page"].texts == ["rgb"]
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("beside_pictures")
+def test_page_on_pipelines(tmp_path):
+    assert run_blocks(PIPELINES, blocks(PIPELINES))["page"].texts == ["rgb"]
+    assert '["rgb"]' in (tmp_path / "text.jsonl").read_text()
 
 
 @pytest.mark.host
@@ -164,8 +194,11 @@ def test_tables_are_those_of_the_committed_runs():
 
 
 @pytest.mark.host
-def test_list_of_a_models_operators_is_the_registrys():
-    tool = runpy.run_path(str(ROOT / "tools/list_operators.py"))
+@pytest.mark.parametrize("name", ["list_operators.py", "list_steps.py"])
+def test_generated_list_is_the_registrys(name):
+    if name == "list_steps.py":
+        pytest.importorskip("cv2")
+    tool = runpy.run_path(str(ROOT / "tools" / name))
     assert tool["PAGE"].read_text() == tool["page"]()
 
 

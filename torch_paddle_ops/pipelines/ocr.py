@@ -25,7 +25,7 @@ _DETECTOR_ONLY = {"box_type"}  # a line is cropped by four corners
 
 @dataclass(frozen=True)
 class Reading:
-    """Says how lines are turned and grouped, and which are kept."""
+    """In OCR, says how lines are turned and grouped, and which are kept."""
 
     # Each line is padded to the widest of its group, and padding changes what is read.
     lines_in_group: int = option(checks.count, 6)
