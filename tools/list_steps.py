@@ -32,7 +32,8 @@ only training needs, or that move the channels first, which a pipeline always do
 
 
 def kinds_of(base: type) -> Iterator[type]:
-    for kind in base.__subclasses__():
+    kinds: list[type] = base.__subclasses__()
+    for kind in kinds:
         yield from kinds_of(kind) if kind.__name__.startswith("_") else [kind]
 
 

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.host
 
 HIDING_THE_EXTRA = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["cv2", "PIL", "yaml", "pyclipper", "pypdfium2", "huggingface_hub"]))
+sys.modules.update(dict.fromkeys(["cv2", "PIL", "yaml", "pyclipper", "pypdfium2"]))
 import torch_paddle_ops as ops
 try:
     ops.pipeline("model")

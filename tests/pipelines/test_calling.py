@@ -58,6 +58,16 @@ def test_the_three_parts(model, make):
     assert result.draw().width >= picture.width
 
 
+def test_options_of_the_three_parts(make):
+    detect = make("detector")
+    outputs = detect.forward(detect.preprocess(photo_image(), threshold=0))
+    assert_same_results([detect.postprocess(outputs)], [detect(photo_image(), threshold=0)])
+    with pytest.raises(TypeError, match="postprocess has no option 'size'"):
+        detect.postprocess(outputs, size=32)
+    with pytest.raises(TypeError, match="as forward gives them"):
+        detect.postprocess(outputs.tensors)
+
+
 def test_preprocess_gives_a_batch_for_training(make):
     inputs = make("text_recognizer").preprocess([line_of("r"), line_of("rg" * 6)])
     assert inputs["x"].shape == (2, 3, 48, 668) and not inputs["x"][0, :, :, 320:].any()
@@ -95,7 +105,9 @@ def test_options(make):
     assert len(classify(picture, top_k=5).labels) == 5
     assert len(classify(picture).labels) == 2
     assert set(classify(picture, labels=list("abcdef")).labels) < set("abcdef")
-    known = "no option 'topk'; it has color_order, dpi, labels, long_side, short_side, top_k"
+    known = (
+        "no option 'topk'; it has color_order, dpi, drawable, labels, long_side, short_side, top_k"
+    )
     for call in (lambda: make("classifier", topk=2), lambda: classify.stream([], topk=2)):
         with pytest.raises(TypeError, match=known):
             call()

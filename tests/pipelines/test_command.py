@@ -12,6 +12,7 @@ from PIL import Image
 from pipelines.stand_ins import LINES, MODELS, page_of, photo_image
 from support.suites import run_python
 from torch_paddle_ops.__main__ import main
+from torch_paddle_ops.pipelines.command.ranks import device_of_this_rank
 
 pytestmark = pytest.mark.host
 
@@ -90,6 +91,7 @@ def test_predict_writes_to_standard_output(command, tmp_path, capsysbinary):
 def test_nothing_is_overwritten(command, tmp_path):
     save_photos(tmp_path / "in", 2)
     (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "half.jsonl").write_text('{"file": "a.png", "page": 1}')
     assert command(*CLASSIFY, "in", "--out", "out.jsonl", "--draw", "in") == 0
 
     def contents():
@@ -102,11 +104,18 @@ def test_nothing_is_overwritten(command, tmp_path):
         (["--out", "in/000.png", "--resume"], "one of the pictures"),
         (["--out", "notes.txt", "--resume"], "no result of this command"),
         (["--resume"], "needs the --out"),
+        (["--out", "half.jsonl"], "pass --resume"),
+        (["--out", "new.jsonl", "--resume", "--draw", "in"], "another folder as --draw"),
+        (["--out", "new.jsonl", "--draw", "notes.txt"], "File exists"),
+        (["--option", "device=cuda"], "an argument of its own"),
+        (["--device", "cuda:99"], "cannot be used"),
         (["--out", "new.jsonl", "--option", "topk=1"], "no option 'topk'"),
         (["--out", "new.jsonl", "--draw", "new", "--font", "missing.ttf"], "could not be opened"),
     ]:
         assert message in command(*CLASSIFY, "in", *arguments)
     assert command(*CLASSIFY, "in", "--out", "out.jsonl", "--draw", "in", "--resume") == 0
+    os.chdir("in")
+    assert "where it began" in command(*CLASSIFY, ".", "--out", "../out.jsonl", "--resume")
     assert contents() == before
 
 
@@ -138,20 +147,29 @@ def test_resume_after_a_kill(command, tmp_path):
     assert len([Image.open(each).verify() for each in tmp_path.glob("drawn/*.png")]) == len(names)
 
 
-def test_two_ranks_share_the_pictures(command, tmp_path):
-    names = save_photos(tmp_path / "in", 41)
+def test_two_ranks_share_the_pictures_and_a_bad_one_stops_neither(command, tmp_path):
+    names = save_photos(tmp_path / "in", 4)
+    (tmp_path / names[0]).write_bytes(b"junk")
+    first, *others = [photo_image(600, 600)] * 150
+    first.save(tmp_path / names[1], "PDF", save_all=True, append_images=others)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     arguments = [*CLASSIFY, "in", "--out", "out.jsonl", "--device=cpu"]
-    run_python(*torchrun, "-m", "torch_paddle_ops", *arguments, cwd=tmp_path)
-    assert sorted(each["file"] for each in records(tmp_path / "out.jsonl")) == names
-    assert command(*arguments, "--resume") == 0
-    assert len(records(tmp_path / "out.jsonl")) == len(names)
+    run = run_python(*torchrun, "-m", "torch_paddle_ops", *arguments, cwd=tmp_path, check=False)
+    assert run.returncode == 1
+    assert command(*arguments, "--out=alone.jsonl") == 1
+    together, alone = (records(tmp_path / name) for name in ("out.jsonl", "alone.jsonl"))
+    assert len(together) == 153
+    assert {(each["file"], each["page"]) for each in together} == {
+        (each["file"], each["page"]) for each in alone
+    }
 
 
 def test_each_rank_takes_its_own_gpu(monkeypatch):
-    from torch_paddle_ops.pipelines.command.run import _device
-
-    assert _device("cuda") == "cuda"
+    assert device_of_this_rank("cuda") == "cuda"
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    assert [_device(each) for each in (None, "cuda", "cpu")] == ["cuda:1", "cuda:1", "cpu"]
+    assert [device_of_this_rank(each) for each in (None, "cuda", "cpu")] == [
+        "cuda:1",
+        "cuda:1",
+        "cpu",
+    ]

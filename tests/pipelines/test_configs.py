@@ -231,6 +231,12 @@ TABLE = config_of("table")["PostProcess"]
         ("classifier", {"Global": {"model_name": "UVDoc"}}, "unwarping"),
         ("classifier", config_of("text_detector"), r"one map .* gives float32 \(1, 6\)"),
         ("detector", {"label_list": list("abcd")}, "3 classes, but there are 4 labels"),
+        (
+            "classifier",
+            {"PreProcess": {"transforms": []}},
+            "transform_ops in the config is missing",
+        ),
+        ("text_detector", {"PreProcess": {}}, "transform_ops in the config is missing"),
         ("detector", {"tracker": {}}, "tracker"),
         ("detector", preprocess({"type": "TopDownEvalAffine"}), "step 'TopDownEvalAffine'"),
         ("text_recognizer", {"PostProcess": {"name": "AttnLabelDecode"}}, "'AttnLabelDecode'"),
@@ -248,6 +254,11 @@ TABLE = config_of("table")["PostProcess"]
 def test_refused_when_made(model, changes, message):
     with pytest.raises(ValueError, match=message):
         ops.pipeline(MODELS / model, config=config_of(model) | changes)
+
+
+def test_labels_of_a_segmenter_that_ends_in_argmax():
+    with pytest.raises(ValueError, match="3 classes, but there are 4 labels"):
+        ops.pipeline(MODELS / "segmenter", labels=list("abcd"))
 
 
 def test_where_the_model_and_its_config_may_lie(tmp_path):

@@ -33,6 +33,10 @@ def test_thresholds_of_classifiers(decode):
     assert decode(ClassOrDefault(None, 0.75, 2), scores).to_dict()["scores"] == [0.25]
     assert decode(ClassOrDefault(None, 0.7, 2), scores).labels == ["1"]
     assert decode(ClassOrDefault(("no", "yes"), 0.25), [[0.75, 0.25]]).labels == ["yes"]
+    assert decode(ClassesAbove(("a", "b", "a"), {"a": 0.1, "b": 1}), scores).labels == ["a", "a"]
+    assert decode(ClassesAbove(None, (0.1, 1, 0.3)), scores).labels == ["0"]
+    with pytest.raises(ValueError, match="2 thresholds for 3 classes"):
+        decode(ClassesAbove(None, (0.1, 1)), scores)
     assert decode(Features(), [[0.0, 0.0]]).features.tolist() == [0, 0]
 
 

@@ -65,9 +65,10 @@ def test_column_of_text_and_a_very_long_page(make_ocr):
 
 
 def test_parts_may_be_pipelines_and_keep_their_options(make):
-    detector = make("text_detector", unclip_ratio=3)
+    detector = make("text_detector", unclip_ratio=3, dpi=300)
     ocr = ops.ocr_pipeline(detector, make("text_recognizer", characters=list("BGR")))
     assert ocr(page_of(["rgb"])).texts == ["RGB"]
+    assert ocr.reader.dpi == 300
     settings = ocr.detector.recipe
     assert (settings.decoder.unclip_ratio, settings.steps[1].limit_type) == (3, "min")
     assert detector.recipe.steps[1].limit_type == "max"
@@ -88,14 +89,14 @@ def test_exports_without_configs(tmp_path):
 def test_wrong_parts(make):
     curved = make("text_detector", box_type="poly")
     for parts, options, message in [
-        ((RECOGNIZER, DETECTOR), {}, "the detector should be a model whose task is TextRegions"),
+        ((RECOGNIZER, DETECTOR), {}, "the detector: its task should be TextRegions"),
         ((DETECTOR, RECOGNIZER), {"orientation": MODELS / "classifier"}, "labels that start with"),
         ((curved, RECOGNIZER), {}, "curved text"),
     ]:
         with pytest.raises(ValueError, match=message):
             ops.ocr_pipeline(*parts, **options)
-    with pytest.raises(TypeError, match=r"no option 'top_k'; it has .*score_thresh"):
-        ops.ocr_pipeline(DETECTOR, RECOGNIZER, top_k=1)
+    with pytest.raises(TypeError, match=r"no option 'orientation_thresh'; it has .*score_thresh"):
+        ops.ocr_pipeline(DETECTOR, RECOGNIZER, orientation_thresh=0.9)
 
 
 @needs_trained
@@ -136,5 +137,10 @@ def test_result_keeps_the_path_of_a_file_and_not_its_pixels(make, tmp_path, monk
     photo_image().save("photo.png")
     result = make("detector")("photo.png")
     monkeypatch.chdir(MODELS)
-    assert result.source.content == str(tmp_path / "photo.png")
+    assert result.source.content.path == str(tmp_path / "photo.png")
     assert result.draw() == make("detector")(photo_image()).draw()
+    photo_image(9, 9).save(tmp_path / "photo.png")
+    with pytest.raises(ValueError, match="has changed"):
+        result.draw()
+    with pytest.raises(ValueError, match="drawable=False"):
+        make("detector")(photo_image(), drawable=False).draw()

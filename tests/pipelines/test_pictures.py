@@ -73,6 +73,12 @@ def test_exif_rotation(format, orientation):
     )
 
 
+def test_rotated_photo_with_a_tag_of_the_wrong_type():
+    tags = struct.pack("<HHHIIHHI4sI", 2, ORIENTATION, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
+    data = encoded(Image.fromarray(RGB), "PNG", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    np.testing.assert_array_equal(read(data), np.rot90(RGB, -1))
+
+
 def test_transparency_lies_on_white():
     alpha = np.where(GREY > 120, 255, 0).astype(np.uint8)
     expected = np.where(alpha[..., None], RGB, 255)
@@ -136,6 +142,15 @@ def test_documents(format, make_ocr, tmp_path):
     ):
         with pytest.raises(ValueError, match="document: it is a document, so use stream"):
             call()
+
+
+@pytest.mark.filterwarnings("ignore:::PIL")
+def test_tiff_that_is_cut_short_gives_its_first_pages(make):
+    data = encoded(photo_image(), "TIFF", save_all=True, append_images=[photo_image()] * 9)
+    stream = make("classifier").stream(data[: len(data) * 3 // 4])
+    assert [next(stream).source.page for _ in range(7)] == list(range(1, 8))
+    with pytest.raises(ValueError, match="page 8: it is damaged"):
+        next(stream)
 
 
 def test_resolution_of_a_pdf(make):

@@ -1,4 +1,4 @@
-"""How many classes a detector has, which the shapes of its outputs do not show."""
+"""How many classes a detector or a segmenter has, where its outputs' shapes do not show that."""
 
 from typing import Any
 
@@ -7,17 +7,25 @@ from .graph import Graph, Operation, Value
 _NMS_OPERATORS = ("multiclass_nms3", "old multiclass_nms", "matrix_nms")
 
 
-def detector_classes(graph: Graph) -> int | None:
-    """One more than the highest class that its rows can hold, or None if the graph hides that."""
+def hidden_classes(graph: Graph) -> int | None:
+    """One more than the highest class that it can give, or None if the graph hides that."""
     for operation in reversed(graph.operations):
         if operation.operator in _NMS_OPERATORS:
             return _classes_of_nms(operation)
+        if operation.operator == "argmax":
+            scores, axis = _operand(operation, "x"), _constant(operation, "axis")
+            if scores and scores.shape and len(scores.shape) == 4 and axis in range(-4, 4):
+                return scores.shape[axis or 0]
         if operation.operator == "remainder" and _maker(operation, "x", "topk"):
             # DETR picks the best of all queries' scores, and splits each index into the two.
-            divisor = _maker(operation, "y", "full", "old fill_constant")
-            value = divisor and divisor.arguments.get("value")
-            return int(value) if isinstance(value, int | float) else None
+            return _constant(operation, "y")
     return None
+
+
+def _constant(operation: Operation, name: str) -> int | None:
+    maker = _maker(operation, name, "full", "old fill_constant")
+    value = maker.arguments.get("value") if maker else operation.arguments.get(name)
+    return int(value) if isinstance(value, int | float) else None
 
 
 def _classes_of_nms(nms: Operation) -> int | None:

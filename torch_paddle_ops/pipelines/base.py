@@ -5,6 +5,7 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, overload
 
 from .jobs import Job, Stage, failed, in_other_threads, in_this_thread
@@ -34,7 +35,7 @@ class BasePipeline(abc.ABC):
         return job.result()
 
     def stream(self, pictures: Iterable[Picture] | Picture, **options: Any) -> Iterator[Any]:
-        """Yields a result for each page, in order. It reads only a few pages ahead.
+        """Yields a result for each page, in order. It reads ahead by a batch and a few pages.
 
         An error is raised in its page's turn, after the results before it.
         """
@@ -67,7 +68,7 @@ class BasePipeline(abc.ABC):
     def pages_of(self, picture: Any, name: str, skipped: Container[Any] = ()) -> Iterator[Job]:
         try:
             for source, load in self.reader.pages(picture, name, skipped):
-                yield Job(source, load)
+                yield Job(source if self.reader.drawable else replace(source, content=None), load)
         except (ValueError, TypeError, OSError) as error:
             yield failed(Source(name), error)
 

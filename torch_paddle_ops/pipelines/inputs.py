@@ -1,6 +1,7 @@
 """Fills a graph's inputs from prepared pictures. The inputs' names say what each wants."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ class Inputs(dict[str, Tensor]):
 
     placements: list[Placement]
     sources: list  # of the pictures, for the results
+    options: dict[str, Any]  # that were given to preprocess, and hold for postprocess too
     is_list: bool = True  # whether the user passed a list, and so gets one
 
 

@@ -69,8 +69,8 @@ def characters_or_file(value: Any) -> Labels:
     return label_list(value)
 
 
-def check_count(labels: Labels | None, classes: int) -> None:
-    if labels is not None and len(labels) != classes:
+def check_count(labels: Labels | None, classes: int | None) -> None:
+    if labels is not None and classes is not None and len(labels) != classes:
         raise ValueError(
             f"the model has {classes} classes, but there are {len(labels)} labels; "
             "pass the right ones as labels="
@@ -104,13 +104,16 @@ def values_for(classes: Sequence[int], setting: Any, labels: Labels | None, defa
     """What a setting that `by_class` has checked gives to each of these classes."""
     if not isinstance(setting, Mapping):
         return [setting] * len(classes)
-    values = {_class_of(key, labels): value for key, value in setting.items() if key != "default"}
+    values: dict[int, Any] = {}
+    for key, value in setting.items():
+        if key != "default":
+            values |= dict.fromkeys(_classes_named(key, labels), value)
     return [values.get(each, setting.get("default", default)) for each in classes]
 
 
-def _class_of(key: Any, labels: Labels | None) -> int:
+def _classes_named(key: Any, labels: Labels | None) -> list[int]:
     if labels is not None and key in labels:
-        return labels.index(key)
+        return [number for number, label in enumerate(labels) if label == key]
     if str(key).isdecimal() and (labels is None or int(key) < len(labels)):
-        return int(key)
+        return [int(key)]
     raise ValueError(f"an option names the class {key!r:.80}, which the model does not have")

@@ -1,8 +1,9 @@
 """Puts a pipeline together from a model, its config and the user's options."""
 
+import contextlib
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import nn
 
 from ..models._api import load_model
 from ..models.changes import loaded_model_in
-from ..models.classes import detector_classes
+from ..models.classes import hidden_classes
 from ..models.model import Model
 from ..models.read.export import parse_graph
 from . import checks, hub
@@ -20,14 +21,14 @@ from .configs import read_recipe
 from .configs.config import ConfigSource, open_config
 from .configs.paddleocr import DETECTOR, LINE_ORIENTATION, RECOGNIZER
 from .inputs import image_input
-from .ocr import OcrPipeline, Reading, quarter_turns, with_known_options
-from .options import refuse_unknown
+from .ocr import OcrPipeline, Reading, best_turn, with_known_options
 from .pipeline import Pipeline
 from .recipe import Recipe
 from .runner import Runner
 from .tasks.classification import TopClasses
 from .tasks.decoder import Decoder
 from .tasks.detection import Boxes
+from .tasks.segmentation import ClassMap
 from .tasks.text_detection import TextRegions
 from .tasks.text_recognition import CtcText
 
@@ -67,34 +68,36 @@ def make_ocr_pipeline(
     options: Mapping[str, Any],
 ) -> OcrPipeline:
     def part(role: str, model: Any, task: type[Decoder], fallback: Any = None) -> Pipeline:
-        try:
+        with _naming(role):
             pipeline = _part(model, fallback, device, dtype)
-        except ValueError as error:
-            raise ValueError(f"the {role}: {error}") from None
-        if not isinstance(pipeline.recipe.decoder, task):
-            raise ValueError(
-                f"the {role} should be a model whose task is {task.__name__}, "
-                f"but its config's is {type(pipeline.recipe.decoder).__name__}"
-            )
+            if not isinstance(pipeline.recipe.decoder, task):
+                found = type(pipeline.recipe.decoder).__name__
+                raise ValueError(f"its task should be {task.__name__}, but is {found}")
         return pipeline
 
     ocr = OcrPipeline(
         _with_ocr_settings(part("detector", detector, TextRegions, DETECTOR)),
         part("recognizer", recognizer, CtcText, RECOGNIZER),
-        None,
-        None,
+        None
+        if orientation is None
+        else part("orientation", orientation, TopClasses, LINE_ORIENTATION),
+        None
+        if page_orientation is None
+        else part("page_orientation", page_orientation, TopClasses),
         Reading(),
-    )
-    refuse_unknown(options, ocr.option_names())
-    if orientation is not None:
-        ocr.orientation = part("orientation", orientation, TopClasses, LINE_ORIENTATION)
-    if page_orientation is not None:
-        ocr.page_orientation = part("page_orientation", page_orientation, TopClasses)
-    ocr = ocr.with_options(**options)
-    for role in ("detector", "recognizer", "orientation", "page_orientation"):
-        if (pipeline := getattr(ocr, role)) is not None:
-            _try_part(role, pipeline)
+    ).with_options(**options)
+    for role, pipeline in ocr.parts().items():
+        with _naming(role):
+            _try_part(pipeline)
     return ocr
+
+
+@contextlib.contextmanager
+def _naming(role: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"the {role}: {error}") from None
 
 
 def _open_model(model: Any) -> Model:
@@ -122,10 +125,10 @@ def _untried(
 ) -> Pipeline:
     image = image_input(model.declared_inputs)
     recipe = read_recipe(open_config(model.origin, given, fallback, image, has_other_labels))
-    has_boxes = isinstance(recipe.decoder, Boxes)
-    if isinstance(recipe.decoder, Boxes):
+    if isinstance(recipe.decoder, Boxes | ClassMap):
         graph = parse_graph(model.origin.files[model.origin.graph_name])
-        recipe = Recipe(recipe.steps, replace(recipe.decoder, classes=detector_classes(graph)))
+        recipe = Recipe(recipe.steps, replace(recipe.decoder, classes=hidden_classes(graph)))
+    has_boxes = isinstance(recipe.decoder, Boxes)
     device = "cpu" if device is None else device
     return Pipeline(Runner.of(model, device, dtype or torch.float32, has_boxes), recipe)
 
@@ -152,12 +155,8 @@ def _with_ocr_settings(detector: Pipeline) -> Pipeline:
     return with_known_options(detector, settings)
 
 
-def _try_part(role: str, part: Pipeline) -> None:
-    try:
-        part.try_on_blank()
-        if isinstance(part.recipe.decoder, TopClasses):
-            blank = part.recipe.prepare(np.zeros((64, 64, 3), np.uint8))
-            (((scores,), _),) = part.infer([blank])
-            quarter_turns(part, len(scores))
-    except ValueError as error:
-        raise ValueError(f"the {role}: {error}") from None
+def _try_part(part: Pipeline) -> None:
+    part.try_on_blank()
+    if isinstance(part.recipe.decoder, TopClasses):
+        (share,) = part.infer([part.recipe.prepare(np.zeros((64, 64, 3), np.uint8))])
+        best_turn(part, share)  # which refuses classes that are no angles

@@ -20,8 +20,6 @@ from .results import OcrPage
 from .steps.framing import Pad
 from .steps.sample import Sample, Size
 
-_DETECTOR_ONLY = {"box_type"}  # a line is cropped by four corners
-
 
 @dataclass(frozen=True)
 class Reading:
@@ -56,6 +54,7 @@ class OcrPipeline(BasePipeline):
         page_orientation: Pipeline | None,
         reading: Reading,
     ) -> None:
+        self.reader = detector.reader
         self.detector = detector
         self.recognizer = recognizer
         self.orientation = orientation
@@ -63,12 +62,17 @@ class OcrPipeline(BasePipeline):
         self.reading = reading
 
     def __repr__(self) -> str:
-        parts = {name: each for name, each in vars(self).items() if isinstance(each, Pipeline)}
-        return "OcrPipeline(" + "".join(f"\n  {k}={v}," for k, v in parts.items()) + "\n)"
+        return "OcrPipeline(" + "".join(f"\n  {k}={v}," for k, v in self.parts().items()) + "\n)"
+
+    def parts(self) -> dict[str, Pipeline]:
+        return {role: each for role, each in vars(self).items() if isinstance(each, Pipeline)}
 
     def option_names(self) -> set[str]:
         of_parts = self.detector.option_names() | self.recognizer.option_names()
-        return (of_parts | names_of([self.reading])) - _DETECTOR_ONLY
+        unused = {"box_type"}  # a line is cropped by four corners
+        if self.orientation is None:
+            unused.add("orientation_thresh")
+        return (of_parts | names_of([self.reading])) - unused
 
     def _take_options(self, options: Mapping[str, Any]) -> None:
         self.detector = with_known_options(self.detector, options)
@@ -91,7 +95,7 @@ class OcrPipeline(BasePipeline):
 
     def _turn_page(self, page: _Page) -> _Page:
         assert self.page_orientation is not None
-        page.quarters, _ = _best_turn(self.page_orientation, page.shares[0])
+        page.quarters, _ = best_turn(self.page_orientation, page.shares[0])
         page.pixels = lines.turned(page.pixels, page.quarters)
         page.samples = [self.detector.recipe.prepare(page.pixels)]
         return page
@@ -112,7 +116,7 @@ class OcrPipeline(BasePipeline):
     def _turn_lines(self, page: _Page) -> _Page:
         assert self.orientation is not None
         for number, share in enumerate(page.shares):
-            quarters, score = _best_turn(self.orientation, share)
+            quarters, score = best_turn(self.orientation, share)
             if score > self.reading.orientation_thresh:
                 page.crops[number] = lines.turned(page.crops[number], quarters)
         page.samples = []
@@ -150,13 +154,13 @@ def _through(part: Pipeline, jobs: Iterable[Job]) -> Iterator[Job]:
     return in_this_thread(infer, jobs)
 
 
-def _best_turn(classifier: Pipeline, share: Share) -> tuple[int, float]:
+def best_turn(classifier: Pipeline, share: Share) -> tuple[int, float]:
     """The quarter turns that make the picture upright, and the score of that choice."""
     (scores,), _ = share
-    return quarter_turns(classifier, len(scores))[scores.argmax()], float(scores.max())
+    return _quarter_turns(classifier, len(scores))[scores.argmax()], float(scores.max())
 
 
-def quarter_turns(classifier: Pipeline, classes: int) -> list[int]:
+def _quarter_turns(classifier: Pipeline, classes: int) -> list[int]:
     """For each class. Labels start with their angles; without any, classes divide a full turn."""
     labels = classifier.labels
     if not labels and classes in (2, 4):

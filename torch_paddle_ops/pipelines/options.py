@@ -24,11 +24,11 @@ def names_of(owners: Iterable[Any]) -> set[str]:
     return {name for owner in owners for name in checks_of(owner)}
 
 
-def refuse_unknown(options: Mapping[str, Any], known: set[str]) -> None:
+def refuse_unknown(
+    options: Mapping[str, Any], known: set[str], taker: str = "this pipeline"
+) -> None:
     if unknown := sorted(options.keys() - known):
-        raise TypeError(
-            f"this pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
-        )
+        raise TypeError(f"{taker} has no option {unknown[0]!r}; it has {', '.join(sorted(known))}")
 
 
 def with_own_options(owner: T, options: Mapping[str, Any]) -> T:

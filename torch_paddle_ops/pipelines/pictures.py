@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import math
 import os
 import threading
@@ -28,25 +29,44 @@ _SUBFILE_TYPE, _IS_PREVIEW = 254, 1  # a TIFF's tag, and its bit for a smaller c
 _pdfium_lock = threading.RLock()  # PDFium is not safe in two threads, even on two documents
 
 
+class FileOnDisk(NamedTuple):
+    path: str
+    size_and_time: tuple[int, int]  # by which a later reader knows that it is the same
+
+    @staticmethod
+    def at(path: str | os.PathLike[str]) -> "FileOnDisk":
+        status = os.stat(path)
+        return FileOnDisk(os.path.abspath(path), (status.st_size, status.st_mtime_ns))
+
+
 @dataclass(frozen=True)
 class Source:
     """Where a picture came from. A result keeps this, and not a file's decoded pixels."""
 
     name: str
-    content: str | bytes | np.ndarray | None = None  # a path, a file's bytes, or RGB pixels
+    content: FileOnDisk | bytes | np.ndarray | None = None  # a file, or RGB pixels
     page: int = 1
     is_in_document: bool = False
-    dpi: float = 0
+    frame: int | None = None  # of a TIFF, whose previews are no pages
+    dpi: float = 0  # of a PDF
 
     def __str__(self) -> str:
         return f"{self.name}, page {self.page}" if self.is_in_document else self.name
 
     def read_again(self) -> np.ndarray:
-        if isinstance(self.content, np.ndarray):
-            return self.content
-        assert self.content is not None
-        pages = Reader(dpi=self.dpi).pages(self.content, skipped=range(1, self.page))
-        return next(pages).load()
+        content = self.content
+        if content is None:
+            raise ValueError("draw: the result has no picture, since it came with drawable=False")
+        if isinstance(content, np.ndarray):
+            return content
+        if isinstance(content, FileOnDisk) and FileOnDisk.at(content.path) != content:
+            raise ValueError(f"draw: {self.name} has changed since it was read")
+        with (
+            io.BytesIO(content) if isinstance(content, bytes) else open(content.path, "rb") as file
+        ):
+            if self.frame is not None:
+                return _decode(_open(file), self.frame)
+            return next(_pages_of_file(self, file, skipped=range(1, self.page))).load()
 
 
 class Page(NamedTuple):
@@ -74,6 +94,7 @@ class Reader:
 
     color_order: str | None = option(checks.one_of("rgb", "bgr"), None)
     dpi: float = option(checks.number_in(1, 2400), 144)  # as PaddleX renders a PDF
+    drawable: bool = option(checks.flag, True)  # whether a result keeps its picture
 
     def pages(
         self, picture: Picture, name: str = "", skipped: Container[int] = ()
@@ -89,7 +110,7 @@ class Reader:
         elif isinstance(picture, str | os.PathLike):
             with open(picture, "rb") as file:
                 if file.seekable():
-                    source = replace(source, content=os.path.abspath(picture))
+                    source = replace(source, content=FileOnDisk.at(picture))
                     yield from _pages_of_file(source, file, skipped)
                 else:
                     yield from self.pages(file.read(), name, skipped)
@@ -216,8 +237,14 @@ def _frames_with_pages(image: Any) -> list[int]:
     if image.format != "TIFF" or not image.is_animated:
         return [0]
     position, frames = image.tell(), [0]
-    for frame in range(1, image.n_frames):
-        image.seek(frame)
+    for frame in itertools.count(1):
+        try:
+            image.seek(frame)
+        except EOFError:
+            break
+        except Exception:  # the pages before it are still good, and this one gets its error later
+            frames.append(frame)
+            break
         if not image.tag_v2.get(_SUBFILE_TYPE, 0) & _IS_PREVIEW:
             frames.append(frame)
     image.seek(position)
@@ -229,7 +256,7 @@ def _pages_of_tiff(
 ) -> Iterator[Page]:
     for number, frame in enumerate(frames, start=1):
         if number not in skipped:
-            page = replace(source, page=number, is_in_document=True)
+            page = replace(source, page=number, is_in_document=True, frame=frame)
             yield _page_from(page, functools.partial(_decode, image, frame))
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -12,7 +12,8 @@ from ..models.model import Optimized
 from .base import BasePipeline
 from .inputs import Inputs, batch_of, fixed_size, image_input
 from .jobs import Job, Stage, failed
-from .pictures import Picture, Source
+from .options import names_of, refuse_unknown
+from .pictures import Picture
 from .recipe import Recipe
 from .results import Result
 from .runner import Runner
@@ -25,6 +26,7 @@ _MAX_PICTURES = 32
 _MAX_PIXELS_ON_CPU, _MAX_PIXELS_ON_GPU = 120_000, 8_000_000
 _TRIAL_SIDE = 256
 
+T = TypeVar("T")
 Share = tuple[Arrays, Placement]  # one picture's part of a batch's outputs
 
 
@@ -41,7 +43,7 @@ class Pipeline(BasePipeline):
 
     Attributes:
         recipe: The steps before the model, and the decoder after it.
-        options: Those that the user gave.
+        options: Those that have replaced the config's settings.
     """
 
     def __init__(self, runner: Runner, recipe: Recipe, batch_size: int | None = None) -> None:
@@ -80,6 +82,7 @@ class Pipeline(BasePipeline):
             raise ValueError("preprocess needs at least one picture")
         inputs = batch_of([job.result() for job in jobs], self.model.declared_inputs)
         inputs.sources = [job.source for job in jobs]
+        inputs.options = options
         inputs.is_list = isinstance(pictures, list | tuple)
         return inputs
 
@@ -88,7 +91,13 @@ class Pipeline(BasePipeline):
 
     def postprocess(self, outputs: Outputs, **options: Any) -> Any:
         """One result, or a list if `preprocess` was given a list."""
-        pipeline = self.with_options(**options)
+        if not (isinstance(outputs, Outputs) and isinstance(outputs.inputs, Inputs)):
+            raise TypeError(
+                "postprocess takes Outputs(tensors, inputs), as forward gives them, with the very "
+                "inputs that preprocess gave"
+            )
+        refuse_unknown(options, names_of([self.recipe.decoder]), "postprocess")
+        pipeline = self.with_options(**outputs.inputs.options | options)
         results = [pipeline.decode(share) for share in pipeline.split(outputs)]
         for result, source in zip(results, outputs.inputs.sources, strict=True):
             result.source = source
@@ -107,8 +116,7 @@ class Pipeline(BasePipeline):
 
     def infer(self, samples: Sequence[Sample]) -> list[Share]:
         """Runs the model on samples of any sizes. None is padded for the sake of another."""
-        jobs = (Job(Source("the picture"), sample) for sample in samples)
-        batches = ([job.value for job in batch] for batch in self._batches(jobs))
+        batches = self._batches(samples, lambda sample: sample.size)
         return [share for batch in batches for share in self._infer_batch(batch)]
 
     def try_on_blank(self) -> None:
@@ -131,12 +139,14 @@ class Pipeline(BasePipeline):
 
     def _stages(self, pages: Iterable[Job], beside: Stage) -> Iterator[Job]:
         samples = beside(self.load_and_prepare, pages)
-        shares = itertools.chain.from_iterable(map(self._infer_jobs, self._batches(samples)))
-        return beside(self.decode, shares)
+        batches = self._batches(samples, lambda job: None if job.error else job.value.size)
+        return beside(self.decode, itertools.chain.from_iterable(map(self._infer_jobs, batches)))
 
-    def _batches(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
-        """Neighbours of one size go together. A job that has failed goes alone."""
-        for size, run in itertools.groupby(jobs, lambda job: job.value and job.value.size):
+    def _batches(
+        self, items: Iterable[T], size_of: Callable[[T], Size | None]
+    ) -> Iterator[list[T]]:
+        """Neighbours of one size go together. One that has no size goes alone."""
+        for size, run in itertools.groupby(items, size_of):
             most = self._batch_size_for(size) if size else 1
             while batch := list(itertools.islice(run, most)):
                 yield batch

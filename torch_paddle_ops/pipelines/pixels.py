@@ -6,11 +6,21 @@ Each function returns memory of its own, so the caller may reuse theirs at once.
 import cv2
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 # These open 16-bit grey in Pillow's 32-bit mode. In other formats that mode has no known white.
 _FORMATS_OF_16_BITS = ("PNG", "PPM")
+# By EXIF's orientation. Pillow's exif_transpose also rewrites the tags, and fails on any odd one.
+_MAKING_UPRIGHT: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def from_pillow(image: Image.Image) -> np.ndarray:
@@ -20,7 +30,9 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         raise ValueError(
             f"its mode {image.mode!r} does not say which value is white; convert it to 8 or 16 bits"
         )
-    image = ImageOps.exif_transpose(image)
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    if orientation in _MAKING_UPRIGHT:
+        image = image.transpose(_MAKING_UPRIGHT[orientation])
     if is_16_bits:
         levels = np.asarray(image)
         grey = (levels >> 8).astype(np.uint8)

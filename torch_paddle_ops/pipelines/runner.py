@@ -27,7 +27,10 @@ class Runner:
     ) -> "Runner":
         if dtype not in _DTYPES:
             raise ValueError(f"dtype should be one of {_DTYPES}, but got {dtype!r:.80}")
-        device = torch.empty(0, device=device).device  # which has the index of the current GPU
+        try:
+            device = torch.empty(0, device=device).device  # which has the index of the current GPU
+        except (AssertionError, RuntimeError) as error:  # a CPU build of torch asserts
+            raise ValueError(f"the device {device!r} cannot be used: {error!s:.200}") from None
         uses_autocast = has_boxes and dtype.itemsize == 2
         with torch.inference_mode(False):
             own = copy.deepcopy(model).to(device, torch.float32 if uses_autocast else dtype).eval()

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from PIL import Image
-
-from ..pictures import Source
+from ..drawing import load_font
+from ..results import Result
 
 _DRAWN_SUFFIX = ".drawn.png"
 # Pillow lacks a phone's HEIC, which is listed so that it gets an error and is not passed over.
@@ -40,8 +39,11 @@ def _pictures_under(folder: Path) -> Iterator[Path]:
 class Drawings:
     """They lie in folders as their pictures do, so two pictures never share a drawing."""
 
-    def __init__(self, folder: Path, pictures: Sequence[Path]) -> None:
+    def __init__(self, folder: Path, pictures: Sequence[Path], font: str | None) -> None:
+        load_font(font, size=10)  # so that a wrong one fails before the work
+        folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+        self._font = font
         self._root = os.path.commonpath([Path(os.path.abspath(each)).parent for each in pictures])
 
     def path_for(self, picture: str | Path, page: int | None = None) -> Path:
@@ -53,11 +55,12 @@ class Drawings:
             if path.exists():
                 raise FileExistsError(f"{path} exists; pass --resume, or another folder as --draw")
 
-    def save(self, drawing: Image.Image, source: Source) -> None:
+    def save(self, result: Result) -> None:
         """One that exists is whole, and is from a run that was killed before it wrote the line."""
+        source = result.source
         path = self.path_for(source.name, source.page if source.is_in_document else None)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             unfinished = path.with_name(f".{path.name}.unfinished")
-            drawing.save(unfinished, "PNG", compress_level=1)
+            result.draw(self._font).save(unfinished, "PNG", compress_level=1)
             unfinished.rename(path)

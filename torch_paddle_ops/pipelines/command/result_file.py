@@ -38,18 +38,18 @@ class ResultFile:
         if self._path is not None and is_shared:
             self._lock = filelock.FileLock(self._path.with_name(f".{self._path.name}.lock"))
 
-    def entries(self) -> list[Entry]:
-        """Of the lines that are whole. It refuses a file that this command has not written."""
+    def read(self) -> tuple[list[Entry], bool]:
+        """The whole lines, and whether half of one follows. It refuses a file of another kind."""
         if self._path is None or not self._path.exists():
-            return []
-        entries = []
+            return [], False
+        entries: list[Entry] = []
         with self._lock, open(self._path, "rb") as file:
             for number, line in enumerate(file, start=1):
                 was_cut_short = not line.endswith(b"\n")
                 if was_cut_short and _LINE_START.startswith(line[: len(_LINE_START)]):
-                    break
+                    return entries, True
                 entries.append(self._entry_of(line, number))
-        return entries
+        return entries, False
 
     def _entry_of(self, line: bytes, number: int) -> Entry:
         try:

@@ -4,7 +4,8 @@ import argparse
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,60 +14,78 @@ from tqdm import tqdm
 
 from .._api import ocr_pipeline, pipeline
 from ..base import BasePipeline
-from ..drawing import load_font
 from ..jobs import Job
+from ..results import Result
 from .folders import Drawings, find_pictures
+from .ranks import Rank, device_of_this_rank
 from .result_file import Entry, ResultFile, line_of
+
+# Those of pipeline and ocr_pipeline that have a flag of their own.
+_ARGUMENTS = ("characters", "labels", "config", "batch_size", "orientation", "page_orientation")
 
 
 def run(arguments: argparse.Namespace) -> int:
     """The exit status."""
-    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if arguments.resume and arguments.out is None:
-        raise ValueError("--resume needs the --out of the run that it goes on with")
+    rank = Rank.of_this_process()
     pictures = find_pictures(arguments.pictures)
-    if arguments.out and arguments.out.resolve() in {each.resolve() for each in pictures}:
-        raise ValueError(f"{arguments.out} is one of the pictures; pass another --out")
-    share = pictures[rank::ranks]
-
-    results = ResultFile(arguments.out, is_shared=ranks > 1)
-    earlier = results.entries()
-    drawings = Drawings(arguments.draw, pictures) if arguments.draw else None
-    load_font(arguments.font, size=10)  # so that a wrong one fails before the work
-    if not arguments.resume:
-        # Other ranks may have begun to write.
-        of_others = _identities(pictures) - _identities(share)
-        if any(os.path.abspath(entry.file) not in of_others for entry in earlier):
-            raise FileExistsError(f"{arguments.out} has results; pass --resume, or another --out")
-        if drawings:
+    share = pictures[rank.number :: rank.total]
+    results = ResultFile(arguments.out, is_shared=rank.total > 1)
+    earlier = _earlier_results(arguments, results, pictures, share)
+    drawings = None
+    if arguments.draw:
+        drawings = Drawings(arguments.draw, pictures, arguments.font)
+        if not (arguments.resume and arguments.out.exists()):
             drawings.refuse_earlier(share)
 
-    own = _identities(share)
-    earlier = [entry for entry in earlier if os.path.abspath(entry.file) in own]
-    failures = sum(entry.has_failed for entry in earlier)
     reader = _make_pipeline(arguments)
-    progress = tqdm(share, unit=" files", position=rank, disable=not share)
+    failures = sum(entry.has_failed for entry in earlier)
+    progress = tqdm(share, unit=" files", position=rank.number, disable=not share)
     with results.appending() as append, progress:
-        for job in reader.run(_pages_to_do(reader, progress, earlier)):
-            job = job.then(lambda result: _finish(result, drawings, arguments.font))
-            append(job.value if job.error is None else _error_line(job))
-            if job.error is not None:
+        pages = _pages_to_do(reader, progress, earlier)
+        for job in reader.run(map(_keeping_pixels, pages) if drawings else pages):
+            line = job.then(_line_of_result)
+            if line.error is not None:
                 failures += 1
-                progress.write(str(job.error), sys.stderr)
+                progress.write(str(line.error), sys.stderr)
+            elif drawings:
+                drawings.save(job.value)
+            append(line.value if line.error is None else _line_of_error(line))
     if failures:
         print(f"{failures} of the results are errors", file=sys.stderr)
+    rank.wait_for_the_others()
     return 1 if failures else 0
 
 
-def _identities(paths: Sequence[Path]) -> set[str]:
-    return set(map(os.path.abspath, paths))
+def _earlier_results(
+    arguments: argparse.Namespace,
+    results: ResultFile,
+    pictures: Sequence[Path],
+    share: Sequence[Path],
+) -> list[Entry]:
+    """Those about this rank's share. It refuses an --out that the run would spoil."""
+    out = arguments.out
+    if arguments.resume and out is None:
+        raise ValueError("--resume needs the --out of the run that it goes on with")
+    if out and out.resolve() in {each.resolve() for each in pictures}:
+        raise ValueError(f"{out} is one of the pictures; pass another --out")
+    entries, has_unfinished_line = results.read()
+    written = set(map(os.path.abspath, (entry.file for entry in entries)))
+    everyones, own = set(map(os.path.abspath, pictures)), set(map(os.path.abspath, share))
+    # Other ranks may have begun to write.
+    if not arguments.resume and (has_unfinished_line or written - (everyones - own)):
+        raise FileExistsError(f"{out} has results; pass --resume, or another --out")
+    if written and written.isdisjoint(everyones) and not any(map(os.path.exists, written)):
+        raise ValueError(f"none of the files in {out} is here; resume in the folder where it began")
+    return [entry for entry in entries if os.path.abspath(entry.file) in own]
 
 
 def _make_pipeline(arguments: argparse.Namespace) -> BasePipeline:
     options: dict[str, Any] = dict(arguments.option)
-    options["device"] = _device(arguments.device)
+    if flags := sorted(options.keys() & vars(arguments).keys()):
+        raise ValueError(f"{flags[0]} is no --option, but an argument of its own; see --help")
+    options["device"] = device_of_this_rank(arguments.device)
     options["dtype"] = arguments.dtype and getattr(torch, arguments.dtype)
-    for name in ("characters", "labels", "config", "batch_size", "orientation", "page_orientation"):
+    for name in _ARGUMENTS:
         if getattr(arguments, name, None) is not None:
             options[name] = getattr(arguments, name)
     try:
@@ -77,13 +96,9 @@ def _make_pipeline(arguments: argparse.Namespace) -> BasePipeline:
         raise ValueError(str(error)) from None
 
 
-def _device(given: str | None) -> str | None:
-    local_rank = os.environ.get("LOCAL_RANK")
-    wants_gpu = given == "cuda" or (given is None and torch.cuda.is_available())
-    return f"cuda:{local_rank}" if local_rank is not None and wants_gpu else given
-
-
-def _pages_to_do(reader: BasePipeline, files: Any, earlier: Sequence[Entry]) -> Iterator[Job]:
+def _pages_to_do(
+    reader: BasePipeline, files: Iterable[Path], earlier: Sequence[Entry]
+) -> Iterator[Job]:
     written = defaultdict(set)
     for entry in earlier:
         written[os.path.abspath(entry.file)].add(entry.page)
@@ -93,14 +108,19 @@ def _pages_to_do(reader: BasePipeline, files: Any, earlier: Sequence[Entry]) -> 
             yield from reader.pages_of(file, str(file), skipped=pages)
 
 
-def _finish(result: Any, drawings: Drawings | None, font: str | None) -> bytes:
-    line = line_of({"file": result.source.name, "page": result.source.page} | result.to_dict())
-    if drawings:
-        drawings.save(result.draw(font), result.source)
-    return line
+def _keeping_pixels(page: Job) -> Job:
+    """So that drawing does not read the file, or look for the page in it, a second time."""
+    loaded = page.then(lambda load: load())
+    if loaded.error is not None:
+        return loaded
+    return Job(replace(page.source, content=loaded.value), lambda: loaded.value)
 
 
-def _error_line(job: Job) -> bytes:
+def _line_of_result(result: Result) -> bytes:
+    return line_of({"file": result.source.name, "page": result.source.page} | result.to_dict())
+
+
+def _line_of_error(job: Job) -> bytes:
     page = job.source.page if job.source.is_in_document else None
     reason = str(job.error) or type(job.error).__name__
     return line_of({"file": job.source.name, "page": page, "error": reason})

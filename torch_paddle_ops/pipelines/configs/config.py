@@ -36,14 +36,15 @@ class Config:
     @property
     def is_for_paddlex(self) -> bool:
         """PaddleX reads the other toolkits' dialects, with defaults of its own."""
-        if self.name.endswith(_TOOLKITS_NAMES):
+        file_name = Path(self.name).name
+        if file_name in _TOOLKITS_NAMES:
             return False
-        return self.name.endswith(_PADDLEX_NAME) or bool(self.model_name)
+        return file_name == _PADDLEX_NAME or bool(self.model_name)
 
     def file_inside(self, name: str) -> bytes | None:
         """None if it is missing, or lies outside the config's folder."""
         plain_name = name_inside(name)
-        return (plain_name and self.read_file(plain_name.replace("\\", "/"))) or None
+        return None if plain_name is None else self.read_file(plain_name.replace("\\", "/"))
 
 
 def open_config(

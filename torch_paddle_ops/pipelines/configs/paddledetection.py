@@ -100,7 +100,7 @@ def _normalize(settings: Section, config: Config) -> list[Step]:
 
 @STEPS.reads("Permute")
 def _permute(settings: Section, config: Config) -> list[Step]:
-    settings.ignore("channel_first")
+    settings.get("channel_first", checks.one_of(True), True)
     return [ToBGR()] if settings.get("to_bgr", checks.flag, False) else []
 
 

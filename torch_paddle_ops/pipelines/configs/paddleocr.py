@@ -27,7 +27,7 @@ STEPS.skips("TableLabelEncode", "TableBoxEncode")
 STEPS.reads("NormalizeImage")(paddleclas.normalize)
 
 _LINE_HEIGHT, _LEAST_LINE_WIDTH = 48, 320
-# A config that lists no steps gets PaddleOCR's usual ones for its decoder.
+# A config without PreProcess gets PaddleOCR's usual ones for its decoder.
 _USUAL_STEPS = {
     "DBPostProcess": ["DecodeImage", "DetResizeForTest", "NormalizeImage"],
     "CTCLabelDecode": ["DecodeImage", "RecResizeImg"],
@@ -51,18 +51,16 @@ def read(config: Config) -> Recipe:
     name = postprocess.get("name", checks.text, "CTCLabelDecode")
     if name not in DECODERS:
         raise lacking(config, name, DECODERS)
-    steps = STEPS.read(_entries(config) or _usual_entries(name, config), config)
+    steps = STEPS.read(_entries(name, config), config)
     decoder = DECODERS[name](postprocess, config)
     postprocess.refuse_the_rest()
     return Recipe(tuple(steps), decoder)
 
 
-def _entries(config: Config) -> list[tuple[str, Section]]:
+def _entries(decoder_name: str, config: Config) -> list[tuple[str, Section]]:
+    if "PreProcess" not in config.root:
+        return [(name, Section({}, config.name)) for name in _USUAL_STEPS[decoder_name]]
     return named_by_key(config.root.section("PreProcess").sections("transform_ops"))
-
-
-def _usual_entries(decoder_name: str, config: Config) -> list[tuple[str, Section]]:
-    return [(name, Section({}, config.name)) for name in _USUAL_STEPS[decoder_name]]
 
 
 @STEPS.reads("DecodeImage")
@@ -142,7 +140,7 @@ def _orientation(settings: Section, config: Config) -> Decoder:
 def _table_tokens(settings: Section, config: Config) -> Decoder:
     tokens = settings.require("character_dict", label_list)
     merges = settings.get("merge_no_span_structure", checks.flag, True)
-    if encoder := dict(_entries(config)).get("TableLabelEncode"):
+    if encoder := dict(_entries("TableLabelDecode", config)).get("TableLabelEncode"):
         merges = encoder.get("merge_no_span_structure", checks.flag, merges)
     if merges:
         tokens = tuple(token for token in tokens if token != "<td>")

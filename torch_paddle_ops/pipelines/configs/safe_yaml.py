@@ -23,9 +23,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 # The toolkits write their tuples with Python's tag.
-_Loader.add_constructor(
-    "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_yaml_seq(node)
-)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_yaml_seq)  # type: ignore[type-var]
 
 
 def _keep_as_text(node: yaml.Node) -> None:

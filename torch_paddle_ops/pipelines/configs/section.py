@@ -48,7 +48,7 @@ class Section:
         return Section(self._values.get(key), self._file_name, self._path_of(key))
 
     def sections(self, key: str) -> list["Section"]:
-        items = self.get(key, checks.list_of(checks.mapping), ())
+        items = self.require(key, checks.list_of(checks.mapping))
         path = self._path_of(key)
         return [Section(item, self._file_name, f"{path}[{i}]") for i, item in enumerate(items)]
 

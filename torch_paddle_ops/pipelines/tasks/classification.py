@@ -1,6 +1,6 @@
 """Decoders of one vector for each picture. The graph has applied any softmax or sigmoid."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,10 @@ from ..steps.sample import Placement
 from .decoder import Arrays, Decoder, by_picture, refuse_outputs
 
 
-def thresholds(value: Any) -> float | Mapping[Any, float]:
+def thresholds(value: Any) -> Any:
     """PaddleX also takes a list, with a threshold for each class."""
     is_list = isinstance(value, list | tuple)
-    return by_class(checks.number)(dict(enumerate(value)) if is_list else value)
+    return (checks.list_of if is_list else by_class)(checks.number)(value)
 
 
 def _vectors(outputs: Sequence[Tensor], count: int) -> list[Arrays]:
@@ -66,14 +66,21 @@ class TopClasses(_Classifier):
 class ClassesAbove(_Classifier):
     """Gives every class whose score is above a threshold."""
 
-    threshold: float | Mapping[Any, float] = option(thresholds, 0.5)
+    threshold: Any = option(thresholds, 0.5)
     is_inclusive: bool = False
 
     def choose(self, scores: np.ndarray) -> np.ndarray:
         classes = _best_first(scores)
-        limits = np.array(values_for(classes.tolist(), self.threshold, self.labels, 0.5), "float32")
+        limits = np.array(self._thresholds(len(scores)), np.float32)[classes]
         passes = np.greater_equal if self.is_inclusive else np.greater
         return classes[passes(scores[classes], limits)]
+
+    def _thresholds(self, classes: int) -> Sequence[float]:
+        if not isinstance(self.threshold, tuple):
+            return values_for(range(classes), self.threshold, self.labels, default=0.5)
+        if len(self.threshold) != classes:
+            raise ValueError(f"there are {len(self.threshold)} thresholds for {classes} classes")
+        return self.threshold
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The decoder of boxes, and of the masks that may come with them."""
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,7 +16,6 @@ from ..options import option
 from ..results import Detection
 from ..steps.sample import Placement, Size
 from . import layout
-from .classification import thresholds
 from .decoder import Arrays, Decoder, by_picture, refuse_outputs, to_numpy
 from .picodet import PicoDetHead
 
@@ -28,12 +28,29 @@ merge_modes = by_class(checks.one_of("union", "large", "small"))
 unclip_ratios = by_class(checks.one_or(2, checks.number_in(0, 100)))
 
 
+class _Form(enum.Enum):
+    """What a detector's graph gives."""
+
+    COUNTED_ROWS = enum.auto()  # and the number for each picture
+    ROWS = enum.auto()  # of one picture, as from Paddle 1, and perhaps a mask for each
+    MASKS = enum.auto()  # SOLOv2's count, classes, scores and masks
+    HEAD = enum.auto()  # a PicoDet's scores and bins, before decoding
+
+
+class Found(NamedTuple):
+    """One picture's share of a detector's outputs."""
+
+    rows: np.ndarray | None = None
+    masks: np.ndarray | None = None
+    levels: Arrays = ()  # of a head, which has no rows yet
+
+
 @dataclass(frozen=True)
 class Boxes(Decoder):
     """Filters a detector's rows, applies the rules for layouts, and clips to the picture."""
 
     labels: Labels | None = option(labels_or_file, None)
-    threshold: float | Mapping[Any, float] = option(thresholds, _DEFAULT_THRESHOLD)
+    threshold: float | Mapping[Any, float] = option(by_class(checks.number), _DEFAULT_THRESHOLD)
     layout_nms: bool = option(checks.flag, False)
     layout_merge_bboxes_mode: Any = option(merge_modes, None)
     layout_unclip_ratio: Any = option(unclip_ratios, None)
@@ -43,17 +60,25 @@ class Boxes(Decoder):
 
     def takes_batches(self, outputs: Sequence[Tensor]) -> bool:
         """Old graphs do not count each picture's rows, and masks have one size in a batch."""
-        return self._ends_at_head(outputs) or [each.dim() for each in outputs] in ([2, 1], [1, 2])
+        return self._form_of(outputs) in (_Form.COUNTED_ROWS, _Form.HEAD)
 
-    def split(self, outputs: Sequence[Tensor], count: int) -> list[Arrays]:
-        if self._ends_at_head(outputs):
+    def _form_of(self, outputs: Sequence[Tensor]) -> _Form:
+        ranks = [each.dim() for each in outputs]
+        if self.head is not None and ranks == [3] * 2 * len(self.head.strides):
+            return _Form.HEAD
+        if ranks == [1, 1, 1, 3]:
+            return _Form.MASKS
+        return _Form.COUNTED_ROWS if sorted(ranks) == [1, 2] else _Form.ROWS
+
+    def split(self, outputs: Sequence[Tensor], count: int) -> list[Any]:
+        form = self._form_of(outputs)
+        if form is _Form.HEAD:
             check_count(self.labels, outputs[0].shape[2])
-            return by_picture(*outputs)
-        if self.classes is not None:
-            check_count(self.labels, self.classes)
-        if count > 1 and not self.takes_batches(outputs):
+            return [Found(levels=levels) for levels in by_picture(*outputs)]
+        check_count(self.labels, self.classes)
+        if count > 1 and form is not _Form.COUNTED_ROWS:
             raise ValueError("this model's outputs can be decoded for only one picture at a time")
-        if [each.dim() for each in outputs] == [1, 1, 1, 3]:
+        if form is _Form.MASKS:
             return [_rows_from_masks(*map(to_numpy, outputs[1:]))]
 
         tables = [each for each in outputs if each.dim() == 2 and each.is_floating_point()]
@@ -65,15 +90,10 @@ class Boxes(Decoder):
             refuse_outputs(outputs, "rows of a class, a score and a box")
         ends = counts[0].cumsum(0).tolist() if counts else [len(tables[0])]
         shares = [np.split(to_numpy(each), ends)[:count] for each in (*tables, *masks)]
-        return list(zip(*shares, strict=True))
+        return [Found(*share) for share in zip(*shares, strict=True)]
 
-    def _ends_at_head(self, outputs: Sequence[Tensor]) -> bool:
-        if self.head is None:
-            return False
-        return [each.dim() for each in outputs] == [3] * 2 * len(self.head.strides)
-
-    def decode(self, arrays: Arrays, placement: Placement) -> Detection:
-        rows, masks = self._rows_and_masks(arrays, placement)
+    def decode(self, arrays: Any, placement: Placement) -> Detection:
+        rows, masks = self._rows_of(arrays, placement), arrays.masks
         page = placement.original
         kept = self._above_threshold(rows)
         polygons = None
@@ -98,19 +118,16 @@ class Boxes(Decoder):
             None if polygons is None else torch.from_numpy(polygons),
         )
 
-    def _rows_and_masks(
-        self, arrays: Arrays, placement: Placement
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        is_head = len(arrays) > 1 and arrays[1].ndim == 2
-        if self.head is not None and is_head:
-            classes = range(arrays[0].shape[1])
+    def _rows_of(self, found: Found, placement: Placement) -> np.ndarray:
+        if found.rows is None:
+            assert self.head is not None
+            classes = range(found.levels[0].shape[1])
             lowest = min(values_for(classes, self.threshold, self.labels, _DEFAULT_THRESHOLD))
-            return self.head.rows(arrays, placement, lowest), None
-        rows = arrays[0]
+            return self.head.rows(found.levels, placement, lowest)
         if self.are_fractions:
             height, width = placement.original
-            rows = rows * np.array([1, 1, width, height, width, height], np.float32)
-        return rows, (arrays[1] if len(arrays) > 1 else None)
+            return found.rows * np.array([1, 1, width, height, width, height], np.float32)
+        return found.rows
 
     def _each_row(self, rows: np.ndarray, setting: Any, default: Any) -> np.ndarray:
         return np.array(values_for(rows[:, 0].astype(int).tolist(), setting, self.labels, default))
@@ -157,12 +174,12 @@ def _in_reading_order(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return kept
 
 
-def _rows_from_masks(classes: np.ndarray, scores: np.ndarray, masks: np.ndarray) -> Arrays:
+def _rows_from_masks(classes: np.ndarray, scores: np.ndarray, masks: np.ndarray) -> Found:
     """SOLOv2 gives no boxes, so each mask gets the one that encloses it."""
     masks = masks.astype(bool)
     boxes = np.array([cv2.boundingRect(mask.view(np.uint8)) for mask in masks]).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    return np.column_stack([classes, scores, boxes]).astype(np.float32), masks
+    return Found(np.column_stack([classes, scores, boxes]).astype(np.float32), masks)
 
 
 def _fitted(masks: np.ndarray, size: Size) -> np.ndarray:

@@ -20,6 +20,7 @@ class ClassMap(Decoder):
     """Gives each pixel's class, at the size of the original picture."""
 
     labels: Labels | None = option(labels_or_file, None)
+    classes: int | None = None  # how many the graph has, if it shows that
 
     def split(self, outputs: Sequence[Tensor], count: int) -> list[Arrays]:
         maps = [_without_channel(each) for each in outputs if not each.is_floating_point()]
@@ -28,8 +29,7 @@ class ClassMap(Decoder):
         scores = [each for each in scores if each.shape[1] > 1]
         if not (maps or scores):
             refuse_outputs(outputs, "a map of classes, or maps of scores for two classes or more")
-        if scores:
-            check_count(self.labels, scores[0].shape[1])
+        check_count(self.labels, scores[0].shape[1] if scores else self.classes)
         return by_picture(maps[0].int() if maps else scores[0])
 
     def decode(self, arrays: Arrays, placement: Placement) -> Segmentation:

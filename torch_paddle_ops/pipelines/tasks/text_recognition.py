@@ -1,5 +1,6 @@
 """The decoder of a line of text."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,10 @@ class CtcText(Decoder):
     right_to_left: bool = option(checks.flag, False)
 
     def class_names(self) -> list[str]:
+        return list(self._alphabet)
+
+    @functools.cached_property
+    def _alphabet(self) -> list[str]:
         """What each class stands for. The first is CTC's blank."""
         if self.characters is None:
             raise ValueError(
@@ -44,8 +49,7 @@ class CtcText(Decoder):
         probabilities, classes = arrays
         starts_run = np.diff(classes, prepend=_BLANK) != 0
         is_kept = starts_run & (classes != _BLANK)
-        alphabet = self.class_names()
-        text = "".join(alphabet[each] for each in classes[is_kept].tolist())
+        text = "".join(self._alphabet[each] for each in classes[is_kept].tolist())
         if self.right_to_left:
             from bidi import get_display  # which only these models need
 
@@ -53,7 +57,7 @@ class CtcText(Decoder):
         return TextRecognition(text, float(probabilities[is_kept].mean()) if is_kept.any() else 0.0)
 
     def _check_count(self, classes: int) -> None:
-        alphabet = self.class_names()
+        alphabet = self._alphabet
         lists_its_space = alphabet[-2:] == [" ", " "]
         if classes == len(alphabet) or (lists_its_space and classes == len(alphabet) - 1):
             return
