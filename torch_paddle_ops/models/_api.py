@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from .model import Model
 
 
-def load_model(path: str | os.PathLike[str], *, outputs: Sequence[str] | None = None) -> "Model":
+def load_model(
+    path: str | os.PathLike[str], *, outputs: Sequence[str] | None = None, nested: bool = False
+) -> "Model":
     """An exported Paddle model as a torch module, in eval mode and built from torch's own layers.
 
     It needs no Paddle, never uses the network, and runs nothing that the files hold.
@@ -40,7 +42,7 @@ def load_model(path: str | os.PathLike[str], *, outputs: Sequence[str] | None = 
     if outputs is not None and not (is_list and outputs):
         raise TypeError(f"load_model: outputs should be a list of names, but got {outputs!r:.80}")
     try:
-        model, _ = load(_as_path(path, "load_model: path"), outputs)
+        model, _ = load(_as_path(path, "load_model: path"), outputs, nested)
     except BadFileError as error:
         raise ValueError(f"load_model: {error.file_name} {error}") from None
     return model

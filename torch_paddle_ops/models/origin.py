@@ -9,6 +9,9 @@ from torch import nn
 # A layer's options that make no difference in eval mode.
 _TRAINING_OPTIONS = {"momentum", "p", "dropout", "inplace", "sparse", "scale_grad_by_freq"}
 
+# The source of a block's forward, or for an nn.Sequential whether each of its places is a gap.
+BlockOutline = str | tuple[bool, ...]
+
 
 @dataclass(frozen=True)
 class Record:
@@ -52,6 +55,8 @@ class Origin:
     files_left_out: tuple[str, ...]  # side files that were too large to keep
     records: tuple[Record, ...]  # in the order of their files
     layers: dict[str, Outline]  # by their paths in the module
+    blocks: dict[str, BlockOutline] | None = None  # likewise. Formats before 5 have no blocks.
+    is_nested: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A path can name its owner. Only a cut needs it, to read the dropped weights again."""

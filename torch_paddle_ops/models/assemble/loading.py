@@ -9,22 +9,24 @@ from ..origin import Origin, Outline
 from ..read.export import open_export
 from ..read.side_files import read_side_files
 from ..read.weights import read_weights
+from .forwards import Forwards
 from .module import build_model
 from .plan import Plan, make_plan
 
 
-def load(path: Path, outputs: Sequence[str] | None) -> tuple[Model, Plan]:
+def load(path: Path, outputs: Sequence[str] | None, is_nested: bool = False) -> tuple[Model, Plan]:
     """The plan's layers are the model's own."""
     with open_export(path) as export:
         graph, files = export.read_graph()
-        plan = make_plan(graph, outputs)
+        plan = make_plan(graph, outputs, is_nested)
         state_keys = plan.state_keys()
         is_transposed = {held.stored: held.is_transposed for held in state_keys if held.stored}
         weights = read_weights(export, graph.stored, is_transposed, keeps_others=outputs is None)
         weight_files = {record.file_name for record in weights.records.values()}
         side_files, left_out = read_side_files(export, weight_files)
         marks_name = export.marks_name
-    model = build_model(plan, weights.tensors)
+    forwards = Forwards.of(plan)
+    model = build_model(plan, forwards, weights.tensors)
 
     keys = {held.stored: tuple(found) for held, found in state_keys.items()}
     records = [replace(each, keys=keys.get(stored, ())) for stored, each in weights.records.items()]
@@ -37,5 +39,7 @@ def load(path: Path, outputs: Sequence[str] | None) -> tuple[Model, Plan]:
         files_left_out=tuple(left_out),
         records=tuple(records),
         layers={plan.names.key_of(each): Outline.of(each.module) for each in plan.layers},
+        blocks=forwards.by_key(),
+        is_nested=is_nested,
     )
     return model, plan

@@ -12,30 +12,36 @@ from ..calls.statements import Statements
 from ..graph import Block
 from ..runtime.control_flow import while_loop
 from .expressions import IMPORTS, Expressions
-from .names import Names
+from .names import Paths
 
 _USUAL_IMPORTS = (IMPORTS["torch"], IMPORTS["F"])
 
 
-def write_forward(calls: Calls, names: Names) -> str:
+def write_forward(calls: Calls, names: Paths) -> str:
     """The source of a Python module that defines `forward`, and the body of each loop."""
     expressions = Expressions(names)
-    writer = _Writer(calls, expressions)
     parameters = [expressions.new_variable(node, input_of(node).name) for node in calls.inputs()]
     # Tools that read the signature take ** as leave to pass anything, so only an odd name gets it.
     has_odd_name = parameters != [input_of(node).name for node in calls.inputs()]
     signature = ["self", *(f"{name}=None" for name in parameters)]
     signature += ["**named"] if has_odd_name else []
     listed = f"[{', '.join(parameters)}]"
+    check = f"{listed} = self.checked_inputs({listed}, {'named' if has_odd_name else '{}'})"
+    return _source_of(calls, expressions, signature, [check])
+
+
+def write_forward_of_block(calls: Calls, names: Paths) -> str:
+    expressions = Expressions(names)
+    parameters = [expressions.new_variable(node, input_of(node).name) for node in calls.inputs()]
+    return _source_of(calls, expressions, ["self", *parameters], [])
+
+
+def _source_of(calls: Calls, text: Expressions, signature: list[str], start: list[str]) -> str:
+    writer = _Writer(calls, text)
     (result,) = calls.output_node().args
-    body = [
-        f"{listed} = self.checked_inputs({listed}, {'named' if has_odd_name else '{}'})",
-        *writer.statements(None, results=[result]),
-        f"return {expressions.expression(result)}",
-    ]
+    body = [*start, *writer.statements(None, [result]), f"return {text.expression(result)}"]
     writer.add_function(f"forward({', '.join(signature)})", body)
-    imports = {*_USUAL_IMPORTS, *expressions.imports}
-    return "\n".join([*sorted(imports), *writer.functions, ""])
+    return "\n".join([*sorted({*_USUAL_IMPORTS, *text.imports}), *writer.functions, ""])
 
 
 class _Writer:

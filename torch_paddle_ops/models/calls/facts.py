@@ -47,6 +47,7 @@ class Facts:
 
     # These are each for one kind of node.
     free_dims: Sequence[int] = ()  # an input: where any size is taken, though the file fixes one
+    is_number: bool = False  # an input of a block: whether it is a size, and no tensor
     held: Held | None = None  # a tensor of the module
     layer: Layer | None = None  # a call of a layer
     through: Callable[..., Any] | None = None  # which, if set, is given the layer and its inputs

@@ -15,7 +15,7 @@ from ..._core.warning import warn
 from ...files._records import header_of, read_header
 from ...files._stream import BadFileError, Stream
 from ..calls.plain import has_own_forward
-from ..changes import change_of_layer, tensor_at
+from ..changes import change_of_block, change_of_layer, tensor_at
 from ..model import Model
 from ..origin import Origin, Record
 from ..read.export import open_export
@@ -26,6 +26,11 @@ _CHUNK_BYTES = 1 << 22
 
 def write_export(model: Model, path: Path, source: Path | None) -> None:
     origin = model.origin
+    for name, forward in (origin.blocks or {}).items():
+        if change := change_of_block(model, name, forward):
+            raise ValueError(
+                f"save_model: the block {name!r} {change}, which Paddle's graph cannot follow"
+            )
     for name, outline in origin.layers.items():
         if change := change_of_layer(model, name, outline):
             raise ValueError(
