@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from . import run_check
-from .pipelines._api import needing_the_extra
+from ._core.extra import needing_the_extra
 from .pipelines.command.arguments import add_commands
 
 

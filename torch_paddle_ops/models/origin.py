@@ -15,7 +15,7 @@ BlockOutline = str | tuple[bool, ...]
 
 @dataclass(frozen=True)
 class Record:
-    """One tensor of the weight files. At most one of the last three fields is set."""
+    """One tensor of the weight files. At most one of `keys`, `elements` and `digest` is set."""
 
     name: str
     file_name: str
@@ -25,6 +25,7 @@ class Record:
     keys: tuple[str, ...] = ()  # where the module's state dict has it
     elements: bytes | None = None  # of a tensor that the graph never uses
     digest: bytes | None = None  # the SHA-256 of the elements of one that a cut has dropped
+    shape_in_export: tuple[int, ...] | None = None  # if it has got other classes since
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ._layer import Layer
 class MultiClassNMS(Layer):
     """See :func:`~torch_paddle_ops.multiclass_nms`."""
 
-    _options = (
+    __constants__ = _options = (
         "score_threshold",
         "nms_top_k",
         "keep_top_k",
@@ -48,7 +48,7 @@ class MultiClassNMS(Layer):
 class MatrixNMS(Layer):
     """See :func:`~torch_paddle_ops.matrix_nms`."""
 
-    _options = (
+    __constants__ = _options = (
         "score_threshold",
         "post_threshold",
         "nms_top_k",

@@ -16,10 +16,11 @@ from ..calls.facts import Held, Layer, facts
 from ..calls.sequence import Calls
 from ..graph import Graph
 from ..origin import Origin
-from ..read.export import apply_marks, parse_graph
+from ..read.export import graph_in
 from ..translate.translator import Translator
 from .cutting import Cuts
 from .free_sizes import find_free_sizes
+from .heads import mark_class_heads
 from .layers import call_layers, find_layers
 from .names import Names, Path
 from .ownership import copy_shared_outputs
@@ -105,6 +106,7 @@ def make_plan(
     copy_shared_outputs(plan.calls)
     find_free_sizes(plan.calls)
     if has_blocks:
+        mark_class_heads(plan.calls, graph)
         plan.regions = plan.find_regions()
         move_into_blocks(plan.calls, plan.regions, plan.names)
     return plan
@@ -150,9 +152,7 @@ def draft_plan(
 
 def plan_again(origin: Origin) -> Plan:
     """The plan of a loaded model. A model does not keep it, since it would not pickle."""
-    graph = parse_graph(origin.files[origin.graph_name])
-    if origin.marks_name is not None:
-        apply_marks(graph, origin.files[origin.marks_name])
+    graph = graph_in(origin.files, origin.graph_name, origin.marks_name)
     return make_plan(graph, origin.outputs, origin.is_nested, origin.blocks is not None)
 
 

@@ -6,10 +6,11 @@ from typing import Any
 from torch import fx
 
 from ..calls import markers
-from ..calls.facts import block_of, input_of
+from ..calls.facts import block_of, facts, input_of
 from ..calls.sequence import Calls
 from ..calls.statements import Statements
 from ..graph import Block
+from ..runtime.checks import check_width_of_head
 from ..runtime.control_flow import while_loop
 from .expressions import IMPORTS, Expressions
 from .names import Paths
@@ -64,6 +65,9 @@ class _Writer:
             else:
                 call = self.text.call(node)
                 lines.append(f"{self.text.new_variable(node)} = {call}")
+            if width := facts(node).fixed_width:
+                check = self.text.function(check_width_of_head)
+                lines.append(f"{check}({self.text.variables[node]}, {width[0]}, {width[1]})")
             if finished:
                 lines.append(f"del {', '.join(self.text.variables[each] for each in finished)}")
         return lines

@@ -21,11 +21,12 @@ from ..assemble.names import Path
 from ..assemble.plan import Plan, plan_again
 from ..blocks.nesting import nest
 from ..blocks.regions import Region
-from ..calls.facts import Held, Layer, facts
+from ..calls.facts import Held, Layer, facts, layer_of
 from ..calls.plain import is_plain
 from ..changes import change_of_block, change_of_layer, layer_at, tensor_at
 from ..model import INPUT_PREFIX, Model
 from ..origin import BlockOutline, Outline, Record
+from ..runtime.checks import other_width_of_head
 
 CALLER = "optimize_for_inference"
 _FROM_ANOTHER_VERSION = "this model was pickled by a version that translated its graph otherwise"
@@ -47,6 +48,8 @@ def present_plan(model: Model) -> Plan:
     else:
         tensors = _take_by_file_name(model, plan)
 
+    _refuse_heads_of_other_widths(plan)
+
     # A layer may hold the same tensor in its own layout, so the calls get another Held.
     loose = {}
     for held, tensor in tensors.items():
@@ -57,6 +60,16 @@ def present_plan(model: Model) -> Plan:
         if operand := facts(node).held:
             facts(node).held = loose[operand]
     return plan
+
+
+def _refuse_heads_of_other_widths(plan: Plan) -> None:
+    """The check in the model's code would be lost when such a layer is fused."""
+    for node in plan.calls.nodes:
+        if fixed := facts(node).fixed_width:
+            layer = layer_of(node).module
+            width = getattr(layer, "out_channels", None) or getattr(layer, "out_features", fixed[1])
+            if width != fixed[1]:
+                raise ValueError(f"{CALLER}: {other_width_of_head(width, fixed[1])}")
 
 
 def _is_changed(model: Model, key: str, outline: BlockOutline) -> bool:
