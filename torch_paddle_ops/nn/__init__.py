@@ -36,7 +36,6 @@ from ..ops.viterbi_decode import viterbi_decode
 from ._crf import LinearChainCrf
 from ._deform_conv import DeformConv2D
 from ._layer import Layer
-from ._nms import MatrixNMS, MultiClassNMS
 
 __all__ = [
     "CrossEntropyLoss",
@@ -50,10 +49,8 @@ __all__ = [
     "LinearChainCrf",
     "MarginRankLoss",
     "MarginRankingLoss",
-    "MatrixNMS",
     "Maxout",
     "ModifiedHuberLoss",
-    "MultiClassNMS",
     "ParallelCrossEntropy",
     "RoIAlign",
     "TemporalShift",
@@ -61,7 +58,6 @@ __all__ = [
 ]
 
 DeformConv2D.__module__ = LinearChainCrf.__module__ = __name__
-MatrixNMS.__module__ = MultiClassNMS.__module__ = __name__
 
 
 class _Loss(Layer):
