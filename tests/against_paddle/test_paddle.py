@@ -25,6 +25,7 @@ def test_every_operator_was_recorded():
     recorded = {param.values[0]["function"] for param in CASES}
     not_operators = {"build_info", "export_kernels", "nn", "run_check"}
     not_operators |= {"load_model", "optimize_for_inference", "save_model"}
+    not_operators |= {"ocr_pipeline", "pipeline"}
     assert recorded == set(ops.__all__) - not_operators - NOT_RECORDED
 
 
