@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ WORKER = Path(__file__).with_name("ocr_worker.py")
 STREAM = "all, through stream"
 # RapidOCR crops and groups lines a little differently, which changes some spaces and letters.
 LEAST_SHARE_ALIKE = 0.8
+# The threads of the side that ran last spin for a while, and would slow the next.
+SECONDS_TO_SETTLE = 0.2
 
 
 def ask(worker: subprocess.Popen, paths: Sequence[str]) -> dict[str, Any]:
@@ -44,6 +47,7 @@ def time_case(workers: dict[str, subprocess.Popen], paths: list[str], rounds: in
     texts = {}
     for _ in range(rounds):
         for side in random.sample(list(workers), len(workers)):
+            time.sleep(SECONDS_TO_SETTLE)
             answer = ask(workers[side], paths)
             seconds[side].append(answer["seconds"])
             texts[side] = answer["texts"]
