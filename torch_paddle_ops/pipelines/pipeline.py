@@ -46,10 +46,10 @@ class Pipeline(BasePipeline):
         options: Those that have replaced the config's settings.
     """
 
-    def __init__(self, runner: Runner, recipe: Recipe, batch_size: int | None = None) -> None:
+    def __init__(self, runner: Runner, recipe: Recipe) -> None:
         self.runner = runner
         self.recipe = recipe
-        self.batch_size = batch_size
+        self.batch_size: int | None = None
         self.options: dict[str, Any] = {}
         self._takes_batches = False
 

@@ -14,6 +14,9 @@ from torch import Tensor
 from .drawing import Sketch
 from .pictures import Source
 
+# The columns of x1, y1, x2, y2 that give its four corners, clockwise from the top left.
+CORNERS_OF_BOX = [0, 1, 2, 1, 2, 3, 0, 3]
+
 
 @dataclass(eq=False)
 class Result:
@@ -78,7 +81,7 @@ class Detection(Result):
         return super()._plain(name, value)
 
     def _draw_on(self, sketch: Sketch) -> None:
-        upright = self.boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+        upright = self.boxes[:, CORNERS_OF_BOX].reshape(-1, 4, 2)
         outlines = upright if self.polygons is None else self.polygons
         for row, number in enumerate(self.classes.tolist()):
             if self.masks is not None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import checks
 from ..labels import Labels
 from ..options import option
-from ..results import TableStructure
+from ..results import CORNERS_OF_BOX, TableStructure
 from ..steps.sample import Placement
 from .decoder import Arrays, Decoder, best_classes, by_picture, refuse_outputs
 
@@ -68,7 +68,7 @@ class TableTokens(Decoder):
 
     def _corners(self, boxes: np.ndarray, placement: Placement) -> Tensor:
         if boxes.shape[1] == 4:
-            boxes = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
+            boxes = boxes[:, CORNERS_OF_BOX]
         height, width = placement.original
         extent = np.array([width, height], np.float64)
         if self.boxes_include_padding:
