@@ -176,7 +176,9 @@ def test_assignment_to_another_variable(tmp_path):
 
 
 def test_show(tmp_path):
-    output = run_python("-m", "torch_paddle_ops", "show", lacking_graph(tmp_path)).stdout
+    output = run_python(
+        "-m", "torch_paddle_ops", "show", lacking_graph(tmp_path), "--operators"
+    ).stdout
     assert output.splitlines() == [
         "Inputs:",
         "  x: float32 (?, 2)  MISSING: ragged (LoD) inputs",

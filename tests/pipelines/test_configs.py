@@ -14,7 +14,7 @@ from PIL import Image
 import torch_paddle_ops as ops
 from pipelines.cases import preprocess, resize, transforms
 from pipelines.stand_ins import MODELS, config_of, copy_with, line_of, photo, photo_image
-from torch_paddle_ops.pipelines.configs import safe_yaml
+from torch_paddle_ops.files import _yaml
 
 pytestmark = pytest.mark.host
 
@@ -164,7 +164,7 @@ def test_file_in_another_encoding(tmp_path):
 
 
 def test_labels_stay_as_they_are_written():
-    parsed = safe_yaml.parse(
+    parsed = _yaml.parse(
         b"{character_dict: [=, 010, 1.10, no, ~, <<], size: !!python/tuple [1]}", ""
     )
     assert parsed == {"character_dict": ["=", "010", "1.10", "no", "~", "<<"], "size": [1]}

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from .._core.torch_private import holds_its_values
 from ..files._slots import unwrapped
-from .calls.plain import has_own_forward
-from .model import Model, Optimized
-from .origin import Outline
+from .calls.plain import has_own_forward, is_plain
+from .model import Block, Model, Optimized
+from .origin import BlockOutline, Outline
 
 
 def loaded_model_in(module: nn.Module, caller: str) -> Model:
@@ -42,6 +42,29 @@ def tensor_at(model: nn.Module, key: str, caller: str) -> Tensor:
         kind = "on the meta device" if tensor.is_meta else f"a {type(tensor).__name__}"
         raise ValueError(f"{caller}: {key!r} should be a plain tensor with values, but is {kind}")
     return tensor
+
+
+def change_of_block(model: Model, path: str, outline: BlockOutline) -> str | None:
+    """How its own forward differs, as the words that follow its name. Its members may too."""
+    block = layer_at(model, path)
+    if block is None:
+        return "has been removed"
+    if has_own_forward(block):
+        return "has had its forward replaced"
+    if isinstance(outline, str):
+        is_same = isinstance(block, Block) and block.forward_source == outline
+    else:
+        is_same = isinstance(block, nn.Sequential) and _is_same_chain(block, outline)
+    return (
+        None if is_same else f"has been changed or replaced, and is now a {torch.typename(block)}"
+    )
+
+
+def _is_same_chain(chain: nn.Sequential, are_gaps: tuple[bool, ...]) -> bool:
+    if type(chain).forward is not nn.Sequential.forward or len(chain) != len(are_gaps):
+        return False
+    gaps = [layer for layer, is_gap in zip(chain, are_gaps, strict=True) if is_gap]
+    return all(type(layer) is nn.Identity and is_plain(layer) for layer in gaps)
 
 
 def change_of_layer(model: Model, path: str, outline: Outline) -> str | None:

@@ -52,6 +52,7 @@ class Operation:
     problems: list[str] = field(default_factory=list)  # what we lack for it, as noun phrases
     place: Place | None = None  # None if the reader has added it
     attribute_places: dict[str, Place] = field(default_factory=dict)  # by the names of `arguments`
+    struct_name: str | None = None  # the modules in which it ran, which only JSON records
 
     def __post_init__(self) -> None:
         for value in self.values_made():

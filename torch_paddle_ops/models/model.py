@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import linecache
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ def is_input_example(name: str) -> bool:
 
 
 class Group(nn.Module):
-    """Holds layers and tensors under the names that they had in Paddle, and is never called.
+    """Holds layers and tensors under the names that they had in Paddle.
 
     Its numbered children can be indexed, as in a list.
     """
@@ -34,13 +35,19 @@ class Group(nn.Module):
         numbers = sorted(int(name) for name, _ in self.named_children() if name.isdigit())
         return [getattr(self, str(number)) for number in numbers]
 
-    def __getitem__(self, number: int) -> Any:
+    def __getitem__(self, number: int | slice) -> Any:
+        if isinstance(number, slice):
+            return nn.ModuleList(self._numbered_children()[number])
         # A child without weights is not in the file, so the numbers may have gaps.
         if number < 0:
             return self._numbered_children()[number]
         if not hasattr(self, str(number)):
             raise IndexError(f"there is no child {number}; a layer without weights is not kept")
         return getattr(self, str(number))
+
+    def __setitem__(self, number: int, child: nn.Module) -> None:
+        replaced = self[number]
+        setattr(self, next(k for k, v in self.named_children() if v is replaced), child)
 
     def __iter__(self) -> Iterator[nn.Module]:
         return iter(self._numbered_children())
@@ -56,6 +63,34 @@ class Group(nn.Module):
         return super()._apply(without_loss(self, fn), *args, **kwargs)
 
 
+class Block(Group):
+    """A part of a model that has a forward of its own."""
+
+    # Not `code`, as the model has it, since that has always been free as the name of a child.
+    forward_source: str
+
+    @staticmethod
+    def of_source(code: str, name: str) -> type["Block"]:
+        """Blocks with the same code share a class, as they do in a model written by hand."""
+        kind = _BLOCK_CLASSES.get((code, name))
+        if kind is None:
+            members = {"forward": _forward_in(code), "forward_source": code}
+            kind = _BLOCK_CLASSES[code, name] = type(name, (Block,), members)
+        return kind
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return new_block, (self.forward_source, type(self).__name__), self.__getstate__()
+
+
+_BLOCK_CLASSES: weakref.WeakValueDictionary[tuple[str, str], type[Block]]
+_BLOCK_CLASSES = weakref.WeakValueDictionary()
+
+
+def new_block(code: str, name: str) -> Block:
+    """An empty block, for pickle and deepcopy to fill."""
+    return object.__new__(Block.of_source(code, name))
+
+
 class Input(NamedTuple):
     name: str
     dtype: torch.dtype | None
@@ -69,7 +104,7 @@ class Model(Group):
     Attributes:
         input_names: The names of the inputs, in order.
         output_names: The same for the outputs.
-        code: The Python source of ``forward``.
+        code: The Python source of ``forward``. A block has its own as ``forward_source``.
         frozen_norms: The names of the batch norms that ``train()`` leaves in eval mode.
     """
 
@@ -83,12 +118,7 @@ class Model(Group):
     @classmethod
     def of_source(cls, code: str) -> type["Model"]:
         """The subclass whose forward is defined by `code`."""
-        file_name = f"<paddle model {hashlib.sha256(code.encode()).hexdigest()[:12]}>"
-        linecache.cache[file_name] = (len(code), None, code.splitlines(keepends=True), file_name)
-        definitions: dict[str, Any] = {}  # given a __name__, Dynamo would look in that module
-        exec(compile(code, file_name, "exec"), definitions)
-        _keep_runtime_whole_in_fx()
-        return type(cls.__name__, (cls,), {"forward": definitions["forward"], "code": code})
+        return type(cls.__name__, (cls,), {"forward": _forward_in(code), "code": code})
 
     def __init__(self, inputs: Sequence[Input], output_names: Sequence[str]) -> None:
         super().__init__()
@@ -106,6 +136,13 @@ class Model(Group):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"frozen_norms": []} | state)  # which format 3 lacks
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        from .assemble.other_form import rename_from_other_form  # which imports this module
+
+        if hasattr(self, "origin"):  # an optimised model has only one form
+            rename_from_other_form(self.origin, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> "Model":
         super().train(mode)
@@ -161,6 +198,15 @@ def new_model(code: str, kind: type[Model] = Model, version: int = UNMARKED_FORM
     """An empty model, for pickle and deepcopy to fill."""
     check_format(version)
     return object.__new__(kind.of_source(code))
+
+
+def _forward_in(code: str) -> Callable[..., Any]:
+    file_name = f"<paddle model {hashlib.sha256(code.encode()).hexdigest()[:12]}>"
+    linecache.cache[file_name] = (len(code), None, code.splitlines(keepends=True), file_name)
+    definitions: dict[str, Any] = {}  # given a __name__, Dynamo would look in that module
+    exec(compile(code, file_name, "exec"), definitions)
+    _keep_runtime_whole_in_fx()
+    return definitions["forward"]
 
 
 def _keep_runtime_whole_in_fx() -> None:

@@ -9,10 +9,13 @@ from torch import nn
 # A layer's options that make no difference in eval mode.
 _TRAINING_OPTIONS = {"momentum", "p", "dropout", "inplace", "sparse", "scale_grad_by_freq"}
 
+# The source of a block's forward, or for an nn.Sequential whether each of its places is a gap.
+BlockOutline = str | tuple[bool, ...]
+
 
 @dataclass(frozen=True)
 class Record:
-    """One tensor of the weight files. At most one of the last three fields is set."""
+    """One tensor of the weight files. At most one of `keys`, `elements` and `digest` is set."""
 
     name: str
     file_name: str
@@ -22,6 +25,7 @@ class Record:
     keys: tuple[str, ...] = ()  # where the module's state dict has it
     elements: bytes | None = None  # of a tensor that the graph never uses
     digest: bytes | None = None  # the SHA-256 of the elements of one that a cut has dropped
+    shape_in_export: tuple[int, ...] | None = None  # if it has got other classes since
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Origin:
     files_left_out: tuple[str, ...]  # side files that were too large to keep
     records: tuple[Record, ...]  # in the order of their files
     layers: dict[str, Outline]  # by their paths in the module
+    blocks: dict[str, BlockOutline] | None = None  # likewise. Formats before 5 have no blocks.
+    is_nested: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A path can name its owner. Only a cut needs it, to read the dropped weights again."""

@@ -36,6 +36,7 @@ from ..ops.viterbi_decode import viterbi_decode
 from ._crf import LinearChainCrf
 from ._deform_conv import DeformConv2D
 from ._layer import Layer
+from ._nms import MatrixNMS, MultiClassNMS
 
 __all__ = [
     "CrossEntropyLoss",
@@ -49,8 +50,10 @@ __all__ = [
     "LinearChainCrf",
     "MarginRankLoss",
     "MarginRankingLoss",
+    "MatrixNMS",
     "Maxout",
     "ModifiedHuberLoss",
+    "MultiClassNMS",
     "ParallelCrossEntropy",
     "RoIAlign",
     "TemporalShift",
@@ -58,6 +61,7 @@ __all__ = [
 ]
 
 DeformConv2D.__module__ = LinearChainCrf.__module__ = __name__
+MatrixNMS.__module__ = MultiClassNMS.__module__ = __name__
 
 
 class _Loss(Layer):

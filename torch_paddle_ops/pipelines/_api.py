@@ -1,29 +1,19 @@
 """The public functions for pipelines. They import the extra's libraries only when called."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+
+from .._core.extra import needing_the_extra
 
 if TYPE_CHECKING:
     from .ocr import OcrPipeline
     from .pipeline import Pipeline
 
 ModelSource = str | os.PathLike[str] | nn.Module
-
-_MODULES_OF_EXTRA = (
-    "PIL",
-    "bidi",
-    "cv2",
-    "huggingface_hub",
-    "pyclipper",
-    "pypdfium2",
-    "tqdm",
-    "yaml",
-)
 
 
 def pipeline(
@@ -93,17 +83,3 @@ def ocr_pipeline(
 
         parts = (detector, recognizer, orientation, page_orientation)
         return make_ocr_pipeline(*parts, device, dtype, options)
-
-
-@contextlib.contextmanager
-def needing_the_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _MODULES_OF_EXTRA:
-            raise
-        raise ModuleNotFoundError(
-            f"pipelines need the module {error.name!r}; install it and the others with: "
-            "pip install 'torch_paddle_ops[pipelines]'",
-            name=error.name,
-        ) from None

@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..files._text import parse_labels
 from ..models._api import load_model
 from ..models.changes import loaded_model_in
-from ..models.classes import hidden_classes
+from ..models.classes.finding import find_classes
 from ..models.model import Model
 from ..models.read.export import parse_graph
+from ..models.read.side_files import LABELS_NAME
 from . import checks, hub
 from .configs import read_recipe
 from .configs.config import ConfigSource, open_config
@@ -127,7 +129,13 @@ def _untried(
     recipe = read_recipe(open_config(model.origin, given, fallback, image, has_other_labels))
     if isinstance(recipe.decoder, Boxes | ClassMap):
         graph = parse_graph(model.origin.files[model.origin.graph_name])
-        recipe = Recipe(recipe.steps, replace(recipe.decoder, classes=hidden_classes(graph)))
+        if found := find_classes(graph):  # which the shapes of its outputs do not show
+            count = found.count + found.has_background_first
+            recipe = Recipe(recipe.steps, replace(recipe.decoder, classes=count))
+    is_unlabelled = "labels" in recipe.option_names() and not recipe.decoder.class_names()
+    if is_unlabelled and not has_other_labels and LABELS_NAME in model.origin.files:
+        labels = parse_labels(model.origin.files[LABELS_NAME], LABELS_NAME)
+        recipe = recipe.with_options({"labels": labels})
     has_boxes = isinstance(recipe.decoder, Boxes)
     device = "cpu" if device is None else device
     return Pipeline(Runner.of(model, device, dtype or torch.float32, has_boxes), recipe)

@@ -20,7 +20,7 @@ from .. import runtime
 from ..calls.facts import facts, held_by, layer_of
 from ..calls.statements import is_inline
 from ..runtime.arithmetic import larger, smaller
-from .names import Names, Path, identifier
+from .names import Path, Paths, identifier
 
 _INFIX = {
     operator.add: "+",
@@ -84,7 +84,7 @@ _TAKEN_NAMES = {
 class Expressions:
     """It also names the variables, and collects the imports that the source needs."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Paths) -> None:
         self.names = names
         self.imports: set[str] = set()
         self.variables: dict[fx.Node, str] = {}

@@ -6,16 +6,17 @@ A name from a file becomes an ASCII identifier or a number, and never one that i
 import keyword
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torch import nn
 
 from ..calls.facts import Held, Layer
-from ..model import INPUT_PREFIX, Group, Model, Optimized
+from ..model import INPUT_PREFIX, Block, Model, Optimized
 
 Path = tuple[str, ...]
 
-_MAX_DEPTH = 32
+MAX_DEPTH = 32
 _MAX_LENGTH = 100
 
 # What follows a layer's own name in the name of its first tensor.
@@ -24,7 +25,7 @@ _TENSOR_SUFFIX = re.compile(
     r"|\.(weight|scale|w_\d|_mean)$"
     r"|_(weights?|scale|w)$"  # Paddle 1
 )
-_NAMES_OF_MODULE = frozenset([*dir(nn.Module()), *dir(Group)])
+_NAMES_OF_MODULE = frozenset([*dir(nn.Module()), *dir(Block), *Block.__annotations__])
 _NAMES_OF_MODEL = _NAMES_OF_MODULE | {
     *dir(Model),
     *Model.__annotations__,
@@ -63,22 +64,34 @@ class _Parent:
         return free
 
 
-class Names:
-    """The path of every layer and tensor of the whole graph."""
-
-    def __init__(self, layers: list[Layer], tensors: list[Held]) -> None:
+class Paths:
+    def __init__(self) -> None:
         self.of_layer: dict[Layer, Path] = {}
         self.of_tensor: dict[Held, Path] = {}
+
+
+class Names(Paths):
+    """The path of every layer and tensor of the whole graph. `given` replaces the file's names."""
+
+    def __init__(
+        self,
+        layers: list[Layer],
+        tensors: list[Held],
+        given: Mapping[Layer | Held, Path] | None = None,
+    ) -> None:
+        super().__init__()
+        given = given or {}
+        self.copies_of_constant: dict[Held, list[Path]] = {}  # one in each block that reads it
         self._root = _Parent(_NAMES_OF_MODEL)
         self._groups: dict[Path, tuple[Path, _Parent]] = {(): ((), self._root)}
 
         # A layer comes before any that lies inside it.
-        wanted = {layer: _wanted_path_of_layer(layer) for layer in layers}
+        wanted = {layer: given.get(layer) or _wanted_path_of_layer(layer) for layer in layers}
         for layer in sorted(layers, key=lambda layer: len(wanted[layer])):
             self._add_layer(layer, wanted[layer])
         for held in tensors:
             if held not in self.of_tensor:
-                *parent, name = _split(_name_of(held))
+                *parent, name = given.get(held) or _split(_name_of(held))
                 path, holder = self._group(tuple(parent))
                 self.of_tensor[held] = (*path, holder.claim(name, None))
 
@@ -86,6 +99,31 @@ class Names:
         """Its path as torch spells it, such as "blocks.0.conv"."""
         path = self.of_layer[member] if isinstance(member, Layer) else self.of_tensor[member]
         return ".".join(path)
+
+    def path_of_group(self, wanted: Path) -> Path | None:
+        return self._groups[wanted][0] if wanted in self._groups else None
+
+    def move_layer(self, layer: Layer, group: Path) -> None:
+        (name,) = _wanted_path_of_layer(layer)
+        self.of_layer[layer] = (*group, self._holder_at(group).claim(name, None))
+
+    def move_constant(self, held: Held, groups: Sequence[Path]) -> None:
+        """It has one name in all of them."""
+        name = self.of_tensor[held][-1]
+        holders = [self._holder_at(group) for group in groups if group]
+        while any(name in holder.children for holder in holders):
+            name = self._root.claim(name, None)
+        for holder in holders:
+            holder.claim(name, None)
+        self.copies_of_constant[held] = [(*group, name) for group in groups]
+        self.of_tensor[held] = self.copies_of_constant[held][0]
+
+    def _holder_at(self, path: Path) -> _Parent:
+        holder: _Parent | None = self._root
+        for name in path:
+            holder = holder and holder.children[name]
+        assert holder is not None
+        return holder
 
     def _add_layer(self, layer: Layer, wanted: Path) -> None:
         parent_path, parent = self._group(wanted[:-1])
@@ -108,13 +146,13 @@ def _name_of(held: Held) -> str:
 
 
 def _split(name: str) -> Path:
-    return tuple(identifier(part) for part in name.split(".", _MAX_DEPTH - 1))
+    return tuple(identifier(part) for part in name.split(".", MAX_DEPTH - 1))
 
 
 def _wanted_path_of_layer(layer: Layer) -> Path:
     if not layer.tensors:
-        return (layer.kind.__name__.lower(),)
-    name = _name_of(next(iter(layer.tensors.values())))[: _MAX_DEPTH * _MAX_LENGTH]
+        return ("nms" if layer.kind.__name__.endswith("NMS") else layer.kind.__name__.lower(),)
+    name = _name_of(next(iter(layer.tensors.values())))[: MAX_DEPTH * _MAX_LENGTH]
     if name == "weight":  # of a model that is one layer
         return (layer.kind.__name__.lower(),)
     return _split(_TENSOR_SUFFIX.sub("", name) or name)

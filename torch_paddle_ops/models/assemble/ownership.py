@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import fx, nn
 
+from ...nn import MatrixNMS, MultiClassNMS
 from ..calls import markers
 from ..calls.facts import facts
 from ..calls.patterns import is_call, layer_called_by
@@ -95,9 +96,12 @@ def _gives_several(node: Any) -> bool:
     """Whether it is a tuple of new tensors."""
     module = getattr(getattr(node, "target", None), "__module__", None) or ""
     is_our_operator = module.startswith("torch_paddle_ops.ops.")
-    is_recurrent = isinstance(layer_called_by(node), nn.RNNBase | fused.FusedLSTM)
+    kinds = (nn.RNNBase, fused.FusedLSTM, MultiClassNMS, MatrixNMS)
+    is_such_a_layer = isinstance(layer_called_by(node), kinds)
     return (
-        is_our_operator or is_recurrent or is_call(node, "topk", detection.yolo_box_with_gradient)
+        is_our_operator
+        or is_such_a_layer
+        or is_call(node, "topk", detection.yolo_box_with_gradient)
     )
 
 

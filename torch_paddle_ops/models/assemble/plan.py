@@ -1,22 +1,28 @@
 """Decides all of a module but its weights: its calls, its layers and their names."""
 
-import difflib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import fx
 
 from ...files._stream import BadFileError
+from ..blocks.anchors import Anchors
+from ..blocks.placing import move_into_blocks
+from ..blocks.regions import Region, find_regions
+from ..blocks.struct_names import StructNames
 from ..calls.facts import Held, Layer, facts
 from ..calls.sequence import Calls
-from ..graph import Graph, Value
+from ..graph import Graph
 from ..origin import Origin
-from ..read.export import apply_marks, parse_graph
+from ..read.export import graph_in
 from ..translate.translator import Translator
+from .cutting import Cuts
 from .free_sizes import find_free_sizes
+from .heads import mark_class_heads
 from .layers import call_layers, find_layers
-from .names import Names
+from .names import Names, Path
 from .ownership import copy_shared_outputs
 from .precision import divide_exactly_before_rounding, narrow_after_large_constants
 
@@ -27,6 +33,41 @@ class Plan:
     output_names: list[str]
     names: Names
     layers: list[Layer]
+    struct: StructNames | None = None  # if the paths come from a JSON graph's struct_name
+    regions: list[Region] = field(default_factory=list)  # of the blocks
+
+    def end_at(self, results: Sequence[tuple[str, fx.Node]], keeps_inputs: bool) -> None:
+        """Makes these the outputs, and drops what they do not need."""
+        self.output_names = [name for name, _ in results]
+        nodes = tuple(node for _, node in results)
+        self.calls.output_node().args = (nodes[0] if len(nodes) == 1 else nodes,)
+        self.calls.drop_unused(keeps_inputs)
+        # A layer that is cut before its bias is not called, but still holds its weight.
+        called, loose = set(self.calls.layers()), set(self.calls.loose_tensors())
+        self.layers = [
+            layer for layer in self.layers if layer in called or loose & set(layer.tensors.values())
+        ]
+
+    def members(self) -> dict[Path, dict[str, None]]:
+        """The names in each module but the layers, as an ordered set."""
+        paths = [self.names.of_layer[layer] for layer in self.layers]
+        paths += [path for held in self.calls.loose_tensors() for path in self.paths_of(held)]
+        members: dict[Path, dict[str, None]] = {}
+        for path in paths:
+            for depth, name in enumerate(path):
+                members.setdefault(path[:depth], {})[name] = None
+        return members
+
+    def paths_of(self, held: Held) -> list[Path]:
+        return self.names.copies_of_constant.get(held) or [self.names.of_tensor[held]]
+
+    def find_regions(self) -> list[Region]:
+        lists = {path for path, names in self.members().items() if all(map(str.isdigit, names))}
+        return find_regions(self.calls, Anchors(self.names, self.struct), lists)
+
+    def class_name(self, path: Path) -> str | None:
+        """Paddle's for a block, where the file tells."""
+        return self.struct and self.struct.classes.get(path)
 
     def frozen_norms(self) -> list[str]:
         """No file says which batch norms were frozen, but their scales and biases were too."""
@@ -54,51 +95,65 @@ def _is_frozen_norm(layer: Layer) -> bool:
     return all(each and each.is_trainable is False for each in affine)
 
 
-def make_plan(graph: Graph, outputs: Sequence[str] | None) -> Plan:
-    """With `outputs`, the graph is cut at the values of those names."""
-    wanted = graph.outputs if outputs is None else _find_values(graph, outputs)
-    translator = Translator(graph)
-    calls = translator.trace.calls
-    results = tuple(
-        translator.node_of(value, keeps_gradient=outputs is not None) for _, value in wanted
-    )
+def make_plan(
+    graph: Graph, outputs: Sequence[str] | None, is_nested: bool = False, has_blocks: bool = True
+) -> Plan:
+    """With `outputs`, the graph is cut at those names. `is_nested` takes paths from struct_name."""
+    plan = draft_plan(Translator(graph), graph, outputs, is_nested)
+    _refuse_what_we_lack(plan.calls.nodes)
+    divide_exactly_before_rounding(plan.calls)
+    narrow_after_large_constants(plan.calls)
+    copy_shared_outputs(plan.calls)
+    find_free_sizes(plan.calls)
+    if has_blocks:
+        mark_class_heads(plan.calls, graph)
+        plan.regions = plan.find_regions()
+        move_into_blocks(plan.calls, plan.regions, plan.names)
+    return plan
+
+
+def draft_plan(
+    translator: Translator, graph: Graph, outputs: Sequence[str] | None, is_nested: bool
+) -> Plan:
+    """The calls that the outputs need, with their layers. It may still hold some that we lack."""
+    calls, values = translator.trace.calls, graph.values_by_name()
+    at_values = {
+        name: translator.node_of(values[name], keeps_gradient=True)
+        for name in outputs or ()
+        if name in values
+    }
+    whole = [translator.node_of(value) for _, value in graph.outputs]
 
     # Layers and names are decided on the whole graph, so that they are the same for any cut.
-    whole_output = calls.output([translator.node_of(value) for _, value in graph.outputs])
+    output = calls.output(whole)
     uses = find_layers(calls)
-    names = Names(list(uses), translator.trace.held)
-    calls.erase_node(whole_output)
+    has_struct_names = is_nested and any(each.struct_name for each in graph.operations)
+    struct = StructNames(calls, uses) if has_struct_names else None
+    names = Names(list(uses), translator.trace.held, struct and struct.paths)
 
-    calls.output(results[0] if len(results) == 1 else results)
-    calls.drop_unused(keeps_inputs=outputs is None)
-    _refuse_what_we_lack(calls.nodes)
-    needed_layers = call_layers(calls, uses, names)
+    # Any other name is of something that is known only once the whole graph has its layers.
+    is_cut_at_values = outputs is not None and at_values.keys() >= set(outputs)
+    output.args = ([] if is_cut_at_values else whole, at_values)
     calls.drop_unused()
-    divide_exactly_before_rounding(calls)
-    narrow_after_large_constants(calls)
-    copy_shared_outputs(calls)
-    find_free_sizes(calls)
-    return Plan(calls, [name for name, _ in wanted], names, needed_layers)
+    plan = Plan(calls, [], names, call_layers(calls, uses, names), struct)
+    calls.drop_unused()
+
+    found: Any = output.args
+    whole, at_values = found
+    results = list(zip((name for name, _ in graph.outputs), whole, strict=False))
+    if outputs is not None:
+        cuts = Cuts(calls, [] if is_cut_at_values else plan.find_regions(), names, whole)
+        results = []
+        for name in outputs:
+            results += [(name, at_values[name])] if name in values else cuts.find(name, values)
+    plan.end_at(results, keeps_inputs=outputs is None)
+    return plan
 
 
 def plan_again(origin: Origin) -> Plan:
     """The plan of a loaded model. A model does not keep it, since it would not pickle."""
-    graph = parse_graph(origin.files[origin.graph_name])
-    if origin.marks_name is not None:
-        apply_marks(graph, origin.files[origin.marks_name])
-    return make_plan(graph, origin.outputs)
-
-
-def _find_values(graph: Graph, names: Sequence[str]) -> list[tuple[str, Value]]:
-    values = graph.values_by_name()
-    for name in names:
-        if name not in values:
-            similar = difflib.get_close_matches(name, values)
-            hint = f"; similar names are {similar}" if similar else ""
-            raise BadFileError(
-                f"has no value {name!r}{hint}. `python -m torch_paddle_ops show PATH` lists them"
-            )
-    return [(name, values[name]) for name in names]
+    graph = graph_in(origin.files, origin.graph_name, origin.marks_name)
+    return make_plan(graph, origin.outputs, origin.is_nested, origin.blocks is not None)
 
 
 def _refuse_what_we_lack(nodes: Iterable[fx.Node]) -> None:
@@ -119,7 +174,7 @@ def _refuse_what_we_lack(nodes: Iterable[fx.Node]) -> None:
         lines.append(f"\n  and {len(kinds) - most_lines} more")
     raise BadFileError(
         f"needs what this package lacks:{''.join(lines)}\n`python -m torch_paddle_ops show PATH` "
-        "lists them all and marks where, and outputs= can cut the graph before that."
+        "lists them all, its --operators marks where, and outputs= can cut the graph before that."
     )
 
 

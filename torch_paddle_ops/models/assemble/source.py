@@ -6,36 +6,43 @@ from typing import Any
 from torch import fx
 
 from ..calls import markers
-from ..calls.facts import block_of, input_of
+from ..calls.facts import block_of, facts, input_of
 from ..calls.sequence import Calls
 from ..calls.statements import Statements
 from ..graph import Block
+from ..runtime.checks import check_width_of_head
 from ..runtime.control_flow import while_loop
 from .expressions import IMPORTS, Expressions
-from .names import Names
+from .names import Paths
 
 _USUAL_IMPORTS = (IMPORTS["torch"], IMPORTS["F"])
 
 
-def write_forward(calls: Calls, names: Names) -> str:
+def write_forward(calls: Calls, names: Paths) -> str:
     """The source of a Python module that defines `forward`, and the body of each loop."""
     expressions = Expressions(names)
-    writer = _Writer(calls, expressions)
     parameters = [expressions.new_variable(node, input_of(node).name) for node in calls.inputs()]
     # Tools that read the signature take ** as leave to pass anything, so only an odd name gets it.
     has_odd_name = parameters != [input_of(node).name for node in calls.inputs()]
     signature = ["self", *(f"{name}=None" for name in parameters)]
     signature += ["**named"] if has_odd_name else []
     listed = f"[{', '.join(parameters)}]"
+    check = f"{listed} = self.checked_inputs({listed}, {'named' if has_odd_name else '{}'})"
+    return _source_of(calls, expressions, signature, [check])
+
+
+def write_forward_of_block(calls: Calls, names: Paths) -> str:
+    expressions = Expressions(names)
+    parameters = [expressions.new_variable(node, input_of(node).name) for node in calls.inputs()]
+    return _source_of(calls, expressions, ["self", *parameters], [])
+
+
+def _source_of(calls: Calls, text: Expressions, signature: list[str], start: list[str]) -> str:
+    writer = _Writer(calls, text)
     (result,) = calls.output_node().args
-    body = [
-        f"{listed} = self.checked_inputs({listed}, {'named' if has_odd_name else '{}'})",
-        *writer.statements(None, results=[result]),
-        f"return {expressions.expression(result)}",
-    ]
+    body = [*start, *writer.statements(None, [result]), f"return {text.expression(result)}"]
     writer.add_function(f"forward({', '.join(signature)})", body)
-    imports = {*_USUAL_IMPORTS, *expressions.imports}
-    return "\n".join([*sorted(imports), *writer.functions, ""])
+    return "\n".join([*sorted({*_USUAL_IMPORTS, *text.imports}), *writer.functions, ""])
 
 
 class _Writer:
@@ -58,6 +65,9 @@ class _Writer:
             else:
                 call = self.text.call(node)
                 lines.append(f"{self.text.new_variable(node)} = {call}")
+            if width := facts(node).fixed_width:
+                check = self.text.function(check_width_of_head)
+                lines.append(f"{check}({self.text.variables[node]}, {width[0]}, {width[1]})")
             if finished:
                 lines.append(f"del {', '.join(self.text.variables[each] for each in finished)}")
         return lines

@@ -47,8 +47,10 @@ class Facts:
 
     # These are each for one kind of node.
     free_dims: Sequence[int] = ()  # an input: where any size is taken, though the file fixes one
+    is_number: bool = False  # an input of a block: whether it is a size, and no tensor
     held: Held | None = None  # a tensor of the module
     layer: Layer | None = None  # a call of a layer
+    fixed_width: tuple[int, int] | None = None  # a layer of classes: its axis, and its size there
     through: Callable[..., Any] | None = None  # which, if set, is given the layer and its inputs
     layer_hints: dict[str, Any] = field(default_factory=dict)  # a call that may become a layer
     carry: fx.Node | None = None  # a loop variable: the marker that gives its next value

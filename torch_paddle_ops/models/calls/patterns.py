@@ -7,9 +7,12 @@ import torch
 from torch import fx, nn
 
 from ..graph import Shape
+from ..runtime.control_flow import truth
 from .facts import block_of, declared_value, facts
 from .plain import is_plain
 from .proof.kinds import TensorType
+
+GIVING_NUMBERS = ("size", "numel", "item", len, truth, int, torch.sym_max, torch.sym_min)
 
 
 def is_call(node: Any, *targets: Callable[..., Any] | str) -> bool:
@@ -40,6 +43,20 @@ def other_operand(node: fx.Node, known: Any) -> Any:
     """Of a call with two operands."""
     first, second = node.args
     return second if first is known else first
+
+
+def gives_number(node: fx.Node) -> bool:
+    """Whether its result is a Python number, such as a size, and no tensor."""
+    pending, seen = [node], set()
+    while pending:
+        node = pending.pop()
+        if node in seen or is_call(node, *GIVING_NUMBERS):
+            continue
+        if getattr(node.target, "__module__", "") != "_operator":
+            return False
+        seen.add(node)
+        pending += node.all_input_nodes
+    return True
 
 
 def proved_type(node: Any) -> TensorType:

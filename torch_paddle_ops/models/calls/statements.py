@@ -44,6 +44,11 @@ class Statements:
         in_body = self.nodes_in[block_of(condition)]
         return [each for each in in_body if each.target is markers.loop_variable]
 
+    def blocks_of(self, node: fx.Node) -> Sequence[Block | None]:
+        """Of a loop or a branch."""
+        condition: Any = node.args[0]
+        return [block_of(condition)] if node.target is markers.loop else facts(node).sides
+
     def sides(self, node: fx.Node) -> list[tuple[Block, list[Any]]]:
         """Each block of a branch, with the results that are needed of it."""
         blocks = enumerate(facts(node).sides, start=1)

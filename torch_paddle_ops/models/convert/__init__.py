@@ -11,11 +11,15 @@ from ..assemble.loading import load
 from ..write.folder import new_folder
 from .file import ModelFile
 
+_CONFIG_SUFFIXES = (".yml", ".yaml", ".txt")  # the last for lists of labels
 
-def write_source(path: Path, out: Path, outputs: Sequence[str] | None = None) -> None:
+
+def write_source(
+    path: Path, out: Path, outputs: Sequence[str] | None = None, is_nested: bool = False
+) -> None:
     with new_folder(out, "convert") as folder:
         try:
-            model, plan = load(path, outputs)
+            model, plan = load(path, outputs, is_nested)
         except BadFileError as error:
             raise ValueError(f"convert: {error.file_name} {error}") from None
         file = ModelFile(model, plan)
@@ -25,6 +29,9 @@ def write_source(path: Path, out: Path, outputs: Sequence[str] | None = None) ->
             if tensor.dtype == torch.complex128:
                 raise ValueError(f"convert: {key!r} is complex128, which safetensors cannot hold")
         safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        for name, data in model.origin.files.items():
+            if name.endswith(_CONFIG_SUFFIXES) and "/" not in name:
+                (folder / name).write_bytes(data)
 
 
 def _without_sharing(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

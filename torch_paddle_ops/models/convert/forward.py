@@ -1,4 +1,4 @@
-"""Writes the body of a converted model's forward, in paragraphs, with Python's own loops."""
+"""Writes the forward of a converted model or block, in paragraphs, with Python's own loops."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,15 +6,16 @@ from typing import Any
 from torch import fx, nn
 
 from ..assemble.names import Path
+from ..blocks.nesting import Body
 from ..calls import markers
-from ..calls.facts import block_of, declared_value, held_by, layer_of
+from ..calls.facts import block_of, declared_value, facts, held_by, input_of, layer_of
 from ..calls.patterns import layer_called_by
 from ..calls.statements import Statements, is_inline, variables_in
-from ..graph import Block, Shape, describe_shape
+from ..graph import Block, Shape, describe_dtype, describe_shape
 from ..runtime.control_flow import truth
 from .spelling import Spelling
 from .variables import Variables
-from .wrapping import INDENT, WIDTH, wrapped
+from .wrapping import INDENT, WIDTH, signature_lines, wrapped
 
 _STARTING_A_PARAGRAPH = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d, nn.Linear)
 _LEAST_PARAGRAPH = 3
@@ -22,16 +23,42 @@ _LEAST_PARAGRAPH = 3
 Step = tuple[fx.Node, list[fx.Node]]  # a statement, and the values that it is the last to read
 
 
-class Forward:
-    def __init__(self, calls: fx.Graph, spelling: Spelling, variables: Variables) -> None:
+def forward_method(body: Body, spelling: Spelling, notes_shapes: bool) -> list[str]:
+    """A class that several blocks share has no one shape to note."""
+    variables = Variables(body.calls, spelling)
+    parameters, notes = [], []
+    for node in body.calls.inputs():
+        name, declared = variables.add_input(node), input_of(node)
+        parameters.append(f"{name}: {'int' if facts(node).is_number else 'Tensor'}")
+        if not body.path:
+            type = f"{describe_dtype(declared.dtype)} {describe_shape(declared.shape)}"
+            notes.append(f"{INDENT * 2}# {name}: {type}")
+    forward = _Forward(body, spelling, variables, notes_shapes)
+    result = "tuple[Tensor, ...]" if isinstance(forward.result, tuple) else "Tensor"
+    return [*signature_lines("forward", parameters, result), *notes, *forward.lines(depth=2)]
+
+
+class _Forward:
+    def __init__(
+        self, body: Body, spelling: Spelling, variables: Variables, notes_shapes: bool
+    ) -> None:
+        calls = body.calls
         self.graph = Statements(calls)
+        self.notes_shapes = notes_shapes
+        # The calls of blocks with several results, which one statement unpacks.
+        self.unpacked = {node for node in calls.nodes if body.gives_several(node)}
         self.text = spelling
         self.variables = variables
         (self.result,) = calls.output_node().args
+        is_last = self.graph.statement_nodes(None)[-1:] == [self.result]
+        is_own_call = is_last and self.unpacked.isdisjoint(self.result.all_input_nodes)
+        self.returned_call = self.result if is_own_call else None  # which needs no variable
         self.last_noted: Shape | None = None
 
     def lines(self, depth: int) -> list[str]:
         lines = self.statements(None, [self.result], depth)
+        if self.returned_call is not None:
+            return lines
         returned = self.text.expression(self.result)
         if isinstance(self.result, tuple) and len(f"{INDENT * depth}return {returned}") <= WIDTH:
             returned = returned[1:-1]
@@ -49,7 +76,9 @@ class Forward:
                     lines += self.loop(node, ending, depth)
                 elif node.target is markers.branch:
                     lines += self.branch(node, ending, depth)
-                else:
+                elif node in self.unpacked:
+                    lines += self.unpacking(node, ending, depth)
+                elif self.unpacked.isdisjoint(node.all_input_nodes):
                     lines += self.assignment(node, ending, depth)
             self.text.block = ()
         return lines
@@ -84,15 +113,25 @@ class Forward:
 
     def assignment(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
         call = self.text.call(node)
-        lines = wrapped(f"{self.variables.assign(node, ending)} = ", call, depth)
+        is_returned = node is self.returned_call
+        start = "return " if is_returned else f"{self.variables.assign(node, ending)} = "
+        lines = wrapped(start, call, depth)
         declared = declared_value(node)
         shape = declared.shape if declared else None
         noted = f"{lines[0]}  # {describe_shape(shape)}"
-        is_news = shape and any(shape) and shape != self.last_noted
+        is_news = self.notes_shapes and shape and any(shape) and shape != self.last_noted
         if is_news and len(lines) == 1 and len(noted) <= WIDTH:
             self.last_noted = shape
             return [noted]
         return lines
+
+    def unpacking(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
+        call = self.text.call(node)
+        self.variables.release(ending)
+        for result in node.users:
+            facts(result).variable_name = "features"
+        names = [self.variables.assign(result, []) for result in node.users]
+        return wrapped(f"{', '.join(names)} = ", call, depth)
 
     def loop(self, node: fx.Node, ending: list[fx.Node], depth: int) -> list[str]:
         states = self.graph.loop_variables(node)

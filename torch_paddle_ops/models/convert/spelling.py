@@ -15,8 +15,7 @@ from torch import fx
 from ...ops.hardsigmoid import hardsigmoid
 from .. import runtime
 from ..assemble.expressions import Expressions, runtime_module_of
-from ..assemble.names import Path
-from ..assemble.plan import Plan
+from ..assemble.names import Path, Paths
 from ..calls import markers
 from ..calls.facts import declared_value, facts, held_by
 from ..calls.patterns import is_call
@@ -25,7 +24,10 @@ from ..runtime import control_flow
 from .wrapping import INDENT, WIDTH
 
 # These round a Python float to their tensor's dtype, so more digits would make no difference.
-_ROUNDING_CALLS = (operator.add, operator.sub, operator.mul, F.leaky_relu, hardsigmoid, "clamp")
+_ROUNDING_CALLS = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv, "clamp"),
+    *(F.leaky_relu, F.hardtanh, F.layer_norm, hardsigmoid),
+)
 # torch.compile and torch.export keep a size open through Python's own functions too.
 _PLAIN_EXTREMES: dict[Any, str] = {torch.sym_max: "max", torch.sym_min: "min"}
 
@@ -38,6 +40,7 @@ def simplify(calls: Calls) -> None:
         value = declared_value(node)
         if is_call(node, *_ROUNDING_CALLS) and value and value.dtype == torch.float32:
             node.args = tuple(map(shortened, node.args))
+            node.kwargs = {name: shortened(each) for name, each in node.kwargs.items()}
         elif is_call(node, getattr) and _is_example(node.args[0]):
             _share_variable(node, properties)
     for node in calls.nodes:
@@ -83,37 +86,48 @@ def _reads_best_inline(node: fx.Node) -> bool:
     return node.args[0] in user.all_input_nodes and not is_call(user, operator.getitem)
 
 
-class Spelling(Expressions):
-    """`lists` has the paths of the modules that are indexed by number."""
+def runtime_modules_of(calls: Calls) -> list[str]:
+    targets = {node.target for node in calls.nodes}
+    if markers.loop in targets:  # which tests its condition through this
+        targets.add(control_flow.truth)
+    called = map(runtime_module_of, targets)
+    wrapping = map(runtime_module_of, (facts(node).through for node in calls.nodes))
+    return sorted(filter(None, {*called, *wrapping}))
 
-    def __init__(self, plan: Plan, lists: Collection[Path]) -> None:
-        super().__init__(plan.names)
-        self.lists = lists
+
+def import_lines(imports: set[str], runtime_modules: list[str]) -> list[str]:
+    """In isort's order."""
+    lines = [*sorted(imports), "from torch import Tensor, nn"]
+    if not runtime_modules:
+        return lines
+    statement = f"from {runtime.__name__} import "
+    one_line = statement + ", ".join(runtime_modules)
+    if len(one_line) <= WIDTH:
+        return [*lines, one_line]
+    return [*lines, f"{statement}(", *(f"{INDENT}{each}," for each in runtime_modules), ")"]
+
+
+class Spelling(Expressions):
+    """For one class. `is_list` says whether the module at a path is indexed by number."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        is_list: Callable[[Path], bool],
+        imports: set[str],
+        runtime_modules: Collection[str],
+    ) -> None:
+        super().__init__(paths)
+        self.is_list = is_list
+        self.imports = imports  # which the whole file shares
         self.block: Path = ()  # the module that the variable `block` holds
-        targets = {node.target for node in plan.calls.nodes}
-        if markers.loop in targets:  # which tests its condition through this
-            targets.add(control_flow.truth)
-        called = map(runtime_module_of, targets)
-        wrapping = map(runtime_module_of, (facts(node).through for node in plan.calls.nodes))
-        self.runtime_modules = sorted(filter(None, {*called, *wrapping}))
-        self.taken |= {*dir(builtins), *self.runtime_modules, "nn", "block", "l", "I", "O"}
+        self.taken |= {*dir(builtins), *runtime_modules, "nn", "block", "l", "I", "O"}
 
     def runtime_module(self, module: str) -> str:
         return module
 
     def function(self, function: Callable[..., Any]) -> str:
         return _PLAIN_EXTREMES.get(function) or super().function(function)
-
-    def import_lines(self) -> list[str]:
-        """Those that the source so far needs, in isort's order."""
-        lines = [*sorted(self.imports), "from torch import Tensor, nn"]
-        if not self.runtime_modules:
-            return lines
-        statement = f"from {runtime.__name__} import "
-        one_line = statement + ", ".join(self.runtime_modules)
-        if len(one_line) <= WIDTH:
-            return [*lines, one_line]
-        return [*lines, f"{statement}(", *(f"{INDENT}{m}," for m in self.runtime_modules), ")"]
 
     def layer_class(self, kind: type) -> str:
         if kind.__module__.startswith("torch.nn."):
@@ -138,7 +152,7 @@ class Spelling(Expressions):
         is_in_block = self.block and path[: len(self.block)] == self.block
         text, start = ("block", len(self.block)) if is_in_block else ("self", 0)
         for depth, name in enumerate(path[start:], start):
-            if path[:depth] in self.lists:
+            if name.isdigit() and self.is_list(path[:depth]):
                 text = f"{text}[{name}]"
             else:
                 text = f'getattr({text}, "{name}")' if name.isdigit() else f"{text}.{name}"

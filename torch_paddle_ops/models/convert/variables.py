@@ -5,21 +5,18 @@ import operator
 import re
 from typing import Any
 
-import torch
 from torch import fx
 
 from ..assemble.names import identifier
 from ..calls import markers
 from ..calls.attention import attention_around
 from ..calls.facts import facts, input_of, layer_of
-from ..calls.patterns import is_call, layer_called_by
+from ..calls.patterns import GIVING_NUMBERS, is_call, layer_called_by
 from ..calls.statements import is_inline
-from ..runtime.control_flow import truth
 from .spelling import Spelling
 
 # A tensor that waits for more calls than this is a feature map, and not a residual.
 _LONG_WAIT = 45
-_GIVING_NUMBERS = ("size", "numel", "item", len, truth, int, torch.sym_max, torch.sym_min)
 _NOUNS = {
     "mask": "eq ne lt le gt ge logical_and logical_or logical_not isnan isfinite",
     "pooled": "max_pool2d avg_pool2d max_pool avg_pool adaptive_avg_pool",
@@ -110,7 +107,11 @@ class Variables:
             self._final.discard(name)
 
     def _gives_number(self, node: fx.Node) -> bool:
-        if is_call(node, *_GIVING_NUMBERS) or facts(node).variable_name in ("device", "dtype"):
+        if (
+            facts(node).is_number
+            or is_call(node, *GIVING_NUMBERS)
+            or facts(node).variable_name in ("device", "dtype")
+        ):
             return True
         is_plain = getattr(node.target, "__module__", "") == "_operator"
         is_plain = is_plain or node.target is markers.loop_variable
@@ -130,6 +131,8 @@ class Variables:
             path = self.spelling.names.of_layer[layer_of(node)]
             own_name = re.sub(r"[_\d]+$", "", path[-1]) or "branch"
             return next((name for name in ("x", "y") if name not in self._ages), own_name)
+        if is_call(node, "mean") and node.args[1:] == ([2, 3],):
+            return "pooled"
         stem = self.spelling.stem_of(node)
         return _NOUN_OF.get(stem, stem)
 

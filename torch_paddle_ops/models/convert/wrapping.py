@@ -21,6 +21,15 @@ def wrapped(start: str, expression: str, depth: int) -> list[str]:
     return _lines(expression, tree, start, "", depth)
 
 
+def signature_lines(method: str, parameters: list[str], result: str) -> list[str]:
+    parameters = ["self", *parameters]
+    line = f"{INDENT}def {method}({', '.join(parameters)}) -> {result}:"
+    if len(line) <= WIDTH:
+        return [line]
+    items = [f"{INDENT * 2}{each}," for each in parameters]
+    return [f"{INDENT}def {method}(", *items, f"{INDENT}) -> {result}:"]
+
+
 def _lines(source: str, tree: ast.expr, start: str, end: str, depth: int) -> list[str]:
     """What does not fit gets a line for each item in its brackets."""
     margin = INDENT * depth

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
+from ...nn import MatrixNMS, MultiClassNMS
 from ...ops.box_coder import box_coder
 from ...ops.nms import matrix_nms, multiclass_nms
 from ...ops.prior_box import prior_box
@@ -16,6 +17,7 @@ from ..runtime.detection import (
     yolo_box_with_gradient,
 )
 from ..translate import Old, UnsupportedError, call, translates
+from ..translate.layer_calls import LayerCall, rule_for
 
 
 @translates("yolo_box", Old("yolo_box", outputs=["Boxes", "Scores"]))
@@ -193,6 +195,12 @@ def suppress_greedily(
     return results[0], results[2], results[1]
 
 
+@rule_for(multiclass_nms)
+def _greedy_layer(bboxes: Any, scores: Any, rois_num: Any, **options: Any) -> LayerCall:
+    inputs = (bboxes, scores) if rois_num is None else (bboxes, scores, rois_num)
+    return LayerCall(MultiClassNMS, options, inputs, {})
+
+
 @translates(Old("multiclass_nms"))
 def suppress_into_one_table(
     bboxes: Tensor,
@@ -250,3 +258,8 @@ def suppress_by_decay(
         return_index=True,
     )
     return results[0], results[2], results[1]
+
+
+@rule_for(matrix_nms)
+def _decaying_layer(bboxes: Any, scores: Any, **options: Any) -> LayerCall:
+    return LayerCall(MatrixNMS, options, (bboxes, scores), {})

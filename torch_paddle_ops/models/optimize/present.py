@@ -15,14 +15,18 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.warning import warn
+from ..assemble.forwards import Forwards
 from ..assemble.module import as_held, fill_layer
+from ..assemble.names import Path
 from ..assemble.plan import Plan, plan_again
-from ..assemble.source import write_forward
-from ..calls.facts import Held, Layer, facts
+from ..blocks.nesting import nest
+from ..blocks.regions import Region
+from ..calls.facts import Held, Layer, facts, layer_of
 from ..calls.plain import is_plain
-from ..changes import change_of_layer, layer_at, tensor_at
+from ..changes import change_of_block, change_of_layer, layer_at, tensor_at
 from ..model import INPUT_PREFIX, Model
-from ..origin import Outline, Record
+from ..origin import BlockOutline, Outline, Record
+from ..runtime.checks import other_width_of_head
 
 CALLER = "optimize_for_inference"
 _FROM_ANOTHER_VERSION = "this model was pickled by a version that translated its graph otherwise"
@@ -31,8 +35,20 @@ _FROM_ANOTHER_VERSION = "this model was pickled by a version that translated its
 def present_plan(model: Model) -> Plan:
     """Each loose tensor of the plan has its elements. Those and the layers are the model's own."""
     plan = plan_again(model.origin)
-    is_same = write_forward(plan.calls, plan.names) == model.code
-    tensors = _take_by_name(model, plan) if is_same else _take_by_file_name(model, plan)
+    forwards, blocks = Forwards.of(plan), model.origin.blocks or {}
+    changed = [key for key, outline in blocks.items() if _is_changed(model, key, outline)]
+    if forwards.of_model == model.code and forwards.by_key() == blocks:
+        plan = _with_whole_blocks(plan, changed)
+        tensors = _take_by_name(model, plan)
+    elif changed:
+        raise ValueError(
+            f"{CALLER}: {_FROM_ANOTHER_VERSION}, so it cannot keep the change to its block "
+            f"{changed[0]!r}. Load the export again, and repeat the change there"
+        )
+    else:
+        tensors = _take_by_file_name(model, plan)
+
+    _refuse_heads_of_other_widths(plan)
 
     # A layer may hold the same tensor in its own layout, so the calls get another Held.
     loose = {}
@@ -44,6 +60,41 @@ def present_plan(model: Model) -> Plan:
         if operand := facts(node).held:
             facts(node).held = loose[operand]
     return plan
+
+
+def _refuse_heads_of_other_widths(plan: Plan) -> None:
+    """The check in the model's code would be lost when such a layer is fused."""
+    for node in plan.calls.nodes:
+        if fixed := facts(node).fixed_width:
+            layer = layer_of(node).module
+            width = getattr(layer, "out_channels", None) or getattr(layer, "out_features", fixed[1])
+            if width != fixed[1]:
+                raise ValueError(f"{CALLER}: {other_width_of_head(width, fixed[1])}")
+
+
+def _is_changed(model: Model, key: str, outline: BlockOutline) -> bool:
+    block = layer_at(model, key)
+    return block is None or bool(change_of_block(model, key, outline)) or not is_plain(block)
+
+
+def _with_whole_blocks(plan: Plan, keys: list[str]) -> Plan:
+    """Those blocks become single calls, which no rule looks into. The others stay flat."""
+    whole: list[Region] = []
+
+    def lies_in_whole_block(path: Path) -> bool:
+        return any(path[: len(region.path)] == region.path for region in whole)
+
+    for region in plan.regions:
+        if ".".join(region.path) in keys and not lies_in_whole_block(region.path):
+            whole.append(region)
+    if not whole:
+        return plan
+    body = nest(plan.calls, whole, plan.names)[()]
+    plan.names.of_layer |= body.children
+    for held in body.calls.loose_tensors():
+        outside = (path for path in plan.paths_of(held) if not lies_in_whole_block(path))
+        plan.names.of_tensor[held] = next(outside, plan.names.of_tensor[held])
+    return replace(plan, calls=body.calls, layers=body.calls.layers())
 
 
 def _transposed_if(is_transposed: bool, tensor: Tensor) -> Tensor:
@@ -149,7 +200,7 @@ def _conversion_of(model: Model, plan: Plan) -> Callable[[Tensor], Tensor]:
 
 def _warn_of_lost_constants(model: Model, tensors: list[Tensor]) -> None:
     unmatched = Counter(map(_contents, tensors))
-    for name, old in model.named_buffers(recurse=False):
+    for name, old in {key.rpartition(".")[2]: each for key, each in model.named_buffers()}.items():
         if re.fullmatch(r"constant_\d+", name):  # as every version has named them
             unmatched[contents := _contents(old)] -= 1
             if unmatched[contents] < 0:

@@ -4,15 +4,16 @@ import copy
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, fx, nn
 
 from ..._core.torch_private import all_hooks, copy_forward_hooks
+from ..assemble.forwards import Forwards
 from ..assemble.module import assemble
 from ..assemble.names import Names
 from ..assemble.ownership import copy_shared_outputs
+from ..assemble.plan import Plan
 from ..calls.facts import Held, Layer, facts, held_by
 from ..calls.plain import has_own_forward
 from ..calls.proof.kinds import UNPROVED
@@ -114,9 +115,10 @@ class Rewrite:
     def finish(self) -> Optimized:
         self.calls.drop_unused()
         layers, loose = self.calls.layers(), self.calls.loose_tensors()
-        plan = replace(self.plan, layers=layers, names=Names(layers, loose))
+        plan = Plan(self.calls, self.plan.output_names, Names(layers, loose), layers)
         copy_shared_outputs(self.calls)
-        optimized = assemble(plan, {held: held.elements for held in loose}, Optimized)  # type: ignore[misc]
+        elements: dict[Held, Any] = {held: held.elements for held in loose}
+        optimized = assemble(plan, Forwards.of(plan), elements, Optimized)
         assert isinstance(optimized, Optimized)
         optimized.folded = list(self._folded)
         copy_forward_hooks(self.model, optimized)

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -84,6 +84,13 @@ def _read_whole(file: IO[bytes]) -> bytes:
 
 def parse_graph(data: bytes) -> Graph:
     return read_pir(data) if is_json(data[:_SIGNATURE_BYTES]) else read_program_desc(data)
+
+
+def graph_in(files: Mapping[str, bytes], graph_name: str, marks_name: str | None) -> Graph:
+    graph = parse_graph(files[graph_name])
+    if marks_name is not None:
+        apply_marks(graph, files[marks_name])
+    return graph
 
 
 def apply_marks(graph: Graph, data: bytes) -> None:

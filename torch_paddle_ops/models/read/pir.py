@@ -173,7 +173,7 @@ class _Reader:
         type_name = _text(node["#"]).removeprefix("1.")
         is_in_place = type_name.endswith("_") or type_name == "array_pop"
         operator = BY_NEW_NAME.get(type_name) or BY_NEW_NAME.get(type_name.removesuffix("_"))
-        operands = self.operands(node, scope)
+        operands, attributes = self.operands(node, scope), _attributes(node)
         results = self.define_results(node, place, type_name.removesuffix("_"), scope)
         if operator is None:
             arguments = {str(position): operand for position, operand in enumerate(operands)}
@@ -184,13 +184,15 @@ class _Reader:
             if any(extra is not None for extra in operands[len(operator.operands) :]):
                 operation.problems.append(f"{type_name} with {len(operands)} operands")
             positions = {each["N"]: position for position, each in enumerate(node.get("A", []))}
-            for name, value in _attributes(node).items():
+            for name, value in attributes.items():
                 parameter = f"{name}_" if keyword.iskeyword(name) else name
                 if parameter in operator.parameters and arguments.get(parameter) is None:
                     arguments[parameter] = value
                     operation.attribute_places[parameter] = (*place, "A", positions[name], "AT")
                 elif name not in operator.ignores and not has_no_effect(name, value):
                     operation.problems.append(f"{type_name} with {name:.40}={value!r:.40}")
+        struct_name = attributes.get("struct_name")
+        operation.struct_name = struct_name if isinstance(struct_name, str) else None
         scope.operations.append(operation)
 
         position = _OVERWRITTEN_OPERAND.get(type_name, 0)

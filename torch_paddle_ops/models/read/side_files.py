@@ -1,9 +1,14 @@
 """Reads the files that come with a graph, such as its settings and its list of characters."""
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from .export import Export, is_graph, prefix_of
+
+PADDLEX_CONFIG = "inference.yml"
+TOOLKITS_CONFIGS = ("infer_cfg.yml", "deploy.yaml", "model.yml")
+# Where load_model writes new labels if there is no config. No toolkit uses this name.
+LABELS_NAME = "class_labels.txt"
 
 _MAX_TOTAL_BYTES = 32 << 20
 _SETTINGS_SUFFIXES = (".yml", ".yaml")
@@ -37,6 +42,13 @@ def read_side_files(
             with folder.open(name) as file:
                 files[export.short_name(name)] = file.read()
     return files, left_out
+
+
+def config_name(names: Iterable[str]) -> str | None:
+    """A toolkit's name for it, or else the only YAML file beside the graph."""
+    beside = [name for name in names if name.endswith(_SETTINGS_SUFFIXES) and "/" not in name]
+    usual = [name for name in (PADDLEX_CONFIG, *TOOLKITS_CONFIGS) if name in beside]
+    return usual[0] if usual else beside[0] if len(beside) == 1 else None
 
 
 def _neighbours(export: Export) -> list[str]:

@@ -57,6 +57,13 @@ def read_weights(
     return weights
 
 
+def weight_file_names(export: Export, stored: Sequence[Stored]) -> set[str]:
+    """From the graph's folder. Without one file for all, each tensor may have its own."""
+    if export.weights_name is not None:
+        return {export.short_name(export.weights_name)}
+    return set(filter(None, (name_inside(each.name) for each in stored)))
+
+
 def _files_of(
     export: Export, stored: Sequence[Stored], needed: Collection[Stored]
 ) -> dict[str, Sequence[Stored]]:

@@ -18,7 +18,7 @@ STORED_NAMES = {
     ],
     "arrays": ["remove"],
     "attention": ["attend", "flash_attention"],
-    "checks": ["as_presumed"],
+    "checks": ["as_presumed", "check_width_of_head"],
     "complex_numbers": ["complex_dtype_for"],
     "control_flow": ["truth", "while_loop", "write"],
     "counting": ["histogram"],

@@ -65,7 +65,7 @@ def without_loss(model: nn.Module, convert: Conversion) -> Conversion:
                 # torch's batch norm takes half precision beside float32 tensors of its own.
                 gradients = [each.grad for each in layer.parameters() if each.grad is not None]
                 cast.kept.update(map(id, [*tensors.values(), *gradients]))
-            elif not path and re.fullmatch(r"constant(_\d+)?", name):
+            elif re.fullmatch(r"constant(_\d+)?", name):
                 cast.kept.add(id(tensor))
             elif _is_mask(tensor, example.dtype):
                 cast.saturated.add(id(tensor))

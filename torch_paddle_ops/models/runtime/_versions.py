@@ -1,6 +1,6 @@
 """The version that a pickled model carries. tests/formats has files of the earlier ones."""
 
-STORED_FORMAT = 4
+STORED_FORMAT = 5
 UNMARKED_FORMAT = 3  # the first that had models, and the last without a version
 
 

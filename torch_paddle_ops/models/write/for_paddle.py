@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -15,32 +16,42 @@ from ..._core.warning import warn
 from ...files._records import header_of, read_header
 from ...files._stream import BadFileError, Stream
 from ..calls.plain import has_own_forward
-from ..changes import change_of_layer, tensor_at
+from ..changes import change_of_block, change_of_layer, tensor_at
 from ..model import Model
 from ..origin import Origin, Record
 from ..read.export import open_export
 from .folder import new_folder
+from .nms_settings import NMS_LAYERS, graph_with_present_nms
 
 _CHUNK_BYTES = 1 << 22
 
 
 def write_export(model: Model, path: Path, source: Path | None) -> None:
     origin = model.origin
+    for name, forward in (origin.blocks or {}).items():
+        if change := change_of_block(model, name, forward):
+            raise ValueError(
+                f"save_model: the block {name!r} {change}, which Paddle's graph cannot follow"
+            )
     for name, outline in origin.layers.items():
-        if change := change_of_layer(model, name, outline):
+        # The settings of an NMS are written into the graph.
+        kept = replace(outline, options={}) if outline.kind in NMS_LAYERS else outline
+        if change := change_of_layer(model, name, kept):
             raise ValueError(
                 f"save_model: the layer {name!r} {change}. Paddle's graph is saved as it was, so "
-                "only the values of its weights can change"
+                "only the values of its weights can change. For a head of another width, pass "
+                "num_classes= to load_model"
             )
     if has_own_forward(model):
         raise ValueError(
             "save_model: the model's forward has been replaced, which Paddle's graph cannot hold"
         )
     tensors = {each.name: _present_value(model, each) for each in origin.records if each.keys}
+    files = origin.files | {origin.graph_name: graph_with_present_nms(model)}
 
     with new_folder(path, "save_model") as folder:
         dropped = _read_dropped(origin, source)
-        for name, data in origin.files.items():
+        for name, data in files.items():
             with _appending(folder / name) as file:
                 file.write(data)
         for record in origin.records:
@@ -131,9 +142,10 @@ def _read_dropped(origin: Origin, source: Path | None) -> dict[str, bytes]:
 def _read_unchanged(stream: Stream, records: list[Record]) -> dict[str, bytes]:
     dropped = {}
     for record in records:
-        if read_header(stream) != (record.dtype, record.shape):
+        shape = record.shape_in_export or record.shape
+        if read_header(stream) != (record.dtype, shape):
             raise BadFileError("holds the weights of another graph")
-        elements = stream.read(math.prod(record.shape) * record.dtype.itemsize)
+        elements = stream.read(math.prod(shape) * record.dtype.itemsize)
         if record.digest:
             if hashlib.sha256(elements).digest() != record.digest:
                 raise BadFileError(f"holds other values for {record.name!r:.200}")

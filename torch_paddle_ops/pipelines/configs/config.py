@@ -6,19 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...files._checkpoints import listed
+from ...files import _yaml
 from ...files._folders import name_inside
+from ...files._text import read_text_file
 from ...models.model import Input
 from ...models.origin import Origin
+from ...models.read.side_files import PADDLEX_CONFIG, TOOLKITS_CONFIGS, config_name
 from .. import checks
-from ..labels import read_text_file
-from . import safe_yaml
 from .section import Section
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
-
-_PADDLEX_NAME = "inference.yml"
-_TOOLKITS_NAMES = ("infer_cfg.yml", "deploy.yaml", "model.yml")
 
 
 @dataclass(frozen=True)
@@ -37,9 +34,9 @@ class Config:
     def is_for_paddlex(self) -> bool:
         """PaddleX reads the other toolkits' dialects, with defaults of its own."""
         file_name = Path(self.name).name
-        if file_name in _TOOLKITS_NAMES:
+        if file_name in TOOLKITS_CONFIGS:
             return False
-        return file_name == _PADDLEX_NAME or bool(self.model_name)
+        return file_name == PADDLEX_CONFIG or bool(self.model_name)
 
     def file_inside(self, name: str) -> bytes | None:
         """None if it is missing, or lies outside the config's folder."""
@@ -60,30 +57,20 @@ def open_config(
         name, values = "the config", given
     elif isinstance(given, str | os.PathLike):
         name = os.fsdecode(given)
-        values = safe_yaml.parse(read_text_file(given), name)
+        values = _yaml.parse(read_text_file(given), name)
         read_file = _reader_of(Path(name).parent)
     elif given is not None:
         raise TypeError(f"config should be a path or a mapping, but got {type(given).__name__}")
-    elif own_name := _own_config(origin):
-        name, values = own_name, safe_yaml.parse(origin.files[own_name], own_name)
+    elif own_name := config_name(origin.files):
+        name, values = own_name, _yaml.parse(origin.files[own_name], own_name)
     elif fallback is not None:
         name, values = "the default config", fallback
     else:
         raise ValueError(
-            f"the model has no config beside its graph, such as {_PADDLEX_NAME}; pass config= "
-            "(--config in the command), or use ocr_pipeline for PaddleOCR's older models"
+            f"the model has no config beside its graph, or several but no {PADDLEX_CONFIG}; "
+            "pass config= (--config in the command), or use ocr_pipeline for PaddleOCR's older models"
         )
     return Config(name, Section(values, name), read_file, image_input, has_other_labels)
-
-
-def _own_config(origin: Origin) -> str | None:
-    for name in (_PADDLEX_NAME, *_TOOLKITS_NAMES):
-        if name in origin.files:
-            return name
-    others = [name for name in origin.files if name.endswith((".yml", ".yaml")) and "/" not in name]
-    if len(others) > 1:
-        raise ValueError(f"the model has several configs; pass one as config=: {listed(others)}")
-    return others[0] if others else None
 
 
 def _reader_of(folder: Path) -> Callable[[str], bytes | None]:

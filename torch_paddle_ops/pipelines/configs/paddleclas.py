@@ -6,8 +6,9 @@ from typing import Any
 
 from PIL import Image
 
+from ...files._text import parse_labels
 from .. import checks
-from ..labels import Labels, label_list, parse_labels
+from ..labels import Labels, label_list
 from ..recipe import Recipe
 from ..steps.colors import IMAGENET_MEAN, IMAGENET_STD, AddZeroChannel, Normalize
 from ..steps.framing import CenterCrop

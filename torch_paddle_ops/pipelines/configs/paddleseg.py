@@ -3,6 +3,7 @@
 from typing import Any
 
 from .. import checks
+from ..labels import label_list
 from ..recipe import Recipe
 from ..steps.colors import HALVES, Normalize, ToFloat
 from ..steps.framing import Pad
@@ -25,7 +26,9 @@ def has_written(root: Section) -> bool:
 
 def read(config: Config) -> Recipe:
     steps = STEPS.read(named_by_type(config.root.section("Deploy").sections("transforms")), config)
-    return Recipe(tuple(steps) if config.is_for_paddlex else on_floats(steps), ClassMap())
+    # PaddleSeg has no labels. load_model writes these, for a model with new classes.
+    decoder = ClassMap(config.root.section("Deploy").get("label_list", label_list, None))
+    return Recipe(tuple(steps) if config.is_for_paddlex else on_floats(steps), decoder)
 
 
 def on_floats(steps: list[Step]) -> tuple[Step, ...]:

@@ -1,10 +1,10 @@
-"""Parses YAML as data, within limits on its depth and on what its aliases expand to."""
+"""Parses YAML as data with PyYAML, of the extra, within limits on its depth and on what its aliases expand to."""
 
 from typing import Any
 
 import yaml
 
-from ..labels import decode
+from ._text import decode
 
 _MAX_DEPTH = 32
 _MAX_EXPANDED_SIZE = 4_000_000  # each value counts 1, and so does each of its characters
