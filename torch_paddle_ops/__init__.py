@@ -15,8 +15,10 @@ from .ops.crf_marginals import crf_marginals
 from .ops.cross_entropy import cross_entropy
 from .ops.deform_conv2d import deform_conv2d
 from .ops.distribute_fpn_proposals import distribute_fpn_proposals
+from .ops.distribution_focal_loss import distribution_focal_loss
 from .ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
 from .ops.generate_proposals import generate_proposals
+from .ops.giou_loss import giou_loss
 from .ops.hardsigmoid import hardsigmoid
 from .ops.label_smooth import label_smooth
 from .ops.log_loss import log_loss
@@ -29,6 +31,7 @@ from .ops.prior_box import prior_box
 from .ops.roi_align import roi_align
 from .ops.sigmoid_focal_loss import sigmoid_focal_loss
 from .ops.softmax_with_cross_entropy import softmax_with_cross_entropy
+from .ops.task_aligned_assign import task_aligned_assign
 from .ops.temporal_shift import temporal_shift
 from .ops.varifocal_loss import varifocal_loss
 from .ops.viterbi_decode import viterbi_decode
@@ -45,12 +48,14 @@ __all__ = [
     "cross_entropy",
     "deform_conv2d",
     "distribute_fpn_proposals",
+    "distribution_focal_loss",
     "elementwise_add",
     "elementwise_div",
     "elementwise_mul",
     "elementwise_sub",
     "export_kernels",
     "generate_proposals",
+    "giou_loss",
     "hardsigmoid",
     "label_smooth",
     "load",
@@ -74,6 +79,7 @@ __all__ = [
     "set_state_dict",
     "sigmoid_focal_loss",
     "softmax_with_cross_entropy",
+    "task_aligned_assign",
     "temporal_shift",
     "varifocal_loss",
     "viterbi_decode",

@@ -9,7 +9,7 @@ import pytest
 import torch_paddle_ops as ops
 from files.samples import sliced_file
 from support.suites import ROOT, run_python
-from support.table import composed
+from support.table import composed, detector_losses
 
 pytestmark = [
     pytest.mark.host,
@@ -32,6 +32,12 @@ def test_seeded_calls():
 def test_seeded_calls_of_the_composed_operators():
     passed = run_python("-m", "against_paddle.live.composed_detection").stdout.split()
     assert set(passed) == {row.function.__name__ for row in composed.ROWS}
+
+
+@pytest.mark.skipif(not (ROOT / "build/paddledet").exists(), reason="`make test` fetches it")
+def test_the_detector_loss_beside_paddledetection():
+    passed = run_python("-m", "against_paddle.live.detector_loss").stdout.split()
+    assert set(passed) == {"ppyoloe_loss", *(row.function.__name__ for row in detector_losses.ROWS)}
 
 
 def test_every_layer_gives_paddles_output_and_is_in_the_manual():

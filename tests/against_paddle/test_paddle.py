@@ -8,7 +8,7 @@ import torch
 
 import torch_paddle_ops as ops
 from support.harness import evaluate
-from support.table import TABLE
+from support.table import TABLE, detector_losses
 
 CASES = [
     pytest.param(case, id=f"{path.stem}-{number}-{case['function']}")
@@ -19,6 +19,8 @@ CASES = [
 # Paddle 3 lacks the first, and needs GPUs for the second. tests/files/paddle_files serves the rest.
 NOT_RECORDED = {"crf_loss", "parallel_cross_entropy", "load", "set_state_dict", "Placeholder"}
 NOT_RECORDED |= {"crf_marginals", "allowed_transitions"}  # Paddle has neither
+# These are PaddleDetection's, and are compared live.
+NOT_RECORDED |= {row.function.__name__ for row in detector_losses.ROWS}
 
 
 def test_every_operator_was_recorded():

@@ -26,7 +26,7 @@ def saved_bytes(function):
 REDUCED = [row for row in TABLE if row.options.get("reduction") in ("mean", "sum")]
 
 
-@over([row for row in REDUCED if row.function is not ops.crf_loss])
+@over([row for row in REDUCED if row.has_kernel and row.function is not ops.crf_loss])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_reduced_loss_allocates_nothing_large(row, dtype):
     tensors = leaves(inputs(row, (128, 2000), dtype), row.grads)

@@ -60,6 +60,7 @@ def calls(dtype: torch.dtype) -> Iterator[Call]:
     yield from _deform_conv2d(random)
     yield from _priors(random)
     yield from _proposals(random)
+    yield from _detector_losses(random)
     for tags in (5, 70):
         yield from _sequences(random, tags)
     if dtype == torch.float32:
@@ -220,6 +221,22 @@ def _proposals(random: _Random) -> Iterator[Call]:
         options={"min_level": 2, "max_level": 3, "refer_level": 3, "refer_scale": 4},
         expected=[anchors[2:], anchors[:2], restore_index, *counts],
     )
+
+
+def _detector_losses(random: _Random) -> Iterator[Call]:
+    corners = random.eighths((5, 2), bound=2)
+    boxes = torch.cat([corners, corners + 2], 1)
+    yield Call(ops.giou_loss, {"pbox": boxes}, {"gbox": 2 * boxes.flip(0)})
+    distances = {"label": random.eighths([5], bound=2) + 2}
+    yield Call(ops.distribution_focal_loss, {"pred": random.uniform((5, 6))}, distances)
+    tensors = {
+        "pred_scores": random.uniform((1, 5, 2), 0.1, 0.9),
+        "pred_bboxes": boxes[None],
+        "anchor_points": corners + 1,
+        "gt_labels": torch.tensor([[0, 1]]),
+        "gt_bboxes": boxes[None, :2],
+    }
+    yield Call(ops.task_aligned_assign, constants=tensors)
 
 
 def _sequences(random: _Random, tags: int) -> Iterator[Call]:

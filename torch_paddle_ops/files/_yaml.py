@@ -1,4 +1,4 @@
-"""Parses YAML as data with PyYAML, of the extra, within limits on its depth and on what its aliases expand to."""
+"""Parses YAML as data, within limits on its depth and on its aliases. It needs PyYAML."""
 
 from typing import Any
 

@@ -69,7 +69,7 @@ def _describe_modules(plan: Plan) -> list[str]:
     rows = []
     for path in sorted((path for path in paths if depths[path] <= deepest), key=place):
         values = [declared_value(node) for node in results[path]]
-        shapes = ", ".join(describe_shape(value and value.shape) for value in values[:_MAX_SHAPES])
+        shapes = ", ".join(describe_shape(v.shape if v else None) for v in values[:_MAX_SHAPES])
         more = ", ..." if len(values) > _MAX_SHAPES else ""
         rows.append(f"{'  ' * (depths[path] + 1)}{MODULE_PREFIX}{'.'.join(path)}: {shapes}{more}")
     if len(rows) > _MAX_ROWS:

@@ -37,6 +37,7 @@ from ._crf import LinearChainCrf
 from ._deform_conv import DeformConv2D
 from ._layer import Layer
 from ._nms import MatrixNMS, MultiClassNMS
+from ._ppyoloe_loss import PPYOLOELoss
 
 __all__ = [
     "CrossEntropyLoss",
@@ -54,6 +55,7 @@ __all__ = [
     "Maxout",
     "ModifiedHuberLoss",
     "MultiClassNMS",
+    "PPYOLOELoss",
     "ParallelCrossEntropy",
     "RoIAlign",
     "TemporalShift",
@@ -61,7 +63,7 @@ __all__ = [
 ]
 
 DeformConv2D.__module__ = LinearChainCrf.__module__ = __name__
-MatrixNMS.__module__ = MultiClassNMS.__module__ = __name__
+MatrixNMS.__module__ = MultiClassNMS.__module__ = PPYOLOELoss.__module__ = __name__
 
 
 class _Loss(Layer):

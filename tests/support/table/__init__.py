@@ -4,6 +4,7 @@ from . import (
     composed,
     cross_entropy,
     detection,
+    detector_losses,
     elementwise,
     others,
     pointwise_losses,
@@ -16,7 +17,7 @@ __all__ = ["EVERY_FEATURE", "TABLE", "Row", "supporting"]
 
 TABLE = [*pointwise_losses.ROWS, *elementwise.ROWS, *others.ROWS, *cross_entropy.ROWS]
 TABLE += detection.ROWS + sequences.ROWS
-TABLE += regions.ROWS + composed.ROWS
+TABLE += regions.ROWS + composed.ROWS + detector_losses.ROWS
 
 
 def supporting(feature):

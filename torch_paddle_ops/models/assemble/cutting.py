@@ -79,9 +79,9 @@ class Cuts:
             if node in seen or _has_weights(node) or is_call(node, "size"):
                 continue
             seen.add(node)
-            source = node.all_input_nodes[:1]
-            if is_call(node, *_AFTER_LOGITS) and not is_call(*source, *_AFTER_LOGITS):
-                logits.update(source)
+            source = next(iter(node.all_input_nodes), node)
+            if is_call(node, *_AFTER_LOGITS) and not is_call(source, *_AFTER_LOGITS):
+                logits.add(source)
             else:
                 pending += node.all_input_nodes
         return [node for node in self.calls.nodes if node in logits]

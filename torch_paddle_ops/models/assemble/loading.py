@@ -74,7 +74,7 @@ def _resized_weights(
     is_transposed: dict[Stored, bool],
     keeps_others: bool,
 ) -> Weights:
-    """The files are read for the old graph, whose tensors are in the same order as the new one's."""
+    """The files are read for the old graph, whose tensors are in the order of the new one's."""
     old_stored = resizing.classes.follower.graph.stored
     new_of = dict(zip(old_stored, graph.stored, strict=True))
     needed = {old: is_transposed[new] for old, new in new_of.items() if new in is_transposed}

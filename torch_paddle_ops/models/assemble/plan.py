@@ -67,7 +67,7 @@ class Plan:
 
     def class_name(self, path: Path) -> str | None:
         """Paddle's for a block, where the file tells."""
-        return self.struct and self.struct.classes.get(path)
+        return self.struct.classes.get(path) if self.struct else None
 
     def frozen_norms(self) -> list[str]:
         """No file says which batch norms were frozen, but their scales and biases were too."""
@@ -129,7 +129,7 @@ def draft_plan(
     uses = find_layers(calls)
     has_struct_names = is_nested and any(each.struct_name for each in graph.operations)
     struct = StructNames(calls, uses) if has_struct_names else None
-    names = Names(list(uses), translator.trace.held, struct and struct.paths)
+    names = Names(list(uses), translator.trace.held, struct.paths if struct else None)
 
     # Any other name is of something that is known only once the whole graph has its layers.
     is_cut_at_values = outputs is not None and at_values.keys() >= set(outputs)

@@ -1,6 +1,6 @@
 """An anchor is the group in which a statement is known to run."""
 
-import os
+import itertools
 from collections.abc import Mapping, Sequence
 
 from torch import fx
@@ -13,7 +13,8 @@ from .struct_names import StructNames
 
 
 def common_start(paths: Sequence[Path]) -> Path:
-    return tuple(os.path.commonprefix(paths))  # type: ignore[arg-type]
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return tuple(names[0] for names in shared)
 
 
 class Anchors:

@@ -97,7 +97,7 @@ class Body:
 
 def nest(calls: Calls, regions: Sequence[Region], names: Names) -> dict[Path, Body]:
     """The model's own body has the empty path. The flat graph stays as it is."""
-    bodies = {(): Body((), names)}
+    bodies: dict[Path, Body] = {(): Body((), names)}
     for region in regions:
         bodies[region.path] = Body(region.path, names, block_of(region.span.outputs[0]))
     positions = {node: position for position, node in enumerate(calls.nodes)}

@@ -25,7 +25,9 @@ class LabelledConfig:
         if isinstance(listed, list):
             return [str(each) for each in listed]
         inside = name_inside(file_name) if isinstance(file_name, str) else None
-        return list(parse_labels(self._files[inside], inside)) if inside in self._files else None
+        if inside is None or inside not in self._files:
+            return None
+        return list(parse_labels(self._files[inside], inside))
 
     def has_space(self) -> bool:
         """Whether a recogniser has a class for the space after those of its characters."""
@@ -61,7 +63,7 @@ def _section(config: Any, key: str) -> dict[str, Any]:
 
 
 def _place_of_labels(root: Any) -> tuple[dict[str, Any], str]:
-    """The mapping that holds them or should, and their key. A config of another kind has neither."""
+    """The mapping that holds them or should, and their key. Another kind of config has neither."""
     postprocess = _section(root, "PostProcess")
     if "character_dict" in postprocess or postprocess.get("name") == "CTCLabelDecode":
         return postprocess, "character_dict"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from ..graph import Graph, Operation, Stored, Value
 from .follower import Follower, all_operations, shape_of
-from .head_rules import NMS_OPERATORS, PRODUCTS, weight_of
+from .head_rules import CONVOLUTIONS, NMS_OPERATORS, PRODUCTS, weight_of
 from .layout import Layout, UndecidedError
 from .literals import number, numbers, operand, operands
-from .rules import data_of, result_of, rule_for
+from .rules import data_of, origin_of, result_of, rule_for
 
 _Start = tuple[Value, int, Layout]  # a value, and where it holds the classes
 _PASSING_A_CLASS_ON = ("cast", "assign", "reshape", "unsqueeze", "squeeze", "expand", "flatten")
@@ -104,7 +104,9 @@ def _whole_axis(value: Value, dim: int) -> _Start:
 def _has_weight(operation: Operation) -> bool:
     if operation.operator not in PRODUCTS:
         return False
-    return operation.operator.startswith("conv") or isinstance(weight_of(operation)[0], Stored)
+    weight = weight_of(operation)[0]
+    is_stored = weight is not None and isinstance(origin_of(weight), Stored)
+    return operation.operator in CONVOLUTIONS or is_stored
 
 
 def _back_to_weights(values: Sequence[Value]) -> Iterator[Operation]:

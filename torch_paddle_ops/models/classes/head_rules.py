@@ -4,7 +4,7 @@ from ..graph import Operation, Value
 from .follower import Follower, shape_of
 from .layout import Layout, UndecidedError
 from .literals import literals, number, numbers, operand
-from .rules import cross, data_of, follow_size, passes, result_of
+from .rules import cross, data_of, follow_size, origin_of, passes, result_of
 
 CONVOLUTIONS = ("conv2d", "conv2d_transpose")
 PRODUCTS = (*CONVOLUTIONS, "matmul", "old matmul", "mul", "fc")
@@ -34,7 +34,7 @@ def _makes_the_classes(follower: Follower, operation: Operation, value: Value) -
         raise UndecidedError("makes them in groups")
     follower.reach(weight, weights_dim, layout)
     follower.reach(result, results_dim, layout)
-    follower.weights.update(filter(None, [weight]))
+    follower.weights.update(map(origin_of, filter(None, [weight])))
     if bias is not None:
         follower.reach(bias, -1, layout)
 

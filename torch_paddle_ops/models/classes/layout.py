@@ -77,9 +77,8 @@ class Layout:
 
 def regrouped(shape: Shape, dim: int, layout: Layout, other: Shape) -> tuple[int, Layout]:
     """The axis and the layout of the classes when the same elements have the other shape."""
-    if layout.size == shape[dim] and other[: dim + 1] == shape[: dim + 1] and layout.size:
-        if None not in shape[1:dim]:
-            return dim, layout
+    if (new_dim := _place_of_whole_axis(shape, dim, other)) is not None:
+        return new_dim, layout
     if not layout.lead:
         if found := _counted_from_the_end(shape[dim + 1 :], layout.inner, layout.group, other):
             new_dim, inner, outer = found
@@ -91,6 +90,24 @@ def regrouped(shape: Shape, dim: int, layout: Layout, other: Shape) -> tuple[int
         if found and (inner_if_known := found[2]):
             return len(other) - 1 - found[0], replace(layout, outer=found[1], inner=inner_if_known)
     raise UndecidedError("gives the classes a place that the declared shapes do not settle")
+
+
+def _place_of_whole_axis(shape: Shape, dim: int, other: Shape) -> int | None:
+    """Where the axis is if it stays as it is: it has its size, and as much lies before it."""
+    if shape[dim] is None or None in shape[1:dim]:
+        return None
+    if other[: dim + 1] == shape[: dim + 1]:
+        return dim
+    if shape[dim] == 1 or None in shape[:dim]:  # an axis of size 1 could be any of several
+        return None
+    for new_dim, size in enumerate(other):
+        if size == shape[dim] and _product(other[:new_dim]) == _product(shape[:dim]):
+            return new_dim
+    return None
+
+
+def _product(sizes: Shape) -> int | None:
+    return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
 def _counted_from_the_end(

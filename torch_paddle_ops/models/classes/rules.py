@@ -69,7 +69,23 @@ def _keeps_the_shape(follower: Follower, operation: Operation, value: Value) -> 
     cross(follower, value, source, result_of(operation), list(range(len(shape_of(source)))))
 
 
-@passes("bilinear_interp, pool2d")
+@passes("fake_quantize_dequantize_abs_max, fake_quantize_dequantize_moving_average_abs_max")
+@passes("fake_channel_wise_quantize_dequantize_abs_max, moving_average_abs_max_scale")
+def _quantises(follower: Follower, operation: Operation, value: Value) -> None:
+    scales = [each for result in operation.results[1:] for each in result]
+    if value in scales:
+        return
+    _keeps_the_shape(follower, operation, value)
+    dim, layout = follower.axes[value]
+    if "channel_wise" in operation.type and dim == number(operation, "quant_axis", 0):
+        # The weight file may hold the scales as well, as they were last computed.
+        stored = [each for each in follower.graph.stored if each.name == scales[0].name]
+        follower.factors.update(stored)
+        for each in (scales[0], *stored):
+            follower.reach(each, 0, layout)
+
+
+@passes("bilinear_interp, nearest_interp, bicubic_interp, pool2d")
 def _keeps_the_channels(follower: Follower, operation: Operation, value: Value) -> None:
     if follower.axes[value].dim != _channels_of(operation):
         raise UndecidedError("resizes their axis")
@@ -109,7 +125,7 @@ def _broadcasts(follower: Follower, operation: Operation, value: Value) -> None:
     dims = {each: own for each, own in dims.items() if own in range(len(shape_of(each)))}
     for each in _holding_the_classes(follower, operation, dims, layout):
         if operation.operator != "add":
-            follower.factors.add(_before_reshapes(each))
+            follower.factors.add(origin_of(each))
         follower.reach(each, dims[each], layout)
 
 
@@ -119,7 +135,7 @@ def _holding_the_classes(
     if layout.size != 1:
         return [each for each, dim in dims.items() if shape_of(each)[dim] != 1]
     # With one class, its axis looks like one that is broadcast.
-    stored = [each for each in dims if isinstance(_before_reshapes(each), Stored)]
+    stored = [each for each in dims if isinstance(origin_of(each), Stored)]
     computed = [each for each in dims if each not in stored]
     if len(computed) > 1 and follower.axes.keys().isdisjoint(computed):
         raise UndecidedError("has two operands that could hold the one class")
@@ -128,8 +144,9 @@ def _holding_the_classes(
     )
 
 
-def _before_reshapes(value: Value) -> Value:
-    while value.maker is not None and value.maker.operator in ("reshape", "unsqueeze"):
+def origin_of(value: Value) -> Value:
+    """The value before it was reshaped or quantised, which for a weight is the stored one."""
+    while value.maker is not None and RULES.get(value.maker.operator) in (_regroups, _quantises):
         value = data_of(value.maker)
     return value
 

@@ -91,7 +91,7 @@ def unused_name(wanted: Sequence[str], taken: Any, separator: str = "") -> str:
 
 
 def class_names_for(paths: Sequence[Path]) -> list[str]:
-    """Where the file does not name the class, from what its blocks are called. The best is first."""
+    """Where the file does not name the class, from its blocks' names. The best is first."""
     names = Counter(_words_of(path) for path in paths)
     words = names.most_common(1)[0][0]
     if len(names) > 1 and all(each[-1] == words[-1] for each in names):

@@ -160,7 +160,8 @@ class ModelFile:
 
     def _ties(self) -> list[Statement]:
         """A stored tensor that has several names is made one tensor again."""
-        spelling, first_paths, statements = self._spelling_for(()), {}, list[Statement]()
+        spelling, statements = self._spelling_for(()), list[Statement]()
+        first_paths: dict[int, Path] = {}
         for key, tensor in self.model.state_dict(keep_vars=True).items():
             first = first_paths.setdefault(id(tensor), _path_of(key))
             if first != _path_of(key):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..._core.torch_private import is_exporting
+from ...ops._support import sizes
 from ._open_sizes import is_open
 from .linear import at_least_float32
 
@@ -14,8 +15,7 @@ def larger(a: int, b: int) -> int:
 
 
 def smaller(a: int, b: int) -> int:
-    """As torch.sym_min, for the same reason."""
-    return min(a, b) if torch.compiler.is_dynamo_compiling() else torch.sym_min(a, b)
+    return sizes.smaller(a, b)
 
 
 def as_integer(condition: bool) -> int:

@@ -4,12 +4,25 @@
 """
 
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import checks as check
+
+
+class Sides(NamedTuple):
+    """Boxes as a tensor for each side. Each is contiguous, so that torch's loops are vectorised."""
+
+    x1: Tensor
+    y1: Tensor
+    x2: Tensor
+    y2: Tensor
+
+    @staticmethod
+    def of(boxes: Tensor) -> "Sides":
+        return Sides(*boxes.movedim(-1, 0).contiguous().unbind())
 
 
 def check_boxes(op: str, name: str, boxes: Tensor) -> None:
@@ -45,3 +58,10 @@ def decode(priors: Tensor, shifts: Tensor, log_scales: Tensor, extra: int) -> Te
     centres = shifts * prior_sizes + prior_centres
     half_sizes = log_scales.exp() * prior_sizes / 2
     return torch.cat([centres - half_sizes, centres + half_sizes - extra], -1)
+
+
+def shared_area(first: Sides, second: Sides) -> Tensor:
+    """Of two sets of boxes, which broadcast."""
+    width = torch.minimum(first.x2, second.x2) - torch.maximum(first.x1, second.x1)
+    height = torch.minimum(first.y2, second.y2) - torch.maximum(first.y1, second.y1)
+    return width.relu() * height.relu()

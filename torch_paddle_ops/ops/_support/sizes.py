@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..._core.torch_private import assume, is_compiling
@@ -15,6 +16,13 @@ def provably(condition: Any) -> bool:
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow to import
 
     return guard_or_false(condition)
+
+
+def smaller(a: int, b: int) -> int:
+    """As torch.sym_min, which torch 2.11 cannot compile for fixed numbers, nor any torch trace."""
+    if torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing():
+        return min(a, b)
+    return torch.sym_min(a, b)
 
 
 def same_size(a: int, b: int) -> bool:

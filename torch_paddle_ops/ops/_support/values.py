@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from ..._core.route import can_read_values
@@ -21,6 +22,16 @@ def require(
 def require_of_each(values: Tensor, is_valid: Tensor, error: type[Exception], rule: str) -> None:
     """The same, with the first invalid value in the message."""
     require(is_valid, error, rule, lambda: f", but got {first_invalid(values, is_valid)}")
+
+
+def nan_unless(is_valid: Tensor, values: Tensor, error: type[Exception], rule: str) -> Tensor:
+    """For an operator without a kernel: it raises in an eager call, and else gives NaN.
+
+    The result is 0 for each valid value, and is to be added to what that value leads to.
+    """
+    if can_read_values(values):
+        require_of_each(values, is_valid, error, rule)
+    return torch.where(is_valid, 0.0, torch.nan)
 
 
 def first_invalid(values: Tensor, is_valid: Tensor) -> str:

@@ -68,7 +68,8 @@ def open_config(
     else:
         raise ValueError(
             f"the model has no config beside its graph, or several but no {PADDLEX_CONFIG}; "
-            "pass config= (--config in the command), or use ocr_pipeline for PaddleOCR's older models"
+            "pass config= (--config in the command), or use ocr_pipeline for PaddleOCR's older "
+            "models"
         )
     return Config(name, Section(values, name), read_file, image_input, has_other_labels)
 
