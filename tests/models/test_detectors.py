@@ -1,6 +1,5 @@
 """Whole detectors, from recordings/detectors.py: their rows, and training them without the NMS."""
 
-import re
 import shutil
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 import torch_paddle_ops as ops
 from models.compare import arrays_of, assert_close, compare_gradients, tensors_of
 from models.graphs import OLD, JsonGraph, each_version
-from torch_paddle_ops.models._show import describe_model
 from torch_paddle_ops.models.read.program_messages import Program
 
 each_detector = pytest.mark.parametrize("name", ["one_stage", "two_stage"])
@@ -22,9 +20,7 @@ def recorded_run(folder, run, device="cpu"):
 
 
 def cut_before_nms(folder):
-    """A model that gives the boxes and the scores, whose names are found as a user would."""
-    names = re.search(r"_nms3?\((.*)\)", describe_model(folder))[1].split(", ")
-    return ops.load_model(folder, outputs=names[:2])
+    return ops.load_model(folder, outputs=["before_nms"])
 
 
 @each_version

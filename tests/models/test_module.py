@@ -25,7 +25,7 @@ def last_value_from(folder, *types):
     """The name that `show` gives the result of the last operator of these types."""
     from torch_paddle_ops.models._show import describe_model
 
-    lines = describe_model(folder).splitlines()
+    lines = describe_model(folder, lists_operators=True).splitlines()
     return (
         [line for line in lines if any(f"= {t}(" in line for t in types)][-1].split(":")[0].strip()
     )

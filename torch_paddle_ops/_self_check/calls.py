@@ -229,14 +229,18 @@ def _detector_losses(random: _Random) -> Iterator[Call]:
     yield Call(ops.giou_loss, {"pbox": boxes}, {"gbox": 2 * boxes.flip(0)})
     distances = {"label": random.eighths([5], bound=2) + 2}
     yield Call(ops.distribution_focal_loss, {"pred": random.uniform((5, 6))}, distances)
+
+    # The first anchor predicts half of the true box, and the second lies outside it.
     tensors = {
-        "pred_scores": random.uniform((1, 5, 2), 0.1, 0.9),
-        "pred_bboxes": boxes[None],
-        "anchor_points": corners + 1,
-        "gt_labels": torch.tensor([[0, 1]]),
-        "gt_bboxes": boxes[None, :2],
+        "pred_scores": torch.full((1, 2, 3), 0.5, dtype=random.dtype),
+        "pred_bboxes": torch.tensor([[[0, 0, 4, 2], [8, 8, 10, 10]]], dtype=random.dtype),
+        "anchor_points": torch.tensor([[1, 1], [9, 9]]),
+        "gt_labels": torch.tensor([[1]]),
+        "gt_bboxes": torch.tensor([[[0, 0, 4, 4]]]),
     }
-    yield Call(ops.task_aligned_assign, constants=tensors)
+    own_boxes = torch.tensor([[[0, 0, 4, 4], [0, 0, 0, 0]]])
+    expected = [torch.tensor([[1, 3]]), own_boxes, torch.tensor([[0.5, 0]])]
+    yield Call(ops.task_aligned_assign, constants=tensors, expected=expected)
 
 
 def _sequences(random: _Random, tags: int) -> Iterator[Call]:

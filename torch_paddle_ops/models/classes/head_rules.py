@@ -7,7 +7,7 @@ from .literals import literals, number, numbers, operand
 from .rules import cross, data_of, follow_size, origin_of, passes, result_of
 
 CONVOLUTIONS = ("conv2d", "conv2d_transpose")
-PRODUCTS = (*CONVOLUTIONS, "matmul", "old matmul", "mul", "fc")
+PRODUCTS = (*CONVOLUTIONS, "matmul", "old matmul", "matmul_with_flatten", "fc")
 NMS_OPERATORS = ("multiclass_nms3", "old multiclass_nms", "matrix_nms")
 _BOX_AND_CONFIDENCE = 5
 

@@ -31,7 +31,7 @@ def result_of(operation: Operation, position: int = 0) -> Value:
 
 def data_of(operation: Operation) -> Value:
     """Its first operand."""
-    found = operand(operation, "x") or operand(operation, "input")
+    found = next(filter(None, (operand(operation, name) for name in ("x", "input", "label"))), None)
     if found is None:
         raise UndecidedError("has no operand")
     return found
@@ -62,11 +62,18 @@ def _only_reads_sizes(follower: Follower, operation: Operation, value: Value) ->
     pass
 
 
-@passes("scale, cast, assign, share_data, full_like, dropout, label_smooth")
+@passes("scale, cast, assign, share_data, full_like, dropout")
 @passes("softmax, log_softmax, sigmoid, exp, log, sqrt, pow, square, clip, abs")
 def _keeps_the_shape(follower: Follower, operation: Operation, value: Value) -> None:
     source = data_of(operation)
     cross(follower, value, source, result_of(operation), list(range(len(shape_of(source)))))
+
+
+@passes("label_smooth")
+def _smooths(follower: Follower, operation: Operation, value: Value) -> None:
+    if operand(operation, "prior_dist") is not None:
+        raise UndecidedError("has a prior distribution over them")
+    _keeps_the_shape(follower, operation, value)
 
 
 @passes("fake_quantize_dequantize_abs_max, fake_quantize_dequantize_moving_average_abs_max")

@@ -49,9 +49,11 @@ class _Forward:
         self.unpacked = {node for node in calls.nodes if body.gives_several(node)}
         self.text = spelling
         self.variables = variables
-        self.result: Any = calls.output_node().args[0]
-        is_last = self.graph.statement_nodes(None)[-1:] == [self.result]
-        is_own_call = is_last and self.unpacked.isdisjoint(self.result.all_input_nodes)
+        (self.result,) = calls.output_node().args
+        last = next(reversed(self.graph.statement_nodes(None)), None)
+        is_own_call = (
+            last is self.result and last and self.unpacked.isdisjoint(last.all_input_nodes)
+        )
         self.returned_call = self.result if is_own_call else None  # which needs no variable
         self.last_noted: Shape | None = None
 

@@ -26,7 +26,7 @@ from ..calls.plain import is_plain
 from ..changes import change_of_block, change_of_layer, layer_at, tensor_at
 from ..model import INPUT_PREFIX, Model
 from ..origin import BlockOutline, Outline, Record
-from ..runtime.checks import other_width_of_head
+from ..runtime.checks import check_width_of_head
 
 CALLER = "optimize_for_inference"
 _FROM_ANOTHER_VERSION = "this model was pickled by a version that translated its graph otherwise"
@@ -68,8 +68,7 @@ def _refuse_heads_of_other_widths(plan: Plan) -> None:
         if fixed := facts(node).fixed_width:
             layer = layer_of(node).module
             width = getattr(layer, "out_channels", None) or getattr(layer, "out_features", fixed[1])
-            if width != fixed[1]:
-                raise ValueError(f"{CALLER}: {other_width_of_head(width, fixed[1])}")
+            check_width_of_head(torch.empty(width, device="meta"), 0, fixed[1])
 
 
 def _is_changed(model: Model, key: str, outline: BlockOutline) -> bool:

@@ -15,14 +15,11 @@ def as_presumed(x: Tensor, name: str, ndim: int | None, dtype: torch.dtype | Non
 
 def check_width_of_head(scores: Tensor, dim: int, width: int) -> None:
     if scores.size(dim) != width:
-        raise ValueError(other_width_of_head(scores.size(dim), width))
-
-
-def other_width_of_head(found: int, width: int) -> str:
-    return (
-        f"a layer that scores the classes has {found} outputs, but the rest of the graph is built "
-        f"for {width}. To get other classes, pass num_classes= or labels= to load_model"
-    )
+        raise ValueError(
+            f"a layer that scores the classes has {scores.size(dim)} outputs, but the rest of the "
+            f"graph is built for {width}. To get other classes, pass num_classes= or labels= to "
+            "load_model"
+        )
 
 
 def _refusal(name: str, presumed: str, found: str) -> str:
