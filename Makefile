@@ -27,7 +27,7 @@ PYTEST := OMP_WAIT_POLICY=passive pytest -n 2 --dist worksteal
 # Targets print their progress. `make V=1` prints the commands as well.
 $(V).SILENT:
 
-.PHONY: demo demo-ocr demo-tune demo-tagger test test-kernel-builds test-long test-models test-onnx test-programs test-paddlex test-stream bench bench-models bench-ocr bench-detector-loss sweep figures build lint format recordings clean
+.PHONY: demo demo-ocr demo-tune demo-tagger test test-kernel-builds test-long test-models test-onnx test-programs test-paddlex test-examples test-stream bench bench-models bench-ocr bench-detector-loss sweep figures build lint format recordings clean
 .PHONY: other-environment rehearse test-without-kernels test-cuda-build test-torch test-torches fuzz test-huge check-install check-cpus
 
 demo: build
@@ -71,7 +71,12 @@ test-programs: build $(PADDLE) $(PADDLE_2)
 
 # The pipelines beside a live PaddleX. Its Chinese pages need Debian's fonts-wqy-microhei.
 test-paddlex: build $(PADDLEX) $(OCR)
-	$(PYTEST) --paddlex $(abspath .venv-paddlex/bin/python) tests/pipelines/test_against_paddlex.py $(ARGS)
+	$(PYTEST) --paddlex $(abspath .venv-paddlex/bin/python) tests/pipelines/test_against_paddlex.py \
+	  tests/pipelines/test_other_classes.py $(ARGS)
+
+# The examples of fine-tuning in full. `make test` runs a few steps of each.
+test-examples: build $(PADDLE) $(OCR)
+	$(VENV)/bin/pytest --whole-examples tests/docs/test_examples.py -k new_ $(ARGS)
 
 # 2,000 pages through OCR, whose memory must stay flat.
 test-stream: build $(OCR)
@@ -115,6 +120,7 @@ figures: build $(PADDLE)
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.values --out $(FIGURES)/values.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks.references --out $(FIGURES)/references.json
 	$(VENV)/bin/python -m benchmarks.models --out $(FIGURES)/models.json
+	$(MAKE) bench-detector-loss ARGS="--out $(FIGURES)/detector-loss.json"
 	$(VENV)/bin/python -m benchmarks.training --out $(FIGURES)/training.json
 	$(HUGE_PAGES) $(VENV)/bin/python -m benchmarks --group general --out results/huge-pages
 	$(VENV)/bin/python -m benchmarks --group general --dtype float32 --training-only --no-memory --out results/defaults

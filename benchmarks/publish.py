@@ -6,7 +6,18 @@ import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import models, ocr, references, report, sharded, sweep, thresholds, training, values
+from . import (
+    detector_loss,
+    models,
+    ocr,
+    references,
+    report,
+    sharded,
+    sweep,
+    thresholds,
+    training,
+    values,
+)
 from . import whole_models as whole
 from .report import FORWARD, TRAINING, Row, lead, markdown
 
@@ -179,6 +190,10 @@ def ocr_summary() -> str:
     return ocr.summary(load("ocr")["rows"])
 
 
+def detector_loss_table() -> str:
+    return detector_loss.table(load("detector-loss")["rows"])
+
+
 def training_steps() -> str:
     return training.table(load("training")["rows"])
 
@@ -339,6 +354,7 @@ BLOCKS: list[Callable[[], str]] = [
     whole_models,
     whole_models_summary,
     ocr_summary,
+    detector_loss_table,
     training_steps,
     gpu_headline,
     gpu_float32,

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from in_paddle import results_in_paddle
 from ocr import folder_or_hub
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
 
 import torch_paddle_ops as ops
 from torch_paddle_ops.pipelines.hub import local_path
-from torch_paddle_ops.pipelines.pipeline import Outputs, Pipeline
 
 DIGITS_IN_LINE, LINE_WIDTH, LINE_HEIGHT = 4, 128, 48
 # A segment runs between two corners of a cell that is 1 wide and 2 high.
@@ -29,7 +29,8 @@ SEGMENTS = {
     "f": [(0, 0), (0, 1)],
     "g": [(0, 1), (1, 1)],
 }
-LIT = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
+DIGITS = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
+LIT = dict(zip("0123456789", DIGITS, strict=True)) | {"☰": "adg", "⊏": "adef", "⊐": "abcd"}
 
 
 def draw_display(text: str, draw: random.Random) -> Image.Image:
@@ -43,7 +44,7 @@ def draw_display(text: str, draw: random.Random) -> Image.Image:
         for name, ends in SEGMENTS.items():
             left = start + 27 * place
             points = [(left + (x + slant * (1 - y)) * side, 24 + (y - 1) * side) for x, y in ends]
-            pen.line(points, bright if name in LIT[int(digit)] else faint, width=4)
+            pen.line(points, bright if name in LIT[digit] else faint, width=4)
     return picture.convert("RGB")
 
 
@@ -65,25 +66,6 @@ def train_step(
     nn.utils.clip_grad_norm_(model.parameters(), 1)
     optimizer.step()
     return loss.item()
-
-
-def read_in_paddle(folder: Path, reader: Pipeline, pictures: list[Image.Image]) -> list[Any]:
-    """The pipeline's steps, around Paddle's own predictor."""
-    from paddle import inference
-
-    (graph,) = [*folder.glob("inference.json"), *folder.glob("inference.pdmodel")]
-    config = inference.Config(str(graph), str(folder / "inference.pdiparams"))
-    config.disable_glog_info()
-    predictor = inference.create_predictor(config)
-    results = []
-    for inputs in map(reader.preprocess, pictures):
-        for name, tensor in inputs.items():
-            predictor.get_input_handle(name).copy_from_cpu(tensor.contiguous().numpy())
-        predictor.run()
-        (name,) = predictor.get_output_names()
-        probabilities = torch.tensor(predictor.get_output_handle(name).copy_to_cpu())
-        results.append(reader.postprocess(Outputs((probabilities,), inputs)))
-    return results
 
 
 def main() -> None:
@@ -128,7 +110,7 @@ def main() -> None:
     ops.save_model(model, args.out)
     print(f"Saved for Paddle in {args.out}")
     if importlib.util.find_spec("paddle"):
-        report_accuracy("In Paddle", read_in_paddle(args.out, reader, unseen_pictures), unseen)
+        report_accuracy("In Paddle", results_in_paddle(args.out, reader, unseen_pictures), unseen)
 
 
 if __name__ == "__main__":

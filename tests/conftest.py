@@ -18,6 +18,7 @@ def pytest_addoption(parser):
     parser.addoption("--only", default="", help="a pattern for the names of those cases")
     parser.addoption("--paddlex", metavar="PYTHON", help="of an environment with PaddleX")
     parser.addoption("--pages", type=int, help="how many go through the test of memory in OCR")
+    parser.addoption("--whole-examples", action="store_true", help="train them to the end")
     parser.addoption("--short", action="store_true", help="fewer rows, ranks and repeated tests")
 
 

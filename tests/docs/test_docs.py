@@ -17,7 +17,8 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 SHARDING = ROOT / "docs/sharding.md"  # whose examples need a process group
 LOADING, WORKING = ROOT / "docs/models.md", ROOT / "docs/working-with-models.md"  # need an export
 README, PIPELINES = ROOT / "README.md", ROOT / "docs/pipelines.md"  # need pictures and the extra
-WITH_OWN_TESTS = (SHARDING, LOADING, WORKING, README, PIPELINES)
+TUNING = ROOT / "docs/fine-tuning.md"  # needs exports, and the libraries of its recipes
+WITH_OWN_TESTS = (SHARDING, LOADING, WORKING, TUNING, README, PIPELINES)
 
 
 def page_id(page):
@@ -125,12 +126,30 @@ def test_page_on_working_with_a_model():
     pytest.importorskip("onnxscript")
     names = run_blocks(WORKING, blocks(WORKING))
     images = names["images"]
-    before, tuned = ops.load_model("classifier")(images), names["model"](images)
-    assert not torch.allclose(tuned, before)
-    torch.testing.assert_close(names["editable"](images), before)
-    torch.testing.assert_close(names["probabilities"], tuned)
-    for model in (names["restored"], ops.load_model("tuned"), names["program"].module()):
-        torch.testing.assert_close(model(images), tuned)
+    expected = ops.load_model("classifier")(images)
+    torch.testing.assert_close(names["probabilities"], expected)
+    others = [names["restored"], names["editable"], names["program"].module()]
+    for model in (*others, ops.load_model("tuned")):
+        torch.testing.assert_close(model(images), expected)
+
+
+@pytest.mark.host
+@pytest.mark.usefixtures("beside_a_classifier")
+def test_page_on_fine_tuning(tmp_path):
+    for library in ("peft", "lightning", "accelerate", "yaml"):
+        pytest.importorskip(library)
+    (tmp_path / "small_detector").symlink_to(ROOT / "examples/small_detector")
+    names, before = run_blocks(TUNING, blocks(TUNING)), ops.load_model("classifier")
+    for folder in ("animals", "with_lora", "with_lightning", "with_trainer"):
+        tuned = ops.load_model(folder)
+        assert tuned(names["images"]).shape == (8, 3)
+        assert not torch.equal(tuned.conv2d_1.weight, before.conv2d_1.weight)
+        assert not torch.equal(
+            tuned.batch_norm2d_1.running_mean, before.batch_norm2d_1.running_mean
+        )
+        assert tuned.linear_0.bias.any()
+    assert all(each.grad.any() for each in names["detector"].fine.parameters())
+    assert names["nested"].block_1.conv2d.weight.grad.any()
 
 
 @pytest.mark.host

@@ -145,3 +145,34 @@ def test_tuned_recogniser_reads_better_in_torch_and_in_paddle(tmp_path):
     before, after, *in_paddle = map(int, re.findall(r"(\d+) of 32 unseen", output))
     assert after >= before + 16
     assert in_paddle == ([after] if importlib.util.find_spec("paddle") else [])
+
+
+def paddle_agrees(output):
+    agreement = re.search(r"Paddle agrees on (\d+) of \1 ", output)
+    return bool(agreement) == bool(importlib.util.find_spec("paddle"))
+
+
+@needs_ocr
+def test_new_characters(pytestconfig, tmp_path):
+    is_whole = pytestconfig.getoption("whole_examples")
+    options = ["--recogniser", OCR / "models/ch_PP-OCRv4_rec_infer", "--out", tmp_path]
+    options += ["--characters", OCR / "ch_ppocr_rec/ppocr_keys_v1.txt"]
+    options += [] if is_whole else ["--steps=2", "--unseen=4"]
+    output = run_python(EXAMPLES / "new_characters.py", *options).stdout
+    assert "with the characters 0123456789☰⊏⊐\n" in output and paddle_agrees(output)
+    if is_whole:
+        before, after = map(int, re.findall(r"(\d+) of 200 unseen", output))
+        assert before < 100 and after >= 190
+
+
+def test_new_classes(pytestconfig, tmp_path):
+    pytest.importorskip("cv2")
+    is_whole = pytestconfig.getoption("whole_examples")
+    options = ["--out", tmp_path / "saved", "--picture", tmp_path / "boxes.png"]
+    options += [] if is_whole else ["--steps=5"]
+    output = run_python(EXAMPLES / "new_classes.py", *options).stdout
+    assert "the labels ['disc', 'square', 'triangle']" in output and paddle_agrees(output)
+    if is_whole:
+        counts = re.search(r"Found (\d+) of (\d+).* (\d+) other", output).groups()
+        found, drawn, others = map(int, counts)
+        assert found > 0.9 * drawn and others < 0.1 * drawn

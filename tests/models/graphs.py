@@ -21,9 +21,9 @@ STORED_TYPES = {
 }
 
 
-def recorded(folder, device="cpu"):
+def recorded(folder, device="cpu", run="expected.npz"):
     """The inputs by name, and the outputs."""
-    saved = np.load(folder / "expected.npz")
+    saved = np.load(folder / run)
     return tensors_of(saved, "input", device), list(tensors_of(saved, "output", device).values())
 
 

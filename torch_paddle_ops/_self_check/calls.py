@@ -239,8 +239,9 @@ def _detector_losses(random: _Random) -> Iterator[Call]:
         "gt_bboxes": torch.tensor([[[0, 0, 4, 4]]]),
     }
     own_boxes = torch.tensor([[[0, 0, 4, 4], [0, 0, 0, 0]]])
-    expected = [torch.tensor([[1, 3]]), own_boxes, torch.tensor([[0.5, 0]])]
-    yield Call(ops.task_aligned_assign, constants=tensors, expected=expected)
+    iou = torch.tensor([[8 / (16 + 1e-9), 0]], dtype=torch.float64)
+    expected = [torch.tensor([[1, 3]]), own_boxes, iou]
+    yield Call(ops.task_aligned_assign, constants=tensors, options={"eps": 0}, expected=expected)
 
 
 def _sequences(random: _Random, tags: int) -> Iterator[Call]:

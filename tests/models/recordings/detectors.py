@@ -41,9 +41,9 @@ class OneStage(nn.Layer):
         return vision.matrix_nms(boxes, scores.transpose([0, 2, 1]), 0.1, 0.1, -1, 6, True, 2.0, -1)
 
 
-def multiclass_nms(boxes, scores, counts):
+def multiclass_nms(boxes, scores, counts=None, **changes):
     options = {"score_threshold": 0.5, "nms_top_k": -1, "keep_top_k": 5, "nms_threshold": 0.4}
-    options |= {"normalized": True, "nms_eta": 1.0, "background_label": -1}
+    options |= {"normalized": True, "nms_eta": 1.0, "background_label": -1} | changes
     if paddle.__version__ != "2.6.2":
         rows, _, counts = paddle._C_ops.multiclass_nms3(boxes, scores, counts, *options.values())
         return rows, counts
@@ -53,7 +53,8 @@ def multiclass_nms(boxes, scores, counts):
     found = helper.create_variable_for_type_inference("int32")
     helper.append_op(
         type="multiclass_nms3",
-        inputs={"BBoxes": boxes, "Scores": scores, "RoisNum": counts},
+        inputs={"BBoxes": boxes, "Scores": scores}
+        | ({} if counts is None else {"RoisNum": counts}),
         outputs={"Out": rows, "Index": index, "NmsRoisNum": found},
         attrs=options,
     )

@@ -21,7 +21,8 @@ sys.path.insert(0, str(HERE.parents[1]))
 from models.cases import select  # noqa: E402
 from models.cases.case import PDMODEL  # noqa: E402
 from models.live.export_cases import export_all, remove_call_stacks  # noqa: E402
-from models.recordings.detectors import record_detectors  # noqa: E402
+from models.recordings import heads  # noqa: E402
+from models.recordings.detectors import predict, record_detectors  # noqa: E402
 
 
 class Block(nn.Layer):
@@ -88,7 +89,24 @@ class Decoder(nn.Layer):
         return paddle.stack(states, 1)
 
 
+def image_specs(side):
+    return [InputSpec([None, 3, side, side], "float32", "image")]
+
+
+def images(side):
+    return {"image": np.random.default_rng(0).normal(size=(2, 3, side, side)).astype("float32")}
+
+
+SCALE = InputSpec([None, 2], "float32", "scale_factor")
 MODELS = {
+    "resnet": (heads.ResNet, image_specs(None), images(6)),
+    "detr": (heads.Detr, image_specs(8), images(8)),
+    "ssd": (heads.Ssd, image_specs(8), images(8)),
+    "yoloe": (
+        heads.Yoloe,
+        [*image_specs(32), SCALE],
+        images(32) | {"scale_factor": np.array([[1, 2], [0.5, 1]], "float32")},
+    ),
     "decoder": (
         Decoder,
         [InputSpec([None, None, 4], "float32", "x")],
@@ -128,14 +146,27 @@ def record_model(kind, specs, inputs, folder):
         tensors = {name: paddle.to_tensor(array) for name, array in inputs.items()}
         for tensor in tensors.values():
             tensor.stop_gradient = not tensor.is_floating_point()
-        outputs = model(*tensors.values())
+        # Paddle 2 has NMS only in a graph.
+        outputs = None if kind in (heads.Ssd, heads.Yoloe) else model(*tensors.values())
         arrays = gradients(model, tensors, outputs) if kind is Decoder else {}
         paddle.jit.save(model, str(folder / "inference"), specs)
     remove_call_stacks(folder / "inference.pdmodel")
+    if outputs is None:
+        outputs = list(map(paddle.to_tensor, predict(folder, inputs)))
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
     arrays |= {f"input {name}": array for name, array in inputs.items()}
     arrays |= {f"output {position}": each.numpy() for position, each in enumerate(outputs)}
     np.savez(folder / "expected.npz", **arrays)
+
+
+def export_detector_of_the_examples():
+    paddle.seed(0)
+    prefix = HERE.parents[2] / "examples/small_detector/inference"
+    with paddle.utils.unique_name.guard():
+        model = heads.Yoloe(width=32, classes=2)
+        model.eval()
+        paddle.jit.save(model, str(prefix), [*image_specs(96), SCALE])
+    remove_call_stacks(prefix.with_suffix(".pdmodel"))
 
 
 def without_owner_or_time(member):
@@ -158,4 +189,5 @@ if __name__ == "__main__":
         record_model(*description, HERE / paddle.__version__ / name)
     record_detectors(HERE / paddle.__version__)
     if paddle.__version__ == "2.6.2":
+        export_detector_of_the_examples()
         record_operators()

@@ -51,7 +51,10 @@ class Cuts:
         return [(f"{name}[{position}]", node) for position, node in enumerate(nodes)]
 
     def _hint(self, name: str, values: Collection[str]) -> str:
-        similar = difflib.get_close_matches(name, [*values, *map(".".join, self.results)])
+        modules = list(map(".".join, self.results))
+        similar = difflib.get_close_matches(name.removeprefix(MODULE_PREFIX), modules)
+        similar = [MODULE_PREFIX + each for each in similar]
+        similar += difflib.get_close_matches(name, list(values))
         return f"; similar names are {similar}" if similar else ""
 
     def _results_of(self, path: Path) -> list[fx.Node]:

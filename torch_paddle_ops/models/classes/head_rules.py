@@ -50,6 +50,15 @@ def _decodes_yolo(follower: Follower, operation: Operation, value: Value) -> Non
     follow_size(follower, operation, "class_num", 0, scores)
 
 
+@passes("box_coder")
+def _decodes_boxes(follower: Follower, operation: Operation, value: Value) -> None:
+    """Each class may have offsets of its own, along the axis on which the priors are repeated."""
+    decodes = operation.arguments.get("code_type") == "decode_center_size"
+    if not decodes or follower.axes[value].dim != number(operation, "axis", 0):
+        raise UndecidedError("has a prior or a coordinate for each of them")
+    cross(follower, value, data_of(operation), result_of(operation), [0, 1, 2])
+
+
 @passes(", ".join(NMS_OPERATORS))
 def _suppresses(follower: Follower, operation: Operation, value: Value) -> None:
     layout, scores = follower.axes[value].layout, operand(operation, "scores")

@@ -8,6 +8,7 @@ from .follower import Follower, Rule, shape_of
 from .layout import Layout, UndecidedError, regrouped
 from .literals import literals, number, numbers, operand, operands
 
+_NAMES_OF_DATA = ("x", "input", "label", "target_box")
 RULES: dict[str | None, Rule] = {}
 
 
@@ -30,8 +31,8 @@ def result_of(operation: Operation, position: int = 0) -> Value:
 
 
 def data_of(operation: Operation) -> Value:
-    """Its first operand."""
-    found = next(filter(None, (operand(operation, name) for name in ("x", "input", "label"))), None)
+    """Its main operand."""
+    found = next(filter(None, (operand(operation, name) for name in _NAMES_OF_DATA)), None)
     if found is None:
         raise UndecidedError("has no operand")
     return found
