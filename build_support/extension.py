@@ -51,7 +51,9 @@ class Build(cpp_extension.BuildExtension):
 
     def build_extension(self, ext: Extension) -> None:
         operators = [*sorted(CSRC.glob("ops/**/*.cpp")), CSRC / "bindings.cpp"]
-        ext.sources = [self.join_sources(operators), *ext.sources]
+        planner = sorted(CSRC.glob("prepared/*.cpp"))
+        joined = [self.join_sources("all_ops", operators), self.join_sources("planner", planner)]
+        ext.sources = [*joined, *ext.sources]
         ext.extra_objects = [
             path for name in INSTRUCTION_SETS for path in self.compile_kernels(ext, name)
         ]
@@ -63,9 +65,9 @@ class Build(cpp_extension.BuildExtension):
         super().copy_extensions_to_source()
         self.copy_file(f"{self.build_lib}/torch_paddle_ops/_built_for.txt", "torch_paddle_ops")
 
-    def join_sources(self, sources: list[Path]) -> str:
-        """One translation unit for all operators, since torch's headers dominate their time."""
-        joined = Path(self.build_temp, "all_ops.cpp")
+    def join_sources(self, name: str, sources: list[Path]) -> str:
+        """One translation unit for them all, since their headers dominate their time."""
+        joined = Path(self.build_temp, f"{name}.cpp")
         text = "".join(f'#include "{path.relative_to(CSRC)}"\n' for path in sources)
         if not joined.exists() or joined.read_text() != text:
             joined.parent.mkdir(parents=True, exist_ok=True)

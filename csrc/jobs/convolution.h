@@ -9,22 +9,9 @@
 // panel is filled up with zeros. A *tap* is one position of the window.
 #pragma once
 
-#include "core/dtype.h"
+#include "jobs/finish.h"
 
 namespace tpo {
-
-// The names in torch_paddle_ops/ops/_support/fused_layers.py are in this order.
-enum class Activation {
-  kNone,
-  kClamp,        // to the range from alpha to beta
-  kLeakyRelu,    // with the slope alpha
-  kHardsigmoid,  // alpha * x + beta, clamped to the range from 0 to 1
-  kHardswish,
-  kSigmoid,
-  kSilu,
-  kGelu,
-  kCount,
-};
 
 struct ConvolutionJob {
   static constexpr int64_t kPanel = 16;
@@ -34,6 +21,16 @@ struct ConvolutionJob {
   struct Axis {
     int64_t in, out;  // pixels
     int64_t taps, stride, padding, dilation;
+
+    TPO_INLINE bool is_valid() const {
+      constexpr int64_t kMostOption = 1 << 20;
+      const int64_t least = min(min(taps, stride), min(padding + 1, dilation));
+      return least >= 1 && max(max(taps, stride), max(padding, dilation)) <= kMostOption;
+    }
+    TPO_INLINE int64_t span() const { return (taps - 1) * dilation + 1; }
+    TPO_INLINE bool fits() const { return in > 0 && in + 2 * padding >= span(); }
+    TPO_INLINE int64_t pixels_that_fit() const { return (in + 2 * padding - span()) / stride + 1; }
+    TPO_INLINE bool is_one_to_one() const { return taps == 1 && stride == 1 && padding == 0; }
 
     // Where a tap of an output pixel lies in the input. It may be in the padding.
     TPO_INLINE int64_t source(int64_t pixel, int64_t tap) const {
@@ -55,6 +52,7 @@ struct ConvolutionJob {
 
   const float* x;
   // A picture may come with its few channels first. Any other x has a channel_stride of 1.
+  // Only a pointwise job may have gaps between its pixels.
   int64_t channel_stride, pixel_stride;
   // (panels, taps, in_channels, kPanel), or (taps, channels) if depthwise.
   const float* weight;
@@ -64,8 +62,25 @@ struct ConvolutionJob {
   const float* residual;  // null, or like out
   float* out;
 
-  Activation activation;
-  float alpha, beta, scale, shift;
+  Finish finish;
+
+  // Makes it a linear layer's.
+  void take_rows(int64_t rows, int64_t row_stride) {
+    images = 1;
+    down = {.in = 1, .out = 1, .taps = 1, .stride = 1, .padding = 0, .dilation = 1};
+    across = {.in = rows, .out = rows, .taps = 1, .stride = 1, .padding = 0, .dilation = 1};
+    channel_stride = 1;
+    pixel_stride = row_stride;
+  }
+
+  bool is_pointwise() const {
+    return !is_depthwise && down.is_one_to_one() && across.is_one_to_one();
+  }
+  bool suits_winograd() const {
+    return !is_depthwise && down.taps == 3 && across.taps == 3 && down.stride * across.stride == 1;
+  }
+  // Unless it has weights for Winograd's method.
+  bool may_have_channels_first() const { return !is_depthwise && in_channels <= 4; }
 
   TPO_INLINE int64_t out_pixels() const { return images * down.out * across.out; }
   TPO_INLINE const float* image(int64_t index) const {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include "core/registry.h"
+#include "jobs/attention.h"
+#include "jobs/between.h"
 #include "jobs/convolution.h"
 #include "jobs/lstm.h"
 
 namespace tpo {
 
-using CpuOnlyJobs = JobList<ConvolutionJob, LstmJob>;
+using CpuOnlyJobs = JobList<ConvolutionJob, LstmJob, AttentionJob, StridedJob, ActivationJob,
+                            RowJob, PoolJob, ResizeJob>;
 
 }  // namespace tpo

@@ -7,10 +7,6 @@
 namespace tpo::ops {
 namespace {
 
-// Up to this many channels, an input that has them first is read where it lies.
-constexpr int64_t kPictureChannels = 4;
-constexpr int64_t kMaxWindowOption = 1 << 20;
-
 const float* floats_of(const Call& call, const Tensor& tensor, const char* argument) {
   TORCH_CHECK_TYPE(tensor.is_cpu() && tensor.scalar_type() == at::kFloat, call.name, ": ", argument,
                    " should be float32 on the CPU, but is ", tensor.scalar_type(), " on ",
@@ -34,11 +30,7 @@ ConvolutionJob finishing_job(const Call& call, const Tensor& bias, int64_t activ
   return {.out_channels = bias.numel(),
           .threads = at::get_num_threads(),
           .bias = packed(call, bias, {bias.numel()}, "bias"),
-          .activation = Activation(activation),
-          .alpha = numbers[0],
-          .beta = numbers[1],
-          .scale = numbers[2],
-          .shift = numbers[3]};
+          .finish = {Activation(activation), numbers[0], numbers[1], numbers[2], numbers[3]}};
 }
 
 // `window` holds the strides, the paddings and the dilations of both dimensions.
@@ -49,16 +41,11 @@ ConvolutionJob::Axis window_axis(const Call& call, int64_t in, int64_t taps, at:
                             .stride = window[dim],
                             .padding = window[2 + dim],
                             .dilation = window[4 + dim]};
-  const auto is_from = [](int64_t value, int64_t least) {
-    return value >= least && value <= kMaxWindowOption;
-  };
-  TORCH_CHECK_VALUE(is_from(taps, 1) && is_from(axis.stride, 1) && is_from(axis.padding, 0) &&
-                        is_from(axis.dilation, 1),
-                    call.name, ": the window ", window, " with ", taps, " taps is not valid");
-  const int64_t span = (taps - 1) * axis.dilation + 1;
-  TORCH_CHECK_VALUE(in > 0 && in + 2 * axis.padding >= span, call.name, ": a window of ", span,
+  TORCH_CHECK_VALUE(axis.is_valid(), call.name, ": the window ", window, " with ", taps,
+                    " taps is not valid");
+  TORCH_CHECK_VALUE(axis.fits(), call.name, ": a window of ", axis.span(),
                     " does not fit in a size of ", in, " with a padding of ", axis.padding);
-  axis.out = (in + 2 * axis.padding - span) / axis.stride + 1;
+  axis.out = axis.pixels_that_fit();
   return axis;
 }
 
@@ -105,8 +92,8 @@ Tensor fused_conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor&
     job.weight = packed(call, weight, shape, "weight");
   }
   if (pointer(winograd)) {
-    TORCH_CHECK_VALUE(tap_rows == 3 && tap_columns == 3 && window[0] == 1 && window[1] == 1,
-                      call.name, ": winograd needs a window of 3x3 and strides of 1");
+    TORCH_CHECK_VALUE(job.suits_winograd(), call.name,
+                      ": winograd needs a window of 3x3 and strides of 1");
     const std::array shape{ConvolutionJob::kWinogradPoints, panels, job.in_channels, kPanel};
     job.winograd = packed(call, *winograd, shape, "winograd");
   }
@@ -116,8 +103,8 @@ Tensor fused_conv2d(const Tensor& x, const Tensor& weight, const OptionalTensor&
                       {height * width * channels, 1, width * channels, channels}, at::kFloat);
   };
   const bool has_channels_last = x.is_contiguous(at::MemoryFormat::ChannelsLast);
-  const bool is_picture = !has_channels_last && x.is_contiguous() && !job.is_depthwise &&
-                          !job.winograd && job.in_channels <= kPictureChannels;
+  const bool is_picture =
+      !has_channels_last && x.is_contiguous() && !job.winograd && job.may_have_channels_first();
   Tensor dense_x = x;
   if (!has_channels_last && !is_picture) {
     dense_x = with_channels_last(job.in_channels, job.down.in, job.across.in).copy_(x);
@@ -143,14 +130,9 @@ Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
   const std::array weight_shape{ceil_div(job.out_channels, kPanel), job.in_channels, kPanel};
   job.weight = packed(call, weight, weight_shape, "weight");
 
-  const int64_t rows = x.numel() / job.in_channels;
-  job.images = 1;
-  job.down = {.in = 1, .out = 1, .taps = 1, .stride = 1, .padding = 0, .dilation = 1};
-  job.across = {.in = rows, .out = rows, .taps = 1, .stride = 1, .padding = 0, .dilation = 1};
+  job.take_rows(x.numel() / job.in_channels, job.in_channels);
   const Tensor dense_x = x.contiguous();
   job.x = dense_x.const_data_ptr<float>();
-  job.channel_stride = 1;
-  job.pixel_stride = job.in_channels;
   std::vector<int64_t> shape = x.sizes().vec();
   shape.back() = job.out_channels;
   return launch_into(call, job, call.empty(shape, at::kFloat), residual);

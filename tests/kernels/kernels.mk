@@ -32,7 +32,7 @@ $(OUT)/%.o: %
 	$(CCACHE) $(CXX) $(FLAGS) $(EXTRA) -x c++ -c $< -o $@
 
 # One translation unit, as in the real build. Optimising it would take minutes.
-OPERATORS := $(shell find csrc/ops -name '*.cpp') csrc/bindings.cpp csrc/core/registry.cpp
+OPERATORS := $(shell find csrc/ops csrc/prepared -name '*.cpp') csrc/bindings.cpp csrc/core/registry.cpp
 $(OUT)/operators.o: tests/kernels/sanitized/instruction_set.cpp $(OPERATORS)
 	@mkdir -p $(@D)
 	$(CCACHE) $(CXX) $(FLAGS) -O0 $(ASAN) $(UBSAN) -fvisibility=hidden -isystem $(PYTHON_INCLUDE) \

@@ -135,6 +135,19 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def forward_hook_tables(module: torch.nn.Module | None) -> list[dict[Any, Any]]:
+    """The dicts that hold a module's hooks, or for None those of all modules."""
+    if module is not None:
+        return [module._forward_hooks, module._forward_pre_hooks]
+    shared = torch.nn.modules.module
+    return [shared._global_forward_hooks, shared._global_forward_pre_hooks]
+
+
+def member_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """The dicts in which a module keeps what is not an ordinary attribute."""
+    return [module._modules, module._buffers, module._parameters]
+
+
 def keep_whole_in_fx(namespace: dict[str, Any], name: str) -> None:
     """As torch.fx.wrap, which can be called only by the module that defines the function."""
     torch.fx._symbolic_trace._wrapped_fns_to_patch[id(namespace), name] = namespace

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
+from torch.compiler import is_dynamo_compiling
 
+from .._core.extension import HAS_LIBRARY, native
 from .._core.torch_private import keep_whole_in_fx
 from . import runtime
 from .graph import Shape, describe_dtype, describe_shape
 from .origin import Origin
 from .runtime._casts import without_loss
 from .runtime._earlier_state import leave_format_3
+from .runtime._prepared import RunSource, prepare
 from .runtime._versions import STORED_FORMAT, UNMARKED_FORMAT, check_format
 
 INPUT_PREFIX = "_input_"  # of the buffer that shows each input's present dtype
@@ -176,9 +179,34 @@ class Optimized(Model):
     """
 
     folded: list[str]
+    run_sources: list[RunSource]
+    _prepared: dict[int, Any]  # by the index of its source, once a run has been called
+
+    def __init__(self, inputs: Sequence[Input], output_names: Sequence[str]) -> None:
+        super().__init__(inputs, output_names)
+        self._prepared = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return new_model, (self.code, Optimized, STORED_FORMAT), self.__getstate__()
+        state = self.__getstate__() | {"_prepared": {}}
+        return new_model, (self.code, Optimized, STORED_FORMAT), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_prepared": {}} | state)  # which formats before 5 lack
+
+    def call_prepared(self, index: int, *inputs: Any) -> list[Any] | None:
+        """The results of a run of calls, or None if the ordinary calls must be made instead."""
+        if is_dynamo_compiling() or not HAS_LIBRARY:
+            return None
+        run = self._prepared.get(index)
+        results = NotImplemented if run is None else run.call(inputs)
+        if results is NotImplemented and native.runs_are_possible(inputs):
+            self._prepared[index] = run = prepare(self, self.run_sources[index])
+            results = run.call(inputs)
+        return None if results is NotImplemented else results
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Group:
+        self._prepared.clear()  # which would keep the old weights alive
+        return super()._apply(fn, *args, **kwargs)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         leave_format_3(self, state_dict, prefix)

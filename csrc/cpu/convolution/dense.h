@@ -39,10 +39,6 @@ inline void copy_window(const ConvolutionJob& job, const float* image, int64_t r
   }
 }
 
-inline bool is_one_to_one(const ConvolutionJob::Axis& axis) {
-  return axis.taps == 1 && axis.stride == 1 && axis.padding == 0;
-}
-
 // Walks over the output's pixels in order.
 struct Cursor {
   int64_t image, row, column;
@@ -142,8 +138,7 @@ inline void convolve_pixels(const ConvolutionJob& job, const std::vector<int64_t
 
 inline void run_dense(const ConvolutionJob& job) {
   const int64_t depth = window_size(job);
-  const bool has_rows =
-      is_one_to_one(job.down) && is_one_to_one(job.across) && job.channel_stride == 1;
+  const bool has_rows = job.is_pointwise() && job.channel_stride == 1;
   const bool is_thin = !has_rows && job.in_channels < kWidth;
   const std::vector<int64_t> offsets = is_thin ? offsets_in_window(job) : std::vector<int64_t>();
   const Blocks blocks(job, job.out_pixels(), kMostPixels);
@@ -155,13 +150,14 @@ inline void run_dense(const ConvolutionJob& job) {
       const Block block = blocks[index];
       if (!has_rows && !is_thin) copy_windows(job, block, depth, copies.data());
       for (int64_t column = block.first_column; column < block.end_column; column += kChunk) {
-        const Product product{.rows = has_rows ? job.x + block.first_row * depth : copies.data(),
-                              .row_count = block.rows,
-                              .row_stride = depth,
-                              .panels = job.weight + column * depth,
-                              .depth = depth,
-                              .columns = min(kChunk, block.end_column - column),
-                              .sums = sums.data()};
+        const Product product{
+            .rows = has_rows ? job.x + block.first_row * job.pixel_stride : copies.data(),
+            .row_count = block.rows,
+            .row_stride = has_rows ? job.pixel_stride : depth,
+            .panels = job.weight + column * depth,
+            .depth = depth,
+            .columns = min(kChunk, block.end_column - column),
+            .sums = sums.data()};
         if (is_thin) {
           multiply_uncopied(job, block, product, offsets.data(), copies.data());
         } else {

@@ -30,14 +30,16 @@ struct Product {
   int64_t row_count, row_stride;
   const float* panels;  // each is (depth, kPanel)
   int64_t depth, columns;
-  float* sums;  // (row_count, kChunk)
+  float* sums;  // whose rows have room for whole vectors
+  int64_t sum_stride = kChunk;
 };
 
 // Sums `depth` terms. With `continues`, it adds to the sums of the slices before.
 template <int Rows, int Vectors, class Offsets>
 __attribute__((noinline)) void multiply_tile(const float* rows, int64_t row_stride, Offsets offsets,
                                              const float* panels, int64_t panel_stride,
-                                             int64_t depth, float* sums, bool continues) {
+                                             int64_t depth, float* sums, int64_t sum_stride,
+                                             bool continues) {
   Floats totals[Rows][Vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) totals[i / Vectors][i % Vectors] = Floats(0);
@@ -58,7 +60,7 @@ __attribute__((noinline)) void multiply_tile(const float* rows, int64_t row_stri
   }
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
-    float* const to = sums + i / Vectors * kChunk + i % Vectors * kWidth;
+    float* const to = sums + i / Vectors * sum_stride + i % Vectors * kWidth;
     const Floats total = totals[i / Vectors][i % Vectors];
     (continues ? total + Floats::loadu(to) : total).store(to);
   }
@@ -87,7 +89,8 @@ void multiply(const Product& product, Offsets offsets = {}) {
       for (int64_t row = 0; row < product.row_count; row += kTileRows) {
         multiply_any_tile(product.row_count - row, vectors, product.rows + row * product.row_stride,
                           product.row_stride, offsets + start, panels, panel_stride, depth,
-                          product.sums + row * kChunk + column, start > 0);
+                          product.sums + row * product.sum_stride + column, product.sum_stride,
+                          start > 0);
       }
     }
   }

@@ -4,7 +4,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "ops/common/call.h"
+#include "ops/common/route.h"
 
 namespace tpo::ops {
 namespace {
@@ -170,6 +170,16 @@ PyMethodDef route_methods[] = {
 };
 
 }  // namespace
+
+bool thread_runs_kernels() {
+  return route_of_thread() == kKernel;
+}
+
+const at::Tensor* as_tensor_for_kernels(PyObject* value) {
+  const at::Tensor* const tensor =
+      THPVariable_CheckExact(value) ? as_plain_floating_tensor(value) : nullptr;
+  return tensor && route_of_tensor(*tensor, kKernel) == kKernel ? tensor : nullptr;
+}
 
 TORCH_LIBRARY_FRAGMENT(torch_paddle_ops, m) {
   define_constant("KERNEL", kKernel);

@@ -27,7 +27,7 @@ _TENSOR_SUFFIX = re.compile(
 )
 _NAMES_OF_MODULE = frozenset([*dir(nn.Module()), *dir(Block), *Block.__annotations__])
 _NAMES_OF_MODEL = _NAMES_OF_MODULE | {
-    *dir(Model),
+    *dir(Optimized),
     *Model.__annotations__,
     *Optimized.__annotations__,
 }

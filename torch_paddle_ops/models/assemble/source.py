@@ -1,12 +1,13 @@
 """Writes a graph of torch calls as the Python source of a forward."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import fx
 
 from ..calls import markers
-from ..calls.facts import block_of, facts, input_of
+from ..calls.facts import Run, block_of, facts, input_of
 from ..calls.sequence import Calls
 from ..calls.statements import Statements
 from ..graph import Block
@@ -57,20 +58,39 @@ class _Writer:
     def statements(self, block: Block | None, results: Sequence[Any]) -> list[str]:
         """Each variable is deleted after its last use, as early as code by hand would free it."""
         lines = []
-        for node, finished in self.graph.with_last_uses(block, results):
-            if node.target is markers.loop:
-                lines += self.loop(node)
-            elif node.target is markers.branch:
-                lines += self.branch(node)
+        statements = self.graph.with_last_uses(block, results)
+        for run, members in itertools.groupby(statements, lambda each: facts(each[0]).run):
+            finished_by = dict(members)
+            ordinary = [line for each in finished_by.items() for line in self.statement(*each)]
+            if run is None:
+                lines += ordinary
             else:
-                call = self.text.call(node)
-                lines.append(f"{self.text.new_variable(node)} = {call}")
-            if width := facts(node).fixed_width:
-                check = self.text.function(check_width_of_head)
-                lines.append(f"{check}({self.text.variables[node]}, {width[0]}, {width[1]})")
-            if finished:
-                lines.append(f"del {', '.join(self.text.variables[each] for each in finished)}")
+                lines += [*self.prepared(run, finished_by), "else:", *_indented(ordinary)]
         return lines
+
+    def statement(self, node: fx.Node, finished: list[fx.Node]) -> list[str]:
+        if node.target is markers.loop:
+            lines = self.loop(node)
+        elif node.target is markers.branch:
+            lines = self.branch(node)
+        else:
+            call = self.text.call(node)
+            lines = [f"{self.text.new_variable(node)} = {call}"]
+        if width := facts(node).fixed_width:
+            check = self.text.function(check_width_of_head)
+            lines.append(f"{check}({self.text.variables[node]}, {width[0]}, {width[1]})")
+        if finished:
+            lines.append(f"del {', '.join(self.text.variables[each] for each in finished)}")
+        return lines
+
+    def prepared(self, run: Run, finished_by: dict[fx.Node, list[fx.Node]]) -> list[str]:
+        """The side of an `if` that takes the place of the run's statements."""
+        name = self.text.new_name("prepared")
+        arguments = ", ".join([str(run.index), *map(self.text.expression, run.inputs)])
+        finished = [each for ending in finished_by.values() for each in ending]
+        spent = [self.text.variables[each] for each in finished if each not in finished_by]
+        body = [f"{self.text.expression(run.outputs)} = {name}", f"del {', '.join([name, *spent])}"]
+        return [f"if ({name} := self.call_prepared({arguments})) is not None:", *_indented(body)]
 
     def loop(self, node: fx.Node) -> list[str]:
         variables = self.graph.loop_variables(node)

@@ -35,6 +35,15 @@ class Layer:
     module: nn.Module
 
 
+@dataclass(eq=False)
+class Run:
+    """Neighbouring statements of an optimised model, which one prepared call can stand for."""
+
+    index: int
+    inputs: list[fx.Node]
+    outputs: list[fx.Node]
+
+
 @dataclass(eq=False, slots=True)
 class Facts:
     # Where it comes from.
@@ -60,6 +69,7 @@ class Facts:
     # How source code writes it.
     is_inline: bool | None = None  # if set, it overrides statements.is_inline
     variable_name: str | None = None
+    run: Run | None = None
 
 
 def facts(node: fx.Node) -> Facts:

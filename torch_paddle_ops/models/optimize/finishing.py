@@ -66,14 +66,14 @@ def take_activation(rewrite: Rewrite, node: fx.Node) -> Declined | None:
     user = only_user(product.last or node)
     if user is None:
         return Declined("its result does not go to just one call")
-    finish = _as_finish(user)
+    finish = as_finish(user)
     if finish is None:
         return Declined("the next call is no activation that a kernel has")
     product.finish, product.last = finish, user
     return None
 
 
-def _as_finish(node: fx.Node) -> Finish | None:
+def as_finish(node: fx.Node) -> Finish | None:
     numbers: Any = node.args[1:]
     if len(node.all_input_nodes) != 1:
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, fx, nn
 
 from ..._core.torch_private import all_hooks, copy_forward_hooks
+from ...ops._support.fused_layers import kernels_are_fast_on
 from ..assemble.forwards import Forwards
 from ..assemble.module import assemble
 from ..assemble.names import Names
@@ -21,6 +22,7 @@ from ..calls.proof.propagate import prove_type, prove_types
 from ..calls.sequence import call_layer_instead
 from ..graph import Stored, Value
 from ..model import Model, Optimized, is_input_example
+from .prepared.runs import mark_runs
 from .present import CALLER, present_plan
 from .product import Product
 
@@ -112,15 +114,21 @@ class Rewrite:
         if layer is not None:
             self._folded[self.plan.names.key_of(layer)] = None
 
+    def _suits_prepared_runs(self) -> bool:
+        tensors = [*self.model.parameters(), *self.model.buffers()]
+        return all(kernels_are_fast_on(each) for each in tensors if each.is_floating_point())
+
     def finish(self) -> Optimized:
         self.calls.drop_unused()
         layers, loose = self.calls.layers(), self.calls.loose_tensors()
         plan = Plan(self.calls, self.plan.output_names, Names(layers, loose), layers)
         copy_shared_outputs(self.calls)
         elements: dict[Held, Any] = {held: held.elements for held in loose}
+        runs = mark_runs(self.calls, plan.names) if self._suits_prepared_runs() else []
         optimized = assemble(plan, Forwards.of(plan), elements, Optimized)
         assert isinstance(optimized, Optimized)
         optimized.folded = list(self._folded)
+        optimized.run_sources = runs
         copy_forward_hooks(self.model, optimized)
         for name, buffer in self.model.named_buffers(recurse=False):
             if is_input_example(name):

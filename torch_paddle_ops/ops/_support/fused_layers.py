@@ -14,7 +14,17 @@ from ..._core.extension import HAS_LIBRARY, native
 from ..._core.kernel import Kernel
 from ..._core.route import needs_gradient, runs_plainly
 
-_IN_ORDER = ["none", "clamp", "leaky_relu", "hardsigmoid", "hardswish", "sigmoid", "silu", "gelu"]
+_IN_ORDER = [
+    "none",
+    "clamp",
+    "leaky_relu",
+    "hardsigmoid",
+    "hardswish",
+    "sigmoid",
+    "silu",
+    "gelu",
+    "tanh",
+]
 ACTIVATIONS = {name: number for number, name in enumerate(_IN_ORDER)}
 
 _PANEL = 16
@@ -24,6 +34,11 @@ _WINOGRAD_POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
 
 def kernels_take(weight: Tensor) -> bool:
     return HAS_LIBRARY and weight.is_cpu and weight.dtype is torch.float32
+
+
+def kernels_are_fast_on(weight: Tensor) -> bool:
+    """On an x86 without AVX2, torch's own are the better choice."""
+    return kernels_take(weight) and native.instruction_set != "baseline"
 
 
 def pack(weight: Tensor) -> Tensor:

@@ -2,8 +2,7 @@
 
 from torch import Tensor, fx, nn
 
-from ...._core.extension import native
-from ....ops._support.fused_layers import kernels_take
+from ....ops._support.fused_layers import kernels_are_fast_on
 from ...calls.facts import layer_of
 from ...calls.patterns import other_operand, plain_layer
 from ...runtime.fused import FusedConv2d, FusedLinear, FusedLSTM, channels_to_pixels
@@ -11,8 +10,6 @@ from ..product import Product, is_product
 from ..rewrite import Rewrite
 from ..rule import Declined, rule
 
-# With narrower vectors, torch's own kernels are the better choice.
-_INSTRUCTION_SETS = ("AVX2", "AVX-512")
 # One thread takes a sequence, which pays only while the recurrent weight stays in its cache.
 _MAX_LSTM_WIDTH = 256
 
@@ -51,9 +48,9 @@ def fused_lstm(rewrite: Rewrite, node: fx.Node) -> Declined | None:
 
 
 def _check_device(weight: Tensor) -> Declined | None:
-    if kernels_take(weight) and native.instruction_set in _INSTRUCTION_SETS:
+    if kernels_are_fast_on(weight):
         return None
-    return Declined("the kernels are for float32, on a CPU with AVX2 or AVX-512")
+    return Declined("the kernels are for float32, on a CPU with AVX2, AVX-512 or NEON")
 
 
 def _check_window(product: Product) -> Declined | None:

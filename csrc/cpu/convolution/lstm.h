@@ -1,16 +1,14 @@
 // The steps of an LSTM. A task takes a tile of sequences in one direction through all their steps.
-#include "jobs/lstm.h"
+#pragma once
 
 #include "cpu/convolution/product.h"
+#include "jobs/lstm.h"
 
-namespace tpo::CPU_CAPABILITY {
-namespace {
-
-using namespace convolution;
+namespace tpo::CPU_CAPABILITY::convolution {
 
 // Adds what the hidden states give to the gates of `count` sequences.
-void add_recurrence(const LstmJob& job, const float* weight, const float* hidden, int64_t count,
-                    float* sums, float* gates) {
+inline void add_recurrence(const LstmJob& job, const float* weight, const float* hidden,
+                           int64_t count, float* sums, float* gates) {
   const int64_t gate_count = 4 * job.width;
   for (int64_t column = 0; column < gate_count; column += kChunk) {
     const int64_t columns = min(kChunk, gate_count - column);
@@ -48,7 +46,7 @@ TPO_LONG_FORMULA void advance_state(const float* gates, int64_t width, float* hi
   }
 }
 
-void run_tile(const LstmJob& job, int64_t direction, int64_t first, int64_t count) {
+inline void run_tile(const LstmJob& job, int64_t direction, int64_t first, int64_t count) {
   const int64_t width = job.width, gate_count = 4 * width;
   const float* const weight = job.weight + direction * round_up(gate_count, kPanel) * width;
   float* const hidden = job.hidden + (direction * job.sequences + first) * width;
@@ -73,10 +71,7 @@ void run_tile(const LstmJob& job, int64_t direction, int64_t first, int64_t coun
   }
 }
 
-}  // namespace
-
-template <>
-void run(const LstmJob& job, Context&) {
+inline void run_lstm(const LstmJob& job) {
   const int64_t tiles = ceil_div(job.sequences, int64_t{kTileRows});
   parallel(job.directions * tiles, job.steps * job.width * job.width,
            [&](int64_t begin, int64_t end) {
@@ -87,4 +82,4 @@ void run(const LstmJob& job, Context&) {
            });
 }
 
-}  // namespace tpo::CPU_CAPABILITY
+}  // namespace tpo::CPU_CAPABILITY::convolution

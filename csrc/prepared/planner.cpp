@@ -1,0 +1,160 @@
+#include "prepared/planner.h"
+
+#include <algorithm>
+
+namespace tpo::prepared {
+namespace {
+
+constexpr int64_t kMostFloats = int64_t{1} << 40;  // so that no size in bytes overflows
+constexpr int64_t kFloatsInLine = 16;
+
+Value resolved(const Value& argument, const List& registers) {
+  if (argument.is<Register>()) {
+    const size_t index = argument.as<Register>().index;
+    require(index < registers.size());
+    return registers[index];
+  }
+  if (!argument.is<List>()) return argument;
+  List items;
+  items.reserve(argument.as<List>().size());
+  for (const Value& item : argument.as<List>()) items.push_back(resolved(item, registers));
+  return {std::move(items)};
+}
+
+// One dimension of a StridedJob.
+struct Dim {
+  int64_t size = 1, a = 0, b = 0, out = 0;
+};
+
+// In the output's order, and merged where all strides allow it.
+std::vector<Dim> merged_dims(const View& a, const View& b, const View& out) {
+  std::vector<Dim> dims;
+  for (const int64_t d : out.order()) {
+    const Dim dim{out.sizes[d], a.strides[d], b.strides[d], out.strides[d]};
+    if (dim.size == 1) continue;
+    const auto continues = [&](int64_t Dim::* of) { return dims.back().*of == dim.*of * dim.size; };
+    if (!dims.empty() && continues(&Dim::a) && continues(&Dim::b) && continues(&Dim::out)) {
+      dims.back() = {dims.back().size * dim.size, dim.a, dim.b, dim.out};
+    } else {
+      dims.push_back(dim);
+    }
+  }
+  if (dims.empty()) dims.push_back({1, 1, 1, 1});
+  return dims;
+}
+
+}  // namespace
+
+const View& Planner::tensor(const Value& value) const {
+  require(!plan_.buffers[value.as<View>().address.buffer].holds_int64);
+  return value.as<View>();
+}
+
+View Planner::allocate(const Sizes& sizes, const Sizes& order, bool holds_int64) {
+  require(sizes.size() == order.size());
+  View view{{int64_t(plan_.buffers.size())}, sizes, sizes};
+  int64_t count = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); count *= sizes[*dim++]) {
+    require(sizes[*dim] > 0 && sizes[*dim] <= kMostFloats / count);
+    view.strides[*dim] = count;
+  }
+  plan_.buffers.push_back({Buffer::kInner, holds_int64 ? 2 * count : count, holds_int64});
+  return view;
+}
+
+View Planner::dense(const View& x, const Sizes& order) {
+  require(x.rank() == int64_t(order.size()));
+  if (x.is_dense_in(order)) return x;
+  const View result = allocate(x.sizes, order);
+  copy(x, result);
+  return result;
+}
+
+void Planner::combine(StridedJob::Operator op, const View& a, const View& b, const View& out) {
+  std::vector<Dim> dims = merged_dims(a, b, out);
+  if (op == StridedJob::kCopy) {
+    // The source's own rows go down each sheet, which can then be transposed in squares.
+    const auto own = std::ranges::find(dims.begin(), dims.end() - 1, 1, &Dim::a);
+    if (dims.back().a != 1 && own != dims.end() - 1) std::rotate(own, own + 1, dims.end() - 1);
+  } else if (dims.back().a > 1 || dims.back().a + dims.back().b == 0) {
+    return combine(op, dense(a, out.order()), b, out);
+  } else if (dims.back().b > 1) {
+    return combine(op, a, dense(b, out.order()), out);
+  }
+  require(dims.size() <= StridedJob::kRank);
+  dims.insert(dims.begin(), StridedJob::kRank - dims.size(), Dim{});
+
+  StridedJob job{op};
+  for (int d = 0; d < StridedJob::kRank; ++d) {
+    job.sizes[d] = dims[d].size;
+    job.a_strides[d] = dims[d].a, job.b_strides[d] = dims[d].b, job.out_strides[d] = dims[d].out;
+  }
+  add(op == StridedJob::kCopy ? "copy" : "arithmetic", out, {a.address, b.address}, job,
+      [a = a.address, b = b.address, out = out.address](StridedJob& job, const Memory& at) {
+        job.a = at(a), job.b = at(b), job.out = at(out);
+      });
+}
+
+void Planner::note_use(const Address& address) {
+  if (address.buffer < 0) return;
+  Buffer& buffer = plan_.buffers[address.buffer];
+  buffer.last_step = plan_.steps.size();
+  if (buffer.first_step < 0) buffer.first_step = buffer.last_step;
+}
+
+void Planner::mark_results(const List& values) {
+  for (const Value& value : values) {
+    if (value.is<List>()) mark_results(value.as<List>());
+    if (!value.is<View>()) continue;
+    Buffer& buffer = plan_.buffers[value.as<View>().address.buffer];
+    if (buffer.kind == Buffer::kInner) buffer.kind = Buffer::kResult;
+  }
+}
+
+// From the largest, each buffer takes the lowest place that is free for all of its steps.
+void Planner::place_in_arena() {
+  std::vector<Buffer*> waiting, placed;  // the second is sorted by place
+  for (Buffer& buffer : plan_.buffers) {
+    if (buffer.kind == Buffer::kInner) waiting.push_back(&buffer);
+  }
+  std::ranges::stable_sort(waiting, std::greater(), &Buffer::floats);
+  for (Buffer* buffer : waiting) {
+    buffer->floats = ceil_div(buffer->floats, kFloatsInLine) * kFloatsInLine;
+    for (const Buffer* other : placed) {
+      if (other->last_step < buffer->first_step || other->first_step > buffer->last_step) continue;
+      if (buffer->place + buffer->floats <= other->place) break;
+      buffer->place = max(buffer->place, other->place + other->floats);
+    }
+    placed.insert(std::ranges::upper_bound(placed, buffer->place, {}, &Buffer::place), buffer);
+    plan_.arena_floats = max(plan_.arena_floats, buffer->place + buffer->floats);
+  }
+}
+
+Plan Planner::finish(List results) && {
+  mark_results(results);
+  plan_.results = std::move(results);
+  place_in_arena();
+  return std::move(plan_);
+}
+
+Rule find_rule(const std::string& name) {
+  static const Rules rules = [] {
+    Rules all = view_rules();
+    all.merge(product_rules());
+    all.merge(between_rules());
+    return all;
+  }();
+  return rules.contains(name) ? rules.at(name) : nullptr;
+}
+
+Plan make_plan(const std::vector<Instruction>& instructions, const List& results, List registers,
+               int64_t given_buffers) {
+  Planner planner(given_buffers);
+  registers.reserve(registers.size() + instructions.size());
+  for (const auto& [rule, arguments] : instructions) {
+    registers.push_back(rule(planner, resolved({arguments}, registers).as<List>()));
+  }
+  return std::move(planner).finish(resolved({results}, registers).as<List>());
+}
+
+}  // namespace tpo::prepared
