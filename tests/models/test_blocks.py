@@ -65,9 +65,29 @@ def test_eval_of_a_block_turns_its_dropout_off(version, device):
 def test_numbered_groups_are_torchs_own():
     model, _, _ = resnet(OLD)
     stem = model.backbone.stem
-    assert type(stem) is nn.Sequential and type(model.sides) is nn.ModuleList
+    assert type(stem) is nn.Sequential and isinstance(model.sides, nn.ModuleList)
     assert [type(layer) for layer in stem] == [nn.Conv2d, nn.Identity, nn.Conv2d]
     assert len(model.backbone.blocks[1:]) == 2
+
+
+def test_a_list_refuses_a_member_that_would_not_be_called():
+    model, image, before = resnet(OLD)
+    with pytest.raises(IndexError, match=r"nn\.Sequential of the two"):
+        model.sides.append(nn.Tanh())
+    model.sides[-1] = nn.Sequential(model.sides[-1], nn.Tanh())
+    assert not torch.allclose(model(image), before)
+    model.sides.gaps = frozenset([1])
+    with pytest.raises(IndexError, match="calls only the members"):
+        model.sides[-1] = nn.Tanh()
+
+
+@pytest.mark.parametrize("wrap", [checkpoint_wrapper, torch.compile])
+def test_a_norm_stays_frozen_inside_a_wrapper(wrap):
+    model = ops.load_model(OLD / "yoloe")
+    model.frozen_norms.append("fine.0.1")
+    frozen, other = model.fine[0][1], model.fine[1][1]
+    model.fine = wrap(model.fine)
+    assert model.train() and other.training and not frozen.training
 
 
 def test_a_replaced_block_is_called_and_optimised_but_not_saved(device, tmp_path):
@@ -124,6 +144,15 @@ def test_state_dicts_load_across_the_flat_and_the_nested_form():
             tensor.zero_()
         target.load_state_dict(source.state_dict())
         assert_close(target(image), expected)
+
+
+def test_a_cut_at_a_block_takes_the_other_forms_state_dict():
+    (backbone, image, _), flat = resnet(NEW, outputs=["backbone"]), ops.load_model(NEW / "resnet")
+    expected = backbone(image)
+    for tensor in backbone.state_dict().values():
+        tensor.zero_()
+    assert not backbone.load_state_dict(flat.state_dict(), strict=False).missing_keys
+    assert_close(backbone(image), expected)
 
 
 def saved_bytes_and_gradients(model, x):

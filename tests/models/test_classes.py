@@ -181,9 +181,34 @@ def test_the_settings_of_nms_change_and_are_saved(version, name, device, tmp_pat
 
 
 def test_labels_are_saved_beside_a_graph_without_a_config(tmp_path):
-    ops.save_model(ops.load_model(NEW / "classifier", labels=["猫", "dog"]), tmp_path)
-    old, new = ops.load_model(tmp_path), ops.load_model(tmp_path, labels=["bird", "猫"])
+    ops.save_model(ops.load_model(NEW / "classifier", labels=["0 猫", "1 dog"]), tmp_path)
+    old, new = ops.load_model(tmp_path), ops.load_model(tmp_path, labels=["bird", "0 猫"])
     assert_close(new.linear_0.weight[1], old.linear_0.weight[0])
+
+
+def classifier_with(config, folder):
+    pytest.importorskip("yaml")
+    shutil.copytree(NEW / "classifier", folder)
+    (folder / "map.txt").write_text("0,a\n1,b\n2,c\n3,d\n")
+    (folder / "inference.yml").write_text(config)
+    return folder
+
+
+def test_labels_come_from_the_file_that_a_config_names(tmp_path):
+    config = "PostProcess: {Topk: {class_id_map_file: map.txt, delimiter: ','}}"
+    folder = classifier_with(config, tmp_path / "model")
+    old, new = ops.load_model(folder), ops.load_model(folder, labels=["c", "x"])
+    assert_close(new.linear_0.weight[0], old.linear_0.weight[2])
+    (folder / "map.txt").unlink()
+    with pytest.warns(UserWarning, match="all classes start fresh"):
+        ops.load_model(folder, labels=["c"])
+
+
+def test_labels_are_saved_beside_a_config_that_has_no_place_for_them(tmp_path):
+    folder = classifier_with("PostProcess: {NormalizeFeatures: null}", tmp_path / "model")
+    ops.save_model(model := ops.load_model(folder, labels=["x", "y"]), tmp_path / "saved")
+    again = ops.load_model(tmp_path / "saved", labels=["x", "y"])
+    assert_close(again.state_dict(), model.state_dict())
 
 
 def test_an_operator_that_cannot_be_followed_is_named(tmp_path):
@@ -201,6 +226,7 @@ def test_an_operator_that_cannot_be_followed_is_named(tmp_path):
         ({"num_classes": 10**9}, ValueError, "at most"),
         ({"num_classes": 2.0}, TypeError, "should be an int"),
         ({"labels": "cat"}, TypeError, "list of strings"),
+        ({"labels": ["a\nb"]}, ValueError, "one line"),
         ({"labels": ["a", "a"]}, ValueError, "'a' more than once"),
         ({"labels": ["a"], "num_classes": 2}, ValueError, "gets 1 classes from these labels"),
         ({"labels": ["a"], "old_labels": ["a"]}, ValueError, "has 4 classes.*but 1 old labels"),

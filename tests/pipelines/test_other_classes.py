@@ -41,6 +41,12 @@ def test_the_pipeline_has_the_new_labels(name, tmp_path):
         assert (found[1:-1] if name == "recognizer" else found) == LABELS[name]
 
 
+def test_a_space_among_the_characters_is_the_trained_one(tmp_path):
+    _, source = with_config("recognizer", tmp_path / "trained")
+    listed, unlisted = (ops.load_model(source, labels=list(each)) for each in ("a b", "ab"))
+    assert listed.head.ctc_head.fc.weight.equal(unlisted.head.ctc_head.fc.weight)
+
+
 def test_kept_characters_are_still_read(tmp_path):
     _, folder = with_other_labels("recognizer", tmp_path)
     assert ops.pipeline(folder)(number()).text == "204816"

@@ -88,6 +88,9 @@ def _wanted_classes(num_classes: Any, labels: Any, old_labels: Any) -> "Wanted |
             raise ValueError(f"load_model: num_classes should be at most {_MAX_CLASSES:,}")
     if labels is not None:
         _check_strings("labels", labels, "strings")
+        for each in labels:
+            if not each or "\n" in each or "\r" in each:
+                raise ValueError(f"load_model: a label should be one line, but got {each!r:.80}")
         label, count = Counter(labels).most_common(1)[0]
         if count > 1:
             raise ValueError(f"load_model: labels has {label!r:.80} more than once")

@@ -1,5 +1,6 @@
 """The module that load_model returns. Users' pickles name this file and its classes."""
 
+import contextlib
 import hashlib
 import inspect
 import linecache
@@ -64,6 +65,31 @@ class Group(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> "Group":
         """torch has no hook for .half() and its kin."""
         return super()._apply(without_loss(self, fn), *args, **kwargs)
+
+
+class NumberedGroup(nn.ModuleList):
+    """Its parent calls certain members by their numbers, so no other would ever be called."""
+
+    gaps: frozenset[int] = frozenset()  # where an Identity stands for a layer without weights
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return nn.ModuleList(list(self)[index])
+        return super().__getitem__(index)
+
+    def __setitem__(self, index: int, module: nn.Module) -> None:
+        if range(len(self))[index] in self.gaps:
+            self._refuse()
+        super().__setitem__(index, module)
+
+    def _refuse(self, *_: Any) -> Any:
+        raise IndexError(
+            "the model calls only the members that this list had in Paddle's file, by their "
+            "numbers. To add a layer, replace a member by an nn.Sequential of the two; to drop "
+            "one, replace it by nn.Identity()"
+        )
+
+    append = extend = insert = __delitem__ = _refuse  # type: ignore[assignment]
 
 
 class Block(Group):
@@ -149,9 +175,10 @@ class Model(Group):
 
     def train(self, mode: bool = True) -> "Model":
         super().train(mode)
-        for name, layer in self.named_modules() if self.frozen_norms else ():
-            if name in self.frozen_norms:
-                layer.eval()
+        for name in self.frozen_norms:
+            # Unlike named_modules, this sees through a wrapper for checkpointing or compiling.
+            with contextlib.suppress(AttributeError):  # its block has been replaced
+                self.get_submodule(name).eval()
         return self
 
     def checked_inputs(self, given: list[Any], named: dict[str, Any]) -> list[Tensor]:

@@ -39,6 +39,7 @@ class Cuts:
             nodes, lacking = self._before_nms(), "no NMS"
         else:
             nodes = self._results_of(tuple(name.removeprefix(MODULE_PREFIX).split(".")))
+            nodes = nodes or self._results_of(tuple(name.split(".")))  # of a block named `model`
             lacking = f"no value, layer or block {name!r}{self._hint(name, values)}"
         if not nodes:
             raise BadFileError(

@@ -1,10 +1,11 @@
 """Loads a flat model's state dict into a nested one, and the other way round."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..origin import Origin
-from .plan import plan_again
+from ..read.export import graph_in
+from ..translate.translator import Translator
+from .plan import draft_plan
 
 _COUNT_OF_BATCHES = "num_batches_tracked"  # torch's own, which stands beside a norm's mean
 
@@ -17,10 +18,11 @@ def rename_from_other_form(origin: Origin, state_dict: dict[str, Any], prefix: s
     if not (origin.graph_name.endswith(".json") and unknown and own - given):
         return
 
+    # Without the cut, whose names may be of this form alone.
+    graph = graph_in(origin.files, origin.graph_name, origin.marks_name)
+    other_form = draft_plan(Translator(graph), graph, None, not origin.is_nested)
     renamed: dict[str, str] = {}
-    for held, keys in (
-        plan_again(replace(origin, is_nested=not origin.is_nested)).state_keys().items()
-    ):
+    for held, keys in other_form.state_keys().items():
         for key, own_key in zip(keys, own_keys.get(held.name, ()), strict=False):
             renamed[key] = own_key
             if key.endswith(".running_mean"):

@@ -42,18 +42,24 @@ def choose(
             raise BadFileError(
                 "is a recogniser, whose num_classes includes CTC's blank and a space"
             )
-    labels = wanted.labels or [str(each) for each in range((wanted.count or 0) - unlabelled)]
+    background, old_labels = _old_labels(classes, wanted, config, files, classes.count - unlabelled)
+    labels = [str(each) for each in range((wanted.count or 0) - unlabelled)]
+    if wanted.labels:
+        # These have their classes anyway, with their weights.
+        built_in = [*background, *[" "] * len(last)]
+        labels = [each for each in wanted.labels if each not in built_in]
+        if not labels:
+            raise BadFileError(f"needs a label other than {built_in[0]!r}")
     if wanted.count not in (None, len(labels) + unlabelled):
         raise BadFileError(
             f"gets {len(labels) + unlabelled} classes from these labels, not {wanted.count}"
         )
 
-    background, old_labels = _old_labels(classes, wanted, config, files, classes.count - unlabelled)
     old_classes = {
         label: len(first) + place for place, label in reversed(list(enumerate(old_labels)))
     }
     kept = [old_classes.get(label) if wanted.labels else None for label in labels]
-    return [*first, *kept, *last], _files_with([*background, *labels], classes, name, config)
+    return [*first, *kept, *last], _files_with([*background, *labels], classes, name, config, files)
 
 
 def _open_config(name: str, files: Mapping[str, bytes]) -> "LabelledConfig":
@@ -71,26 +77,35 @@ def _old_labels(
     count: int,
 ) -> tuple[list[str], list[str]]:
     """That of a background in front, if there is one, and those of the classes."""
-    labels = wanted.old_labels or (config and config.labels())
+    needs_labels = wanted.labels or classes.has_background_first
+    labels = wanted.old_labels or (config.labels() if config and needs_labels else None)
     if not labels and LABELS_NAME in files:
         labels = parse_labels(files[LABELS_NAME], LABELS_NAME)
     labels, background = list(labels or ()), ["background"] * classes.has_background_first
     if classes.has_background_first and len(labels) == count + 1:
         background, labels = labels[:1], labels[1:]
     if wanted.labels and labels and len(labels) != count:
+        left_out = ", without the blank and the space" if classes.is_ctc else ""
         raise BadFileError(
-            f"has {count} classes with labels, but {len(labels)} old labels; pass old_labels="
+            f"has {count} classes with labels, but {len(labels)} old labels; old_labels= should "
+            f"list just those{left_out}"
         )
     return background, labels
 
 
 def _files_with(
-    labels: list[str], classes: Classes, name: str | None, config: "LabelledConfig | None"
+    labels: list[str],
+    classes: Classes,
+    name: str | None,
+    config: "LabelledConfig | None",
+    files: Mapping[str, bytes],
 ) -> dict[str, bytes]:
-    if name and config:
-        return {name: config.with_labels(labels)}
-    if not classes.is_ctc:
-        return {LABELS_NAME: "".join(f"{label}\n" for label in labels).encode()}
+    # With their numbers, since a label that starts with one would be taken for that form.
+    listed = {LABELS_NAME: "".join(f"{i} {label}\n" for i, label in enumerate(labels)).encode()}
+    if name and config and config.can_hold_labels:
+        return {name: config.with_labels(labels)} | (listed if LABELS_NAME in files else {})
+    if name or not classes.is_ctc:
+        return listed
     with needing_the_extra("new labels in a config"):
         from .config_labels import config_of_recogniser
 

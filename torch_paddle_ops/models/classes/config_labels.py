@@ -5,9 +5,10 @@ from typing import Any
 
 import yaml
 
+from ..._core.warning import warn
 from ...files import _yaml
 from ...files._folders import name_inside
-from ...files._text import parse_labels
+from ...files._text import lines_of, parse_labels
 
 _CLASSIFIERS_STEPS = ("Topk", "MultiLabelThreshOutput", "ThreshOutput")
 # These no longer hold once the labels are in the config itself.
@@ -20,20 +21,41 @@ class LabelledConfig:
         self._root = _yaml.parse(files[name], name)
         self._holder, self._key = _place_of_labels(self._root)
 
+    @property
+    def can_hold_labels(self) -> bool:
+        return self._key is not None
+
     def labels(self) -> list[str] | None:
-        listed, file_name = self._holder.get(self._key), self._holder.get("class_id_map_file")
-        if isinstance(listed, list):
+        holder = self._holder
+        if isinstance(listed := holder.get(self._key or ""), list):
             return [str(each) for each in listed]
-        inside = name_inside(file_name) if isinstance(file_name, str) else None
-        if inside is None or inside not in self._files:
+        file_name = holder.get("class_id_map_file") or holder.get("character_dict_path")
+        if isinstance(file_name, str):
+            return self._labels_in(file_name)
+        if "label_0" in holder or "label_1" in holder:
+            return [str(holder.get(f"label_{each}", each)) for each in "01"]
+        return None
+
+    def _labels_in(self, file_name: str) -> list[str] | None:
+        name = name_inside(file_name.replace("\\", "/"))
+        if name is None or name not in self._files:
+            warn(
+                f"load_model: the config's labels are in {file_name!r:.200}, which is not in its "
+                "folder, so all classes start fresh; pass that file as old_labels= to keep some"
+            )
             return None
-        return list(parse_labels(self._files[inside], inside))
+        if self._key == "character_dict":
+            return list(lines_of(self._files[name], name))
+        return list(
+            parse_labels(self._files[name], name, str(self._holder.get("delimiter") or " "))
+        )
 
     def has_space(self) -> bool:
         """Whether a recogniser has a class for the space after those of its characters."""
         return self._holder.get("use_space_char") is not False
 
     def with_labels(self, labels: Sequence[str]) -> bytes:
+        assert self._key is not None
         self._holder[self._key] = list(labels)
         for key in _OTHER_SOURCES:
             self._holder.pop(key, None)
@@ -62,7 +84,7 @@ def _section(config: Any, key: str) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _place_of_labels(root: Any) -> tuple[dict[str, Any], str]:
+def _place_of_labels(root: Any) -> tuple[dict[str, Any], str | None]:
     """The mapping that holds them or should, and their key. Another kind of config has neither."""
     postprocess = _section(root, "PostProcess")
     if "character_dict" in postprocess or postprocess.get("name") == "CTCLabelDecode":
@@ -74,4 +96,5 @@ def _place_of_labels(root: Any) -> tuple[dict[str, Any], str]:
     if attributes := _section(root, "_Attributes"):
         return attributes, "labels"
     is_for_detector = isinstance(root, dict) and "Preprocess" in root
-    return root if is_for_detector else _section(root, "Deploy"), "label_list"
+    holder = root if is_for_detector else _section(root, "Deploy")
+    return holder, "label_list" if holder else None

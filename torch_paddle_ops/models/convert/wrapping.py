@@ -11,6 +11,11 @@ def wrapped(start: str, expression: str, depth: int) -> list[str]:
     line = f"{INDENT * depth}{start}{expression}"
     if len(line) <= WIDTH:
         return [line]
+    if ", " in start and len(f"{INDENT * depth}{start}{expression.partition('(')[0]}(") > WIDTH:
+        targets = [
+            f"{INDENT * (depth + 1)}{each}," for each in start.removesuffix(" = ").split(", ")
+        ]
+        return [f"{INDENT * depth}(", *targets, *wrapped(") = ", expression, depth)]
     tree = ast.parse(expression, mode="eval").body
     if isinstance(tree, ast.BinOp) and len(INDENT * (depth + 1) + expression) <= WIDTH:
         return [

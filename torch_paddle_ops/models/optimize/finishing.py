@@ -3,32 +3,16 @@
 These rules only describe the product. A back end decides whether the calls are fused.
 """
 
-import math
 import operator
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 from torch import fx, nn
 
-from ...ops.hardsigmoid import hardsigmoid
 from ..calls.patterns import is_call, only_user, other_operand, shape_of
-from ..runtime.fused import Finish
 from .constants import single_number
-from .product import is_product
+from .product import as_finish, is_product
 from .rewrite import Rewrite, constant_of, is_learned
 from .rule import Declined, rule
-
-_FINISHES: dict[Any, Finish] = {
-    F.relu: Finish("clamp", 0.0, math.inf),
-    "relu": Finish("clamp", 0.0, math.inf),
-    F.relu6: Finish("clamp", 0.0, 6.0),
-    F.hardsigmoid: Finish("hardsigmoid", 1 / 6, 0.5),
-    F.hardswish: Finish("hardswish"),
-    torch.sigmoid: Finish("sigmoid"),
-    F.silu: Finish("silu"),
-    F.gelu: Finish("gelu"),
-}
 
 
 @rule(is_product)
@@ -71,17 +55,6 @@ def take_activation(rewrite: Rewrite, node: fx.Node) -> Declined | None:
         return Declined("the next call is no activation that a kernel has")
     product.finish, product.last = finish, user
     return None
-
-
-def as_finish(node: fx.Node) -> Finish | None:
-    numbers: Any = node.args[1:]
-    if len(node.all_input_nodes) != 1:
-        return None
-    if node.target is F.leaky_relu:
-        return Finish("leaky_relu", *numbers or [node.kwargs["negative_slope"]])
-    if node.target is hardsigmoid:
-        return Finish("hardsigmoid", *numbers)
-    return None if "approximate" in node.kwargs else _FINISHES.get(node.target)
 
 
 @rule(is_product, repeats=True)

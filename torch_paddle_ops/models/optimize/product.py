@@ -1,14 +1,28 @@
 """A convolution or a linear call, with all that it has taken over. No device shows in it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
+from ...ops.hardsigmoid import hardsigmoid
 from ..calls.facts import Layer
 from ..runtime.fused import Finish
 
 TRANSPOSED = (nn.ConvTranspose2d, nn.ConvTranspose3d)
+_FINISHES: dict[Any, Finish] = {
+    F.relu: Finish("clamp", 0.0, math.inf),
+    "relu": Finish("clamp", 0.0, math.inf),
+    F.relu6: Finish("clamp", 0.0, 6.0),
+    F.hardsigmoid: Finish("hardsigmoid", 1 / 6, 0.5),
+    F.hardswish: Finish("hardswish"),
+    torch.sigmoid: Finish("sigmoid"),
+    F.silu: Finish("silu"),
+    F.gelu: Finish("gelu"),
+}
 
 
 @dataclass
@@ -67,6 +81,18 @@ class Product:
         shape = [self.groups] + [1] * self.weight.dim()
         shape[1 if along_outputs != (self.kind in TRANSPOSED) else 2] = -1
         return (grouped * factors.reshape(shape)).flatten(0, 1)
+
+
+def as_finish(node: fx.Node) -> Finish | None:
+    """The call as an activation that the kernels have, if it is one."""
+    numbers: Any = node.args[1:]
+    if len(node.all_input_nodes) != 1:
+        return None
+    if node.target is F.leaky_relu:
+        return Finish("leaky_relu", *numbers or [node.kwargs["negative_slope"]])
+    if node.target is hardsigmoid:
+        return Finish("hardsigmoid", *numbers)
+    return None if "approximate" in node.kwargs else _FINISHES.get(node.target)
 
 
 def apply_product(x: Tensor) -> Any:

@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +19,7 @@ from ....ops._support.fused_layers import ACTIVATIONS
 from ...calls.facts import facts
 from ...calls.patterns import plain_layer, rank_of
 from ...runtime import attention, fused, interpolation, padding, pooling, recurrent
-from ..finishing import as_finish
+from ..product import as_finish
 
 
 class Kind(Enum):
@@ -71,7 +71,7 @@ def instruction_for(node: fx.Node, kind_of: Callable[[Any], Kind | None]) -> Ins
         return None
     if not all(kind_of(each) in (Kind.TENSOR, Kind.SIZE) for each in operands[1:]):
         return None
-    return found._replace(gives=kinds[0]) if found.name == "contiguous" else found
+    return found._replace(gives=Kind.INDICES) if kinds[0] is Kind.INDICES else found
 
 
 _OTHER_FINISHES: dict[Any, fused.Finish] = {torch.tanh: fused.Finish("tanh")}
@@ -115,12 +115,13 @@ def _arithmetic(node: fx.Node, kinds: list[Kind | None]) -> Instruction | None:
 def _index(
     node: fx.Node, kind: Kind | None, kind_of: Callable[[Any], Kind | None]
 ) -> Instruction | None:
-    source, given = node.args
+    source, given = cast(tuple[Any, Any], node.args)
     if kind in (Kind.TENSORS, Kind.SIZES) and type(given) is int:
         return Instruction(
             "index", [source, [given]], Kind.SIZE if kind is Kind.SIZES else Kind.TENSOR
         )
-    indices, numbers = [], []
+    indices: list[Any] = []
+    numbers: list[Any] = []
     for each in given if isinstance(given, tuple) else [given]:
         is_range = isinstance(each, slice) and each.step in (None, 1)
         indices.append([each.start, each.stop] if is_range else each)

@@ -7,8 +7,8 @@ import torch
 from torch import fx
 
 from ...assemble.names import Names
-from ...calls.facts import Run, declared_value, facts, held_by, layer_of, proved_type
-from ...calls.patterns import is_call
+from ...calls.facts import Run, declared_value, facts, held_by, layer_of
+from ...calls.patterns import is_call, proved_type
 from ...calls.sequence import Calls
 from ...calls.statements import Statements
 from ...runtime._prepared import RunSource
