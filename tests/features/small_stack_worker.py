@@ -10,6 +10,7 @@ import torch_paddle_ops as ops
 from support import layouts
 from support.fused_calls import check_convolution, check_lstm
 from support.harness import DTYPES, evaluate, inputs, kernels_run
+from support.prepared_calls import check_every_job
 from support.table import TABLE
 
 
@@ -31,6 +32,7 @@ def run_all():
     check_convolution((1, 17, 12, 15), outputs=19, taps=3, padding=1)
     check_convolution((1, 83, 3, 9), outputs=None, taps=3, padding=1)
     check_lstm(steps=3, sequences=7, width=19, layers=1, bidirectional=True)
+    check_every_job()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,15 @@ import torch
 
 from support import layouts
 from support.fused_calls import check_convolution, check_lstm
-from support.harness import check_against_reference, every_dtype, inputs, over, rows_with_kernel
+from support.harness import (
+    check_against_reference,
+    every_dtype,
+    inputs,
+    needs_kernels,
+    over,
+    rows_with_kernel,
+)
+from support.prepared_calls import check_every_job
 from support.sequence_calls import assert_matches_float64, labelled
 from support.table import TABLE
 from support.table.detection import yolo_row
@@ -104,9 +112,19 @@ def test_boxes_on_whole_and_partial_steps_of_channels(row, dtype, device):
 def test_dense_depthwise_and_winograd_convolutions():
     check_convolution((1, 3, 5, 7), outputs=67, taps=3, stride=2, padding=1, activation="gelu")
     check_convolution((1, 83, 3, 9), outputs=None, taps=3, padding=1, activation="hardswish")
+    for taps, stride in [(3, 2), (5, 1), (5, 2), (7, 1), (4, 3)]:
+        check_convolution((1, 19, 3, 19), outputs=None, taps=taps, stride=stride, padding=2)
+    check_convolution((1, 3, 3, 9), outputs=None, taps=3, padding=1, has_residual=True)
+    check_convolution((1, 270, 1, 11), "clamp", outputs=37, taps=1, has_residual=True)
     check_convolution((1, 17, 12, 15), outputs=19, taps=3, padding=1, has_residual=True)
 
 
 @pytest.mark.host
 def test_lstm_with_whole_and_partial_tiles():
     check_lstm(steps=3, sequences=7, width=19, layers=1, bidirectional=True)
+
+
+@pytest.mark.host
+@needs_kernels
+def test_jobs_of_prepared_runs():
+    check_every_job()

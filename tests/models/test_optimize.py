@@ -60,7 +60,11 @@ def networks(request, tmp_path_factory):
 
 def has_fused_kernels(device):
     """Elsewhere, and with the kernels off, an optimised model makes torch's own calls."""
-    return device.type == "cpu" and ops.build_info()["instruction_set"] in ("AVX2", "AVX-512")
+    return device.type == "cpu" and ops.build_info()["instruction_set"] in (
+        "AVX2",
+        "AVX-512",
+        "NEON",
+    )
 
 
 class TorchLog(KernelLog):

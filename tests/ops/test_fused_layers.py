@@ -49,7 +49,7 @@ def test_random_convolutions():
 
 
 @pytest.mark.parametrize("stride", [1, 2, (2, 1)], ids=str)
-@pytest.mark.parametrize("taps", [3, 5])
+@pytest.mark.parametrize("taps", [3, 5, 7])
 @pytest.mark.parametrize("channels", [8, 24, 64])
 def test_usual_depthwise_windows(channels, taps, stride):
     for width in (2, 7, 29):

@@ -17,6 +17,7 @@ ACTIVATIONS = {
     "sigmoid": ((), torch.sigmoid),
     "silu": ((), F.silu),
     "gelu": ((), F.gelu),
+    "tanh": ((), torch.tanh),
 }
 
 

@@ -97,7 +97,7 @@ inline void multiply_uncopied(const ConvolutionJob& job, const Block& block, Pro
       product.row_count = 1;
       multiply(product);
     }
-    product.sums += product.row_count * kChunk;
+    product.first_pixel += product.row_count;
     at.advance(job, product.row_count);
   }
 }
@@ -125,12 +125,7 @@ inline void convolve_pixels(const ConvolutionJob& job, const std::vector<int64_t
                 .columns = columns,
                 .sums = sums.data()});
       for (int64_t i = 0; i < rows; ++i) {
-        finish(job, {.data = sums.data() + i * kChunk,
-                     .stride = kChunk,
-                     .pixels = 1,
-                     .channels = columns,
-                     .first_pixel = pixels[first + i],
-                     .first_channel = column});
+        finish_sums<1>(job, sums.data() + i * kChunk, 0, {pixels[first + i], 1, column, columns});
       }
     }
   }
@@ -157,19 +152,18 @@ inline void run_dense(const ConvolutionJob& job) {
             .panels = job.weight + column * depth,
             .depth = depth,
             .columns = min(kChunk, block.end_column - column),
-            .sums = sums.data()};
+            .sums = sums.data(),
+            .job = &job,
+            .first_pixel = block.first_row,
+            .first_channel = column};
         if (is_thin) {
           multiply_uncopied(job, block, product, offsets.data(), copies.data());
         } else {
           multiply(product);
         }
-        finish(job, {.data = sums.data(),
-                     .stride = kChunk,
-                     .pixels = block.rows,
-                     .channels = product.columns,
-                     .first_pixel = block.first_row,
-                     .first_channel = column});
       }
+      activate_outputs(job, {block.first_row, block.rows, block.first_column,
+                             block.end_column - block.first_column});
     }
   });
 }

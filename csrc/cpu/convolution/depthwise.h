@@ -1,119 +1,100 @@
 // A convolution in which each channel has a filter of its own. Vectors run along the channels.
 //
-// A *group* of neighbouring pixels shares each load of a weight, if the same taps of their windows
-// lie inside the input.
+// A *group* of neighbouring pixels is summed in registers. Their windows overlap, so each input is
+// loaded once, and goes to every pixel whose window holds it.
 #pragma once
 
 #include "cpu/convolution/finish.h"
 
 namespace tpo::CPU_CAPABILITY::convolution {
 
-// The taps of a window that lie inside the input, along one axis.
-struct TapRange {
-  int64_t begin, count;
+constexpr int kGroup = 8;
 
-  TapRange(const ConvolutionJob::Axis& axis, int64_t pixel) {
-    begin = 0;
-    int64_t end = axis.taps;
-    while (begin < end && !axis.holds(axis.source(pixel, begin))) ++begin;
-    while (begin < end && !axis.holds(axis.source(pixel, end - 1))) --end;
-    count = end - begin;
+// The part of [0, count) for which first + i * step lies inside an axis of the input.
+struct Inside {
+  int64_t begin = 0, end;
+
+  Inside(const ConvolutionJob::Axis& axis, int64_t first, int64_t step, int64_t count)
+      : end(count) {
+    while (begin < end && !axis.holds(first + begin * step)) ++begin;
+    while (begin < end && !axis.holds(first + (end - 1) * step)) --end;
   }
-
-  bool operator==(const TapRange&) const = default;
 };
 
-// The windows of some neighbouring pixels, from their first tap that lies inside the input.
-struct Group {
-  const float *x, *weight;
-  float* out;
-  int64_t tap_rows, tap_columns;
-};
+// Adds `Taps` neighbouring taps of one row. Input i lies at x[first + i * step], and is read only
+// if `present` has its bit. Each pixel's window starts `Stride` inputs after the one before.
+template <int Taps, int Stride, class... Count>
+TPO_INLINE void add_taps(Floats (&sums)[kGroup][1], const float* x, int64_t first, int64_t step,
+                         uint32_t present, const float* weight, int64_t channels, Count... count) {
+  Floats weights[Taps];
+  for_each_register<Taps, 1>([&](int tap, int) TPO_LAMBDA {
+    weights[tap] = Floats::loadu(weight + tap * channels, count...);
+  });
+#pragma GCC unroll 24
+  for (int i = 0; i < (kGroup - 1) * Stride + Taps; ++i, first += step) {
+    if (!(present >> i & 1)) continue;
+    const Floats input = Floats::loadu(x + first, count...);
+#pragma GCC unroll 7
+    for (int tap = 0; tap < Taps; ++tap) {
+      const int pixel = (i - tap) / Stride;
+      if (i < tap || (i - tap) % Stride || pixel >= kGroup) continue;
+      sums[pixel][0] = fmadd(input, weights[tap], sums[pixel][0]);
+    }
+  }
+}
 
-// `count` is given only for a partial vector.
-template <int Pixels, int Vectors, class... Count>
-TPO_INLINE void sum_vectors(const ConvolutionJob& job, const Group& group, int64_t channel,
-                            Count... count) {
-  const int64_t channels = job.in_channels;
-  const int64_t pixel_step = job.across.stride * channels;
-  const int64_t tap_step = job.across.dilation * channels;
-  Floats totals[Pixels * Vectors];
-#pragma GCC unroll 8
-  for (Floats& total : totals) total = Floats(0);
-  for (int64_t row = 0; row < group.tap_rows; ++row) {
-    const float* x = group.x + row * job.down.dilation * job.across.in * channels + channel;
-    const float* weight = group.weight + row * job.across.taps * channels + channel;
-    for (int64_t tap = 0; tap < group.tap_columns; ++tap, x += tap_step, weight += channels) {
-#pragma GCC unroll 8
-      for (int i = 0; i < Pixels * Vectors; ++i) {
-        const int64_t lane = i / Pixels * kWidth;
-        const Floats input = Floats::loadu(x + i % Pixels * pixel_step + lane, count...);
-        totals[i] = fmadd(input, Floats::loadu(weight + lane, count...), totals[i]);
+// Writes one row of the output. With `Taps` of 1, it takes any window, a tap at a time.
+// `count` is given only if the channels do not fill a vector.
+template <int Taps, int Stride, class... Count>
+__attribute__((noinline)) void convolve_row(const ConvolutionJob& job, int64_t out_row,
+                                            Count... count) {
+  const auto down = job.down, across = job.across;
+  const int64_t channels = job.in_channels, row = out_row % down.out;
+  const float* const image = job.image(out_row / down.out);
+  const Inside tap_rows(down, down.source(row, 0), down.dilation, down.taps);
+  const int64_t spacing = Taps == 1 ? across.stride : 1;  // of a group's inputs
+  const auto present_from = [&](int64_t column) {
+    const Inside inputs(across, column, spacing, (kGroup - 1) * Stride + Taps);
+    return (uint32_t{1} << inputs.end) - (uint32_t{1} << inputs.begin);
+  };
+
+  for (int64_t column = 0; column < across.out; column += kGroup) {
+    const uint32_t present_first = present_from(across.source(column, 0));
+    for (int64_t start = 0; start < channels; start += kWidth) {
+      const int64_t channel = sizeof...(count) ? 0 : min(start, channels - kWidth);
+      Floats sums[kGroup][1];
+      for_each_register<kGroup, 1>([&](int pixel, int) TPO_LAMBDA { sums[pixel][0] = Floats(0); });
+      for (int64_t tap = 0; tap < (Taps == 1 ? across.taps : 1); ++tap) {
+        const int64_t left = across.source(column, tap);
+        const uint32_t present = tap ? present_from(left) : present_first;
+        for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
+          const int64_t first = (down.source(row, i) * across.in + left) * channels + channel;
+          const float* const weight = job.weight + (i * across.taps + tap) * channels + channel;
+          add_taps<Taps, Stride>(sums, image, first, spacing * channels, present, weight, channels,
+                                 count...);
+        }
       }
+      finish_tile(job, sums,
+                  {out_row * across.out + column, across.out - column, channel,
+                   sizeof...(count) ? channels : kWidth});
     }
-  }
-#pragma GCC unroll 8
-  for (int i = 0; i < Pixels * Vectors; ++i) {
-    totals[i].store(group.out + i % Pixels * channels + channel + i / Pixels * kWidth, count...);
   }
 }
 
-template <int Pixels>
-TPO_INLINE void sum_group(const ConvolutionJob& job, const Group& group) {
-  constexpr int kVectors = Pixels == 1 ? 4 : 8 / Pixels;
-  const int64_t channels = job.in_channels;
-  if (channels < kWidth) return sum_vectors<Pixels, 1>(job, group, 0, channels);
-  int64_t channel = 0;
-  for (; kVectors > 1 && channel + kVectors * kWidth <= channels; channel += kVectors * kWidth) {
-    sum_vectors<Pixels, kVectors>(job, group, channel);
+inline void convolve_any_row(const ConvolutionJob& job, int64_t row) {
+  const auto is = [&](int64_t taps, int64_t stride) {
+    return job.across.taps == taps && job.across.stride == stride && job.across.dilation == 1;
+  };
+  if (job.in_channels < kWidth) {
+    return (is(3, 1) ? convolve_row<3, 1, int64_t> : convolve_row<1, 1, int64_t>)(job, row,
+                                                                                  job.in_channels);
   }
-  for (; channel < channels; channel += kWidth) {
-    sum_vectors<Pixels, 1>(job, group, min(channel, channels - kWidth));
-  }
-}
-
-// For at least `Pixels` pixels that have the same taps. The last group may overlap the one before.
-template <int Pixels>
-__attribute__((noinline)) void sum_run(const ConvolutionJob& job, const Group first,
-                                       int64_t pixels) {
-  for (int64_t start = 0; start < pixels; start += Pixels) {
-    const int64_t skipped = min(start, pixels - Pixels) * job.in_channels;
-    Group group = first;
-    group.x += skipped * job.across.stride;
-    group.out += skipped;
-    sum_group<Pixels>(job, group);
-  }
-}
-
-// Writes the sums of one row of pixels to the output.
-inline void sum_row(const ConvolutionJob& job, const float* image, int64_t row, float* out) {
-  const auto &down = job.down, &across = job.across;
-  const int64_t channels = job.in_channels;
-  const TapRange rows(down, row);
-  for (int64_t column = 0; column < across.out;) {
-    const TapRange columns(across, column);
-    int64_t pixels = 1;
-    if (across.lies_inside(column)) pixels = across.end_of_inside() - column;
-    while (columns.count && column + pixels < across.out &&
-           TapRange(across, column + pixels) == columns) {
-      ++pixels;
-    }
-    const int64_t corner =
-        down.source(row, rows.begin) * across.in + across.source(column, columns.begin);
-    const Group first{.x = rows.count && columns.count ? image + corner * channels : image,
-                      .weight = job.weight + (rows.begin * across.taps + columns.begin) * channels,
-                      .out = out + column * channels,
-                      .tap_rows = columns.count ? rows.count : 0,
-                      .tap_columns = columns.count};
-    if (pixels >= 24) {
-      sum_run<8>(job, first, pixels);
-    } else if (pixels >= 4) {
-      sum_run<4>(job, first, pixels);
-    } else {
-      sum_run<1>(job, first, pixels);
-    }
-    column += pixels;
-  }
+  if (is(3, 1)) return convolve_row<3, 1>(job, row);
+  if (is(3, 2)) return convolve_row<3, 2>(job, row);
+  if (is(5, 1)) return convolve_row<5, 1>(job, row);
+  if (is(5, 2)) return convolve_row<5, 2>(job, row);
+  if (is(7, 1)) return convolve_row<7, 1>(job, row);
+  convolve_row<1, 1>(job, row);
 }
 
 inline void run_depthwise(const ConvolutionJob& job) {
@@ -121,14 +102,8 @@ inline void run_depthwise(const ConvolutionJob& job) {
   const int64_t cost = ceil_div(row_size * job.down.taps * job.across.taps, int64_t{4});
   parallel(job.images * job.down.out, cost, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      float* const out = job.out + row * row_size;
-      sum_row(job, job.image(row / job.down.out), row % job.down.out, out);
-      finish(job, {.data = out,
-                   .stride = job.out_channels,
-                   .pixels = job.across.out,
-                   .channels = job.out_channels,
-                   .first_pixel = row * job.across.out,
-                   .first_channel = 0});
+      convolve_any_row(job, row);
+      activate_outputs(job, {row * job.across.out, job.across.out, 0, job.out_channels});
     }
   });
 }

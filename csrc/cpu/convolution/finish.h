@@ -1,4 +1,7 @@
-// Turns a convolution's sums into its output, while they are still in the cache.
+// Turns a convolution's sums into its output.
+//
+// finish_tile() does so while they are in registers. An activation that takes many instructions is
+// left to activate_outputs(), which must follow while the outputs are still in the cache.
 #pragma once
 
 #include "cpu/common/floats.h"
@@ -6,50 +9,101 @@
 
 namespace tpo::CPU_CAPABILITY::convolution {
 
-// The sums of some channels of some pixels, and the place of their outputs.
-struct Sums {
-  const float* data;
-  int64_t stride;  // from one pixel's sums to the next
-  int64_t pixels, channels;
-  int64_t first_pixel, first_channel;
-  int64_t pixel_step = 1;  // in the output
+// Calls body(row, vector) for each register of a tile, with constants that keep it in registers.
+template <int Rows, int Vectors, class Body>
+TPO_INLINE void for_each_register(const Body& body) {
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) body(i / Vectors, i % Vectors);
+}
+
+// Some channels of some pixels of the output.
+struct Outputs {
+  int64_t first_pixel, pixels;
+  int64_t first_channel, channels;
+  int64_t pixel_step = 1;
 };
 
-// A Step holds the same channels of two pixels, since channels seldom fill whole steps.
-template <class Function>
-__attribute__((noinline)) void finish_with(const ConvolutionJob& job, const Sums& given,
-                                           const Function activate) {
-  // A copy stays in registers. Passing it by value would make each call wait for a store.
-  const Sums sums = given;
-  const Step<float> scale(job.finish.scale), shift(job.finish.shift);
-  const float* const bias = job.bias + sums.first_channel;
-  const int64_t start = sums.first_pixel * job.out_channels + sums.first_channel;
-  const int64_t out_stride = sums.pixel_step * job.out_channels;
-  const float* const residual = job.residual ? job.residual + start : nullptr;
-  float* const out = job.out + start;
+TPO_INLINE bool activates_in_registers(const Finish& finish) {
+  return finish.activation == Activation::kNone || finish.activation == Activation::kClamp ||
+         finish.activation == Activation::kHardswish;
+}
 
-  for (int64_t first = 0; first < sums.pixels; first += 2) {
-    const int64_t second = min(first + 1, sums.pixels - 1);
-    const auto finish_vector = [&](int64_t channel, auto... count) TPO_LAMBDA {
-      const auto load_pair = [&](const float* from, int64_t stride) TPO_LAMBDA {
-        return Step<float>(Floats::loadu(from + first * stride + channel, count...),
-                           Floats::loadu(from + second * stride + channel, count...));
-      };
-      Step<float> value = load_pair(sums.data, sums.stride) + load_pair(bias, 0);
-      if (residual) value = value + load_pair(residual, out_stride);
-      value = fmadd(activate(value), scale, shift);
-      value.lo.store(out + first * out_stride + channel, count...);
-      value.hi.store(out + second * out_stride + channel, count...);
-    };
-    int64_t channel = 0;
-    for (; channel + kWidth <= sums.channels; channel += kWidth) finish_vector(channel);
-    if (channel < sums.channels) finish_vector(channel, sums.channels - channel);
+// Only the last vector may be partial. The rows past `outputs.pixels` are dropped.
+template <int Rows, int Vectors>
+TPO_INLINE void finish_tile(const ConvolutionJob& job, Floats (&sums)[Rows][Vectors],
+                            const Outputs outputs) {
+  const int64_t start = outputs.first_pixel * job.out_channels + outputs.first_channel;
+  const int64_t stride = outputs.pixel_step * job.out_channels;
+  const auto lanes = [&](int v) TPO_LAMBDA {
+    return v < Vectors - 1 ? kWidth : outputs.channels - v * kWidth;
+  };
+  const auto change = [&](const auto& function) TPO_LAMBDA {
+    for_each_register<Rows, Vectors>([&](int row, int v)
+                                         TPO_LAMBDA { sums[row][v] = function(sums[row][v]); });
+  };
+
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    const Floats bias = Floats::loadu(job.bias + outputs.first_channel + v * kWidth, lanes(v));
+    for_each_register<Rows, 1>([&](int row, int) TPO_LAMBDA { sums[row][v] += bias; });
+  }
+  if (job.residual) {
+    for_each_register<Rows, Vectors>([&](int row, int v) TPO_LAMBDA {
+      if (row >= outputs.pixels) return;
+      sums[row][v] += Floats::loadu(job.residual + start + row * stride + v * kWidth, lanes(v));
+    });
+  }
+  const Finish& finish = job.finish;
+  if (finish.activation == Activation::kClamp) {
+    change([&](Floats x) TPO_LAMBDA { return clamp_between(x, finish.alpha, finish.beta); });
+  } else if (finish.activation == Activation::kHardswish) {
+    change([](Floats x) TPO_LAMBDA { return hardswish(x); });
+  }
+  if ((finish.scale != 1 || finish.shift != 0) && activates_in_registers(finish)) {
+    const Floats scale(finish.scale), shift(finish.shift);
+    change([&](Floats x) TPO_LAMBDA { return fmadd(x, scale, shift); });
+  }
+  float* const out = job.out + start;
+  for_each_register<Rows, Vectors>([&](int row, int v) TPO_LAMBDA {
+    if (row < outputs.pixels) Floats(sums[row][v]).store(out + row * stride + v * kWidth, lanes(v));
+  });
+}
+
+template <class Function>
+__attribute__((noinline)) void activate_with(const ConvolutionJob& job, const Outputs& outputs,
+                                             const Function activate) {
+  const Step<float> scale(job.finish.scale), shift(job.finish.shift);
+  const int64_t stride = outputs.pixel_step * job.out_channels;
+  float* const out = job.out + outputs.first_pixel * job.out_channels + outputs.first_channel;
+  // Pixels that adjoin are one row, which fills the vectors even if the channels are few.
+  const int64_t rows = stride == outputs.channels ? 1 : outputs.pixels;
+  const int64_t length = outputs.pixels / rows * outputs.channels;
+  for (int64_t row = 0; row < rows; ++row) {
+    map_floats(out + row * stride, out + row * stride, length,
+               [&](Step<float> x) TPO_LAMBDA { return fmadd(activate(x), scale, shift); });
   }
 }
 
-// The sums may lie in the output itself.
-inline void finish(const ConvolutionJob& job, const Sums& sums) {
-  with_activation(job.finish, [&](const auto& activate) { finish_with(job, sums, activate); });
+inline void activate_outputs(const ConvolutionJob& job, const Outputs& outputs) {
+  if (activates_in_registers(job.finish)) return;
+  with_activation(job.finish, [&](const auto& activate) { activate_with(job, outputs, activate); });
+}
+
+// Both steps, for sums in memory. Their rows are `stride` apart, and have room for whole vectors.
+template <int MostPixels>
+void finish_sums(const ConvolutionJob& job, const float* sums, int64_t stride,
+                 const Outputs& outputs) {
+  for (int64_t channel = 0; channel < outputs.channels; channel += kWidth) {
+    Floats tile[MostPixels][1];
+    for_each_register<MostPixels, 1>([&](int row, int) TPO_LAMBDA {
+      tile[row][0] = Floats::loadu(sums + row * stride + channel);
+    });
+    Outputs part = outputs;
+    part.first_channel += channel;
+    part.channels = min(kWidth, outputs.channels - channel);
+    finish_tile(job, tile, part);
+  }
+  activate_outputs(job, outputs);
 }
 
 }  // namespace tpo::CPU_CAPABILITY::convolution

@@ -32,66 +32,93 @@ struct Product {
   int64_t depth, columns;
   float* sums;  // whose rows have room for whole vectors
   int64_t sum_stride = kChunk;
+  // With a job, the sums go through finish_tile() to its output, from this pixel and channel.
+  const ConvolutionJob* job = nullptr;
+  int64_t first_pixel = 0, first_channel = 0;
+  // The floats from `panels` to those of the next product, or 0 if they simply follow.
+  int64_t to_next_panels = 0;
 };
 
-// Sums `depth` terms. With `continues`, it adds to the sums of the slices before.
+// Some terms of the sums of one tile's columns.
+struct Slice {
+  int64_t column, start, depth;
+  int64_t to_next;  // the floats from its weights to those of the next slice
+};
+
+// Takes the rows from `row` on, for as long as they fill a tile.
 template <int Rows, int Vectors, class Offsets>
-__attribute__((noinline)) void multiply_tile(const float* rows, int64_t row_stride, Offsets offsets,
-                                             const float* panels, int64_t panel_stride,
-                                             int64_t depth, float* sums, int64_t sum_stride,
-                                             bool continues) {
-  Floats totals[Rows][Vectors];
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) totals[i / Vectors][i % Vectors] = Floats(0);
+__attribute__((noinline)) void multiply_tiles(const Product& product, const Slice& slice,
+                                              int64_t row, const Offsets& all_offsets) {
+  constexpr int64_t kPanelsInTile = ceil_div(Vectors * kWidth, kPanel);
+  const Offsets offsets = all_offsets + slice.start;
+  const int64_t row_stride = product.row_stride, panel_stride = product.depth * kPanel;
+  const int64_t depth = slice.depth;
+  const float* const panels =
+      product.panels + slice.column / kPanel * panel_stride + slice.start * kPanel;
+  for (; row + Rows <= product.row_count; row += Rows) {
+    const float* const rows = product.rows + row * row_stride;
+    // A large layer's weights come from memory. So each tile fetches a panel of the next slice.
+    const int64_t ahead = slice.to_next + row / kTileRows % kPanelsInTile * panel_stride;
+    Floats totals[Rows][Vectors];
+    for_each_register<Rows, Vectors>([&](int i, int v) TPO_LAMBDA { totals[i][v] = Floats(0); });
 #pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; ++k) {
-    Floats weights[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      const float* const panel = panels + v * kWidth / kPanel * panel_stride;
-      weights[v] = Floats::loadu(panel + k * kPanel + v * kWidth % kPanel);
+    for (int64_t k = 0; k < depth; ++k) {
+      prefetch<Cache::kSecondLevel>(panels + k * kPanel, ahead * sizeof(float), kCacheLine);
+      Floats weights[Vectors];
+      for_each_register<1, Vectors>([&](int, int v) TPO_LAMBDA {
+        const float* const panel = panels + v * kWidth / kPanel * panel_stride;
+        weights[v] = Floats::loadu(panel + k * kPanel + v * kWidth % kPanel);
+      });
+      for_each_register<Rows, Vectors>([&](int i, int v) TPO_LAMBDA {
+        totals[i][v] = fmadd(Floats(rows[i * row_stride + offsets[k]]), weights[v], totals[i][v]);
+      });
     }
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-      const Floats input(rows[row * row_stride + offsets[k]]);
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) totals[row][v] = fmadd(input, weights[v], totals[row][v]);
+
+    const int64_t sum_stride = product.sum_stride;
+    float* const sums = product.sums + row * sum_stride + slice.column;
+    if (slice.start > 0) {
+      for_each_register<Rows, Vectors>([&](int i, int v) TPO_LAMBDA {
+        totals[i][v] += Floats::loadu(sums + i * sum_stride + v * kWidth);
+      });
     }
-  }
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    float* const to = sums + i / Vectors * sum_stride + i % Vectors * kWidth;
-    const Floats total = totals[i / Vectors][i % Vectors];
-    (continues ? total + Floats::loadu(to) : total).store(to);
+    if (product.job && slice.start + depth == product.depth) {
+      finish_tile(*product.job, totals,
+                  {product.first_pixel + row, Rows, product.first_channel + slice.column,
+                   min(Vectors * kWidth, product.columns - slice.column)});
+    } else {
+      for_each_register<Rows, Vectors>(
+          [&](int i, int v) TPO_LAMBDA { totals[i][v].store(sums + i * sum_stride + v * kWidth); });
+    }
   }
 }
 
-// Calls the multiply_tile of this size.
+// Calls the multiply_tiles of this size.
 template <int Rows = kTileRows, int Vectors = kTileVectors, class... Arguments>
-TPO_INLINE void multiply_any_tile(int64_t rows, int64_t vectors, Arguments... arguments) {
+TPO_INLINE void multiply_any_tiles(int64_t rows, int64_t vectors, const Arguments&... arguments) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_any_tile<Rows - 1, Vectors>(rows, vectors, arguments...);
+    if (rows < Rows) return multiply_any_tiles<Rows - 1, Vectors>(rows, vectors, arguments...);
   }
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return multiply_any_tile<Rows, Vectors - 1>(rows, vectors, arguments...);
+    if (vectors < Vectors)
+      return multiply_any_tiles<Rows, Vectors - 1>(rows, vectors, arguments...);
   }
-  multiply_tile<Rows, Vectors>(arguments...);
+  multiply_tiles<Rows, Vectors>(arguments...);
 }
 
 template <class Offsets = Adjacent>
 void multiply(const Product& product, Offsets offsets = {}) {
-  const int64_t panel_stride = product.depth * kPanel;
+  const int64_t last_rows = product.row_count % kTileRows;
+  const int64_t whole_rows = product.row_count - last_rows;
   for (int64_t start = 0; start < product.depth; start += kSliceDepth) {
-    const int64_t depth = min(kSliceDepth, product.depth - start);
-    for (int64_t column = 0; column < product.columns; column += kTileColumns) {
-      const float* const panels = product.panels + column / kPanel * panel_stride + start * kPanel;
-      const int64_t vectors = ceil_div(product.columns - column, kWidth);
-      for (int64_t row = 0; row < product.row_count; row += kTileRows) {
-        multiply_any_tile(product.row_count - row, vectors, product.rows + row * product.row_stride,
-                          product.row_stride, offsets + start, panels, panel_stride, depth,
-                          product.sums + row * product.sum_stride + column, product.sum_stride,
-                          start > 0);
-      }
+    Slice slice{0, start, min(kSliceDepth, product.depth - start), kSliceDepth * kPanel};
+    if (start + slice.depth == product.depth) {
+      slice.to_next = product.to_next_panels ? product.to_next_panels : kChunk * product.depth;
+      slice.to_next -= start * kPanel;
+    }
+    for (; slice.column < product.columns; slice.column += kTileColumns) {
+      const int64_t vectors = ceil_div(product.columns - slice.column, kWidth);
+      if (whole_rows) multiply_any_tiles(kTileRows, vectors, product, slice, 0, offsets);
+      if (last_rows) multiply_any_tiles(last_rows, vectors, product, slice, whole_rows, offsets);
     }
   }
   allow_interruption(product.row_count * product.columns * product.depth / kProductsInElement);

@@ -110,13 +110,9 @@ inline void finish_patch(const ConvolutionJob& job, const Patch& patch, const fl
                          int64_t first_channel, int64_t channels) {
   if (patch.columns == 0) return;
   for (int i = 0; i < patch.rows; ++i) {
-    finish(job, {.data = sums + i * kPatch * kChunk,
-                 .stride = kChunk,
-                 .pixels = patch.columns,
-                 .channels = channels,
-                 .first_pixel = patch.out_pixel(job, i, 0),
-                 .first_channel = first_channel,
-                 .pixel_step = job.across.dilation});
+    finish_sums<kPatch>(
+        job, sums + i * kPatch * kChunk, kChunk,
+        {patch.out_pixel(job, i, 0), patch.columns, first_channel, channels, job.across.dilation});
   }
 }
 
@@ -159,7 +155,8 @@ inline void run_winograd(const ConvolutionJob& job) {
                     .panels = job.winograd + plane * weights_plane + column * depth,
                     .depth = depth,
                     .columns = columns,
-                    .sums = products.data() + plane * products_plane});
+                    .sums = products.data() + plane * products_plane,
+                    .to_next_panels = weights_plane});
         }
         for (int64_t i = 0; i < block.rows; ++i) {
           transform_output(products.data() + i * kChunk, products_plane, columns, sums.data());
