@@ -72,7 +72,7 @@ def onnx_files(
         # In a process of its own, since it aborts on a graph that it cannot convert.
         if subprocess.run([sys.executable, "-c", CONVERT, *paths, theirs]).returncode:
             theirs.unlink(missing_ok=True)
-        with contextlib.suppress(torch.onnx.OnnxExporterError):  # for a loop
+        if "while_loop" not in model.code:  # which torch refuses, or unrolls for many minutes
             names = model.input_names
             torch.onnx.export(
                 model, tuple(inputs), kept / "torch.onnx", input_names=names, verbose=False

@@ -136,11 +136,13 @@ inline void run_dense(const ConvolutionJob& job) {
   const bool has_rows = job.is_pointwise() && job.channel_stride == 1;
   const bool is_thin = !has_rows && job.in_channels < kWidth;
   const std::vector<int64_t> offsets = is_thin ? offsets_in_window(job) : std::vector<int64_t>();
-  const Blocks blocks(job, job.out_pixels(), kMostPixels);
-  const int64_t most_rows = min(kMostPixels, job.out_pixels());
+  // A block's end cuts a run of thin windows short, so their blocks are long.
+  const int64_t most_rows = min((is_thin ? 4 : 1) * kMostPixels, job.out_pixels());
+  const Blocks blocks(job, job.out_pixels(), round_up(most_rows, kTileRows));
 
   parallel(blocks.count(), blocks.cost(depth), [&](int64_t begin, int64_t end) {
-    const HeapArray<float> sums(most_rows * kChunk), copies(has_rows ? 0 : most_rows * depth);
+    const HeapArray<float> sums(most_rows * kChunk);
+    const HeapArray<float> copies(has_rows ? 0 : (is_thin ? 1 : most_rows) * depth);
     for (int64_t index = begin; index < end; ++index) {
       const Block block = blocks[index];
       if (!has_rows && !is_thin) copy_windows(job, block, depth, copies.data());

@@ -9,6 +9,9 @@
 namespace tpo::CPU_CAPABILITY::convolution {
 
 constexpr int kGroup = 8;
+// The inputs in one row of a group's windows.
+template <int Taps, int Stride>
+constexpr int kInputs = (kGroup - 1) * Stride + Taps;
 
 // The part of [0, count) for which first + i * step lies inside an axis of the input.
 struct Inside {
@@ -24,23 +27,19 @@ struct Inside {
 // Adds `Taps` neighbouring taps of one row. Input i lies at x[first + i * step], and is read only
 // if `present` has its bit. Each pixel's window starts `Stride` inputs after the one before.
 template <int Taps, int Stride, class... Count>
-TPO_INLINE void add_taps(Floats (&sums)[kGroup][1], const float* x, int64_t first, int64_t step,
+TPO_INLINE void add_taps(Registers<kGroup>& sums, const float* x, int64_t first, int64_t step,
                          uint32_t present, const float* weight, int64_t channels, Count... count) {
-  Floats weights[Taps];
-  for_each_register<Taps, 1>([&](int tap, int) TPO_LAMBDA {
-    weights[tap] = Floats::loadu(weight + tap * channels, count...);
+  Registers<Taps> weights;
+  weights.for_each([&](Floats& value, int tap, int)
+                       TPO_LAMBDA { value = Floats::loadu(weight + tap * channels, count...); });
+  Registers<kInputs<Taps, Stride>>().for_each([&](Floats input, int i, int) TPO_LAMBDA {
+    if (!(present >> i & 1)) return;
+    input = Floats::loadu(x + (first + i * step), count...);
+    sums.for_each([&](Floats& sum, int pixel, int) TPO_LAMBDA {
+      const int tap = i - pixel * Stride;
+      if (tap >= 0 && tap < Taps) sum = fmadd(input, weights[tap], sum);
+    });
   });
-#pragma GCC unroll 24
-  for (int i = 0; i < (kGroup - 1) * Stride + Taps; ++i, first += step) {
-    if (!(present >> i & 1)) continue;
-    const Floats input = Floats::loadu(x + first, count...);
-#pragma GCC unroll 7
-    for (int tap = 0; tap < Taps; ++tap) {
-      const int pixel = (i - tap) / Stride;
-      if (i < tap || (i - tap) % Stride || pixel >= kGroup) continue;
-      sums[pixel][0] = fmadd(input, weights[tap], sums[pixel][0]);
-    }
-  }
 }
 
 // Writes one row of the output. With `Taps` of 1, it takes any window, a tap at a time.
@@ -48,13 +47,14 @@ TPO_INLINE void add_taps(Floats (&sums)[kGroup][1], const float* x, int64_t firs
 template <int Taps, int Stride, class... Count>
 __attribute__((noinline)) void convolve_row(const ConvolutionJob& job, int64_t out_row,
                                             Count... count) {
+  constexpr uint32_t kAll = (1 << kInputs<Taps, Stride>)-1;
   const auto down = job.down, across = job.across;
   const int64_t channels = job.in_channels, row = out_row % down.out;
   const float* const image = job.image(out_row / down.out);
   const Inside tap_rows(down, down.source(row, 0), down.dilation, down.taps);
   const int64_t spacing = Taps == 1 ? across.stride : 1;  // of a group's inputs
   const auto present_from = [&](int64_t column) {
-    const Inside inputs(across, column, spacing, (kGroup - 1) * Stride + Taps);
+    const Inside inputs(across, column, spacing, kInputs<Taps, Stride>);
     return (uint32_t{1} << inputs.end) - (uint32_t{1} << inputs.begin);
   };
 
@@ -62,17 +62,19 @@ __attribute__((noinline)) void convolve_row(const ConvolutionJob& job, int64_t o
     const uint32_t present_first = present_from(across.source(column, 0));
     for (int64_t start = 0; start < channels; start += kWidth) {
       const int64_t channel = sizeof...(count) ? 0 : min(start, channels - kWidth);
-      Floats sums[kGroup][1];
-      for_each_register<kGroup, 1>([&](int pixel, int) TPO_LAMBDA { sums[pixel][0] = Floats(0); });
-      for (int64_t tap = 0; tap < (Taps == 1 ? across.taps : 1); ++tap) {
-        const int64_t left = across.source(column, tap);
-        const uint32_t present = tap ? present_from(left) : present_first;
+      Registers<kGroup> sums;
+      const auto add_rows = [&](int64_t tap, uint32_t present) TPO_LAMBDA {
         for (int64_t i = tap_rows.begin; i < tap_rows.end; ++i) {
-          const int64_t first = (down.source(row, i) * across.in + left) * channels + channel;
+          const int64_t pixel = down.source(row, i) * across.in + across.source(column, tap);
           const float* const weight = job.weight + (i * across.taps + tap) * channels + channel;
-          add_taps<Taps, Stride>(sums, image, first, spacing * channels, present, weight, channels,
-                                 count...);
+          add_taps<Taps, Stride>(sums, image, pixel * channels + channel, spacing * channels,
+                                 present, weight, channels, count...);
         }
+      };
+      for (int64_t tap = 0; tap < (Taps == 1 ? across.taps : 1); ++tap) {
+        const uint32_t present = tap ? present_from(across.source(column, tap)) : present_first;
+        // With a constant, the tests for the padding fall away.
+        present == kAll ? add_rows(tap, kAll) : add_rows(tap, present);
       }
       finish_tile(job, sums,
                   {out_row * across.out + column, across.out - column, channel,
@@ -85,16 +87,19 @@ inline void convolve_any_row(const ConvolutionJob& job, int64_t row) {
   const auto is = [&](int64_t taps, int64_t stride) {
     return job.across.taps == taps && job.across.stride == stride && job.across.dilation == 1;
   };
-  if (job.in_channels < kWidth) {
-    return (is(3, 1) ? convolve_row<3, 1, int64_t> : convolve_row<1, 1, int64_t>)(job, row,
-                                                                                  job.in_channels);
+  const int64_t channels = job.in_channels;
+  if constexpr (kIsTuned) {
+    if (channels >= kWidth) {
+      if (is(3, 1)) return convolve_row<3, 1>(job, row);
+      if (is(3, 2)) return convolve_row<3, 2>(job, row);
+      if (is(5, 1)) return convolve_row<5, 1>(job, row);
+      if (is(5, 2)) return convolve_row<5, 2>(job, row);
+      if (is(7, 1)) return convolve_row<7, 1>(job, row);
+    } else if (is(3, 1)) {
+      return convolve_row<3, 1>(job, row, channels);
+    }
   }
-  if (is(3, 1)) return convolve_row<3, 1>(job, row);
-  if (is(3, 2)) return convolve_row<3, 2>(job, row);
-  if (is(5, 1)) return convolve_row<5, 1>(job, row);
-  if (is(5, 2)) return convolve_row<5, 2>(job, row);
-  if (is(7, 1)) return convolve_row<7, 1>(job, row);
-  convolve_row<1, 1>(job, row);
+  channels >= kWidth ? convolve_row<1, 1>(job, row) : convolve_row<1, 1>(job, row, channels);
 }
 
 inline void run_depthwise(const ConvolutionJob& job) {

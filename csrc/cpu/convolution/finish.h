@@ -4,17 +4,10 @@
 // left to activate_outputs(), which must follow while the outputs are still in the cache.
 #pragma once
 
-#include "cpu/common/floats.h"
+#include "cpu/convolution/registers.h"
 #include "jobs/convolution.h"
 
 namespace tpo::CPU_CAPABILITY::convolution {
-
-// Calls body(row, vector) for each register of a tile, with constants that keep it in registers.
-template <int Rows, int Vectors, class Body>
-TPO_INLINE void for_each_register(const Body& body) {
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) body(i / Vectors, i % Vectors);
-}
 
 // Some channels of some pixels of the output.
 struct Outputs {
@@ -30,7 +23,7 @@ TPO_INLINE bool activates_in_registers(const Finish& finish) {
 
 // Only the last vector may be partial. The rows past `outputs.pixels` are dropped.
 template <int Rows, int Vectors>
-TPO_INLINE void finish_tile(const ConvolutionJob& job, Floats (&sums)[Rows][Vectors],
+TPO_INLINE void finish_tile(const ConvolutionJob& job, Registers<Rows, Vectors>& sums,
                             const Outputs outputs) {
   const int64_t start = outputs.first_pixel * job.out_channels + outputs.first_channel;
   const int64_t stride = outputs.pixel_step * job.out_channels;
@@ -38,19 +31,18 @@ TPO_INLINE void finish_tile(const ConvolutionJob& job, Floats (&sums)[Rows][Vect
     return v < Vectors - 1 ? kWidth : outputs.channels - v * kWidth;
   };
   const auto change = [&](const auto& function) TPO_LAMBDA {
-    for_each_register<Rows, Vectors>([&](int row, int v)
-                                         TPO_LAMBDA { sums[row][v] = function(sums[row][v]); });
+    sums.for_each([&](Floats& sum, int, int) TPO_LAMBDA { sum = function(sum); });
   };
 
-#pragma GCC unroll 4
-  for (int v = 0; v < Vectors; ++v) {
-    const Floats bias = Floats::loadu(job.bias + outputs.first_channel + v * kWidth, lanes(v));
-    for_each_register<Rows, 1>([&](int row, int) TPO_LAMBDA { sums[row][v] += bias; });
-  }
+  Registers<1, Vectors> bias;
+  bias.for_each([&](Floats& value, int, int v) TPO_LAMBDA {
+    value = Floats::loadu(job.bias + outputs.first_channel + v * kWidth, lanes(v));
+  });
+  sums.for_each([&](Floats& sum, int, int v) TPO_LAMBDA { sum = sum + bias[v]; });
   if (job.residual) {
-    for_each_register<Rows, Vectors>([&](int row, int v) TPO_LAMBDA {
+    sums.for_each([&](Floats& sum, int row, int v) TPO_LAMBDA {
       if (row >= outputs.pixels) return;
-      sums[row][v] += Floats::loadu(job.residual + start + row * stride + v * kWidth, lanes(v));
+      sum = sum + Floats::loadu(job.residual + start + row * stride + v * kWidth, lanes(v));
     });
   }
   const Finish& finish = job.finish;
@@ -64,8 +56,8 @@ TPO_INLINE void finish_tile(const ConvolutionJob& job, Floats (&sums)[Rows][Vect
     change([&](Floats x) TPO_LAMBDA { return fmadd(x, scale, shift); });
   }
   float* const out = job.out + start;
-  for_each_register<Rows, Vectors>([&](int row, int v) TPO_LAMBDA {
-    if (row < outputs.pixels) Floats(sums[row][v]).store(out + row * stride + v * kWidth, lanes(v));
+  sums.for_each([&](Floats sum, int row, int v) TPO_LAMBDA {
+    if (row < outputs.pixels) sum.store(out + row * stride + v * kWidth, lanes(v));
   });
 }
 
@@ -94,10 +86,9 @@ template <int MostPixels>
 void finish_sums(const ConvolutionJob& job, const float* sums, int64_t stride,
                  const Outputs& outputs) {
   for (int64_t channel = 0; channel < outputs.channels; channel += kWidth) {
-    Floats tile[MostPixels][1];
-    for_each_register<MostPixels, 1>([&](int row, int) TPO_LAMBDA {
-      tile[row][0] = Floats::loadu(sums + row * stride + channel);
-    });
+    Registers<MostPixels> tile;
+    tile.for_each([&](Floats& sum, int row, int)
+                      TPO_LAMBDA { sum = Floats::loadu(sums + row * stride + channel); });
     Outputs part = outputs;
     part.first_channel += channel;
     part.channels = min(kWidth, outputs.channels - channel);

@@ -12,7 +12,8 @@ namespace tpo::CPU_CAPABILITY::convolution {
 constexpr int64_t kPanel = ConvolutionJob::kPanel;
 constexpr int64_t kChunk = 64;  // output channels that are summed before they are finished
 constexpr int kTileRows = 6;
-constexpr int kTileVectors = kWidth == 8 ? 2 : 4;  // AVX2 has 16 registers, and the others 32
+// AVX2 has 16 registers, and the others 32.
+constexpr int kTileVectors = kWidth == 8 ? 2 : 4;
 constexpr int64_t kTileColumns = kTileVectors * kWidth;
 // parallel() counts elements of an elementwise loop, which take as long as this many products.
 constexpr int64_t kProductsInElement = 8;
@@ -59,26 +60,25 @@ __attribute__((noinline)) void multiply_tiles(const Product& product, const Slic
     const float* const rows = product.rows + row * row_stride;
     // A large layer's weights come from memory. So each tile fetches a panel of the next slice.
     const int64_t ahead = slice.to_next + row / kTileRows % kPanelsInTile * panel_stride;
-    Floats totals[Rows][Vectors];
-    for_each_register<Rows, Vectors>([&](int i, int v) TPO_LAMBDA { totals[i][v] = Floats(0); });
+    Registers<Rows, Vectors> totals;
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k) {
       prefetch<Cache::kSecondLevel>(panels + k * kPanel, ahead * sizeof(float), kCacheLine);
-      Floats weights[Vectors];
-      for_each_register<1, Vectors>([&](int, int v) TPO_LAMBDA {
+      Registers<1, Vectors> weights;
+      weights.for_each([&](Floats& weight, int, int v) TPO_LAMBDA {
         const float* const panel = panels + v * kWidth / kPanel * panel_stride;
-        weights[v] = Floats::loadu(panel + k * kPanel + v * kWidth % kPanel);
+        weight = Floats::loadu(panel + k * kPanel + v * kWidth % kPanel);
       });
-      for_each_register<Rows, Vectors>([&](int i, int v) TPO_LAMBDA {
-        totals[i][v] = fmadd(Floats(rows[i * row_stride + offsets[k]]), weights[v], totals[i][v]);
+      totals.for_each([&](Floats& total, int i, int v) TPO_LAMBDA {
+        total = fmadd(Floats(rows[i * row_stride + offsets[k]]), weights[v], total);
       });
     }
 
     const int64_t sum_stride = product.sum_stride;
     float* const sums = product.sums + row * sum_stride + slice.column;
     if (slice.start > 0) {
-      for_each_register<Rows, Vectors>([&](int i, int v) TPO_LAMBDA {
-        totals[i][v] += Floats::loadu(sums + i * sum_stride + v * kWidth);
+      totals.for_each([&](Floats& total, int i, int v) TPO_LAMBDA {
+        total = total + Floats::loadu(sums + i * sum_stride + v * kWidth);
       });
     }
     if (product.job && slice.start + depth == product.depth) {
@@ -86,29 +86,39 @@ __attribute__((noinline)) void multiply_tiles(const Product& product, const Slic
                   {product.first_pixel + row, Rows, product.first_channel + slice.column,
                    min(Vectors * kWidth, product.columns - slice.column)});
     } else {
-      for_each_register<Rows, Vectors>(
-          [&](int i, int v) TPO_LAMBDA { totals[i][v].store(sums + i * sum_stride + v * kWidth); });
+      totals.for_each([&](Floats total, int i, int v)
+                          TPO_LAMBDA { total.store(sums + i * sum_stride + v * kWidth); });
     }
   }
 }
 
-// Calls the multiply_tiles of this size.
-template <int Rows = kTileRows, int Vectors = kTileVectors, class... Arguments>
-TPO_INLINE void multiply_any_tiles(int64_t rows, int64_t vectors, const Arguments&... arguments) {
+// Takes the rows from `row` on, in the tallest tiles that they fill.
+template <int Rows, int Vectors, class Offsets>
+TPO_INLINE void multiply_rows(const Product& product, const Slice& slice, int64_t row,
+                              const Offsets& offsets) {
+  if (product.row_count - row >= Rows) {
+    multiply_tiles<Rows, Vectors>(product, slice, row, offsets);
+    row += (product.row_count - row) / Rows * Rows;
+  }
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_any_tiles<Rows - 1, Vectors>(rows, vectors, arguments...);
+    constexpr int kFewer = !kIsTuned ? 1 : Rows > kTileRows ? kTileRows : Rows - 1;
+    if (row < product.row_count) multiply_rows<kFewer, Vectors>(product, slice, row, offsets);
   }
+}
+
+template <int Vectors = kTileVectors, class Offsets>
+TPO_INLINE void multiply_slice(const Product& product, const Slice& slice, const Offsets& offsets) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors)
-      return multiply_any_tiles<Rows, Vectors - 1>(rows, vectors, arguments...);
+    const bool has_spare_vector = product.columns - slice.column <= (Vectors - 1) * kWidth;
+    if (has_spare_vector) return multiply_slice<Vectors - 1>(product, slice, offsets);
   }
-  multiply_tiles<Rows, Vectors>(arguments...);
+  // A narrow tile is twice as tall, since its few sums would wait for one another.
+  multiply_rows<Vectors == 1 && kIsTuned ? 2 * kTileRows : kTileRows, Vectors>(product, slice, 0,
+                                                                               offsets);
 }
 
 template <class Offsets = Adjacent>
 void multiply(const Product& product, Offsets offsets = {}) {
-  const int64_t last_rows = product.row_count % kTileRows;
-  const int64_t whole_rows = product.row_count - last_rows;
   for (int64_t start = 0; start < product.depth; start += kSliceDepth) {
     Slice slice{0, start, min(kSliceDepth, product.depth - start), kSliceDepth * kPanel};
     if (start + slice.depth == product.depth) {
@@ -116,9 +126,7 @@ void multiply(const Product& product, Offsets offsets = {}) {
       slice.to_next -= start * kPanel;
     }
     for (; slice.column < product.columns; slice.column += kTileColumns) {
-      const int64_t vectors = ceil_div(product.columns - slice.column, kWidth);
-      if (whole_rows) multiply_any_tiles(kTileRows, vectors, product, slice, 0, offsets);
-      if (last_rows) multiply_any_tiles(last_rows, vectors, product, slice, whole_rows, offsets);
+      multiply_slice(product, slice, offsets);
     }
   }
   allow_interruption(product.row_count * product.columns * product.depth / kProductsInElement);

@@ -60,6 +60,7 @@ TPO_INLINE void from_points(const Read& read, const Write& write) {
 // of the inputs, which is cheapest to find while they are in registers.
 __attribute__((noinline)) inline float transform_input(const PatchInputs& inputs, float* to,
                                                        int64_t plane) {
+  const int64_t to_next_patch = kPatch * inputs.channels * sizeof(float);
   Magnitude magnitude;
   for (int64_t start = 0; start < inputs.channels; start += kWidth) {
     const int64_t channel = inputs.vector_at(start);
@@ -68,6 +69,9 @@ __attribute__((noinline)) inline float transform_input(const PatchInputs& inputs
       const auto read = [&](int j) TPO_LAMBDA {
         const Floats values = inputs.load(i, j, channel);
         magnitude.include(values);
+        // The processor does not foresee the hops among six rows.
+        if (j >= kPoints - kPatch)
+          prefetch(inputs.pixels[i][j] + channel, to_next_patch, kCacheLine);
         return values;
       };
       to_points(read, [&](int j, Floats value) { value.store(half_done[j][i]); });

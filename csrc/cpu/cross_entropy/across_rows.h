@@ -59,8 +59,8 @@ class AcrossRows {
   void sum(TileSums<S>& tile_sums) {
     for_each_panel(kPanelClasses, [&](const Panel& panel) {
       read_inputs(panel);
+      if (!job_.soft) find_label_columns(panel);
       tile_.with_terms([&]<Terms Kind>() { add_panel<Kind>(tile_sums, panel); });
-      if (!job_.soft) copy_label_logits(panel);
     });
   }
 
@@ -162,21 +162,6 @@ class AcrossRows {
 
   // Forward.
 
-  void copy_label_logits(const Panel panel) {
-    find_label_columns(panel);
-    for (int64_t r = 0; r < panel.rows; r += kStep<S>) {
-      S* const to = &tile_.label_logit[panel.first_row + r];
-      const V label_column = load_step(&label_column_[r]);
-      V label_logit = load_step(to), this_column(0);
-      for (int64_t column = 0; column < panel.classes; ++column) {
-        const V x = load_step(logit_columns_ + column * panel.pitch + r);
-        label_logit = math::where(label_column == this_column, x, label_logit);
-        this_column = this_column + V(1);
-      }
-      store_step(to, label_logit);
-    }
-  }
-
   // Starts at the rows after this panel's. They are the next transposed panel, or the same classes
   // of the next tile.
   TPO_INLINE Prefetcher<S> rows_after(const Panel& panel, const Operand& operand,
@@ -185,13 +170,21 @@ class AcrossRows {
     return {operand, tile_.offset(operand) + row_offset + panel.first_class * class_stride};
   }
 
-  // The maximum of a step of rows, over this panel and those before it.
-  TPO_INLINE V running_max(const TileSums<S>& tile_sums, const Panel& panel, int64_t r) const {
+  // The maximum of a step of rows, over this panel and those before it. The same pass picks out
+  // each label's logit, which for a soft label is never read.
+  TPO_INLINE V scan_columns(const TileSums<S>& tile_sums, const Panel& panel, int64_t r) const {
     V row_max = panel.first_class == 0 ? V(math::kInitialMax<S>)
                                        : load_step(&tile_sums.max[panel.first_row + r]);
+    S* const picked = &tile_.label_logit[panel.first_row + r];
+    V label_logit = load_step(picked);
+    V columns_to_label = job_.soft ? V(-1) : load_step(&label_column_[r]);
     for (int64_t column = 0; column < panel.classes; ++column) {
-      row_max = clamp_min(row_max, load_step(logit_columns_ + column * panel.pitch + r));
+      const V x = load_step(logit_columns_ + column * panel.pitch + r);
+      row_max = clamp_min(row_max, x);
+      label_logit = math::where(columns_to_label == V(0), x, label_logit);
+      columns_to_label = columns_to_label - V(1);
     }
+    store_step(picked, label_logit);
     return row_max;
   }
 
@@ -211,8 +204,8 @@ class AcrossRows {
     int64_t prefetch_row = 0;
 
     for (int64_t r = 0; r < panel.rows; r += kStep<S>) {
-      math::RowSums<V> sums{.max = V(0)};
-      if constexpr (Kind != Terms::kProbabilities) sums.max = running_max(tile_sums, panel, r);
+      math::RowSums<V> sums{.max = scan_columns(tile_sums, panel, r)};
+      if constexpr (Kind == Terms::kProbabilities) sums.max = V(0);
       for (int64_t column = 0; column < panel.classes; ++column) {
         const int64_t c = panel.first_class + column;
         const int64_t offset = column * panel.pitch + r;

@@ -95,14 +95,30 @@ bool torch_is_as_fast(const at::Tensor& x, const at::Tensor& y) {
   return x.dtype() == y.dtype() && x.sizes() == y.sizes() && !gets_huge_pages;
 }
 
+// While a sum's tensors stay in the cache, torch adds up the gradient of a bias faster than our
+// kernel does, unless its rows are short. And its own node costs less than a Python Function.
+bool torch_trains_bias_faster(const at::Tensor& x, const at::Tensor& y, long axis) {
+  constexpr int64_t kFewestElements = 1 << 16, kShortestRow = 64;
+  constexpr size_t kMostBytes = 16 << 20;
+  if (!x.is_cpu() || x.dtype() != y.dtype() || is_half(x) || !x.is_contiguous()) return false;
+  if (x.numel() < kFewestElements || x.nbytes() > kMostBytes) return false;
+  const int64_t first = axis == -1 ? x.dim() - y.dim() : axis;
+  if (first < 0 || first > x.dim() - y.dim() || y.sizes() != x.sizes().slice(first, y.dim())) {
+    return false;
+  }
+  const int64_t repeats = c10::multiply_integers(x.sizes().slice(first + y.dim()));
+  return y.numel() > 1 && (repeats > 1 ? repeats : y.numel()) >= kShortestRow;
+}
+
 // The arguments of an elementwise operator, before Python has checked them. ElementwiseRoute in
-// ops/_support/arithmetic.py explains the two flags.
+// ops/_support/arithmetic.py explains the flags.
 struct ElementwiseCall {
   PyObject* x;
   PyObject* y;
   PyObject* axis;
   bool torch_matches_half_tensors;
   bool torch_matches_half_and_number;
+  bool is_sum;
 };
 
 // Decides the usual calls, and is empty for the others, which Python must check first.
@@ -116,7 +132,9 @@ std::optional<Route> route_of_elementwise(const ElementwiseCall& call) {
   if (x && y && x->device() == y->device()) {
     const bool torch_matches = !is_half(*x) || call.torch_matches_half_tensors;
     if (broadcasts_as_torch && torch_matches && torch_is_as_fast(*x, *y)) return kTorch;
-    return std::max(route_of_tensor(*x, kKernel), route_of_tensor(*y, kKernel));
+    const Route route = std::max(route_of_tensor(*x, kKernel), route_of_tensor(*y, kKernel));
+    const bool trains_sum = route == kAutograd && call.is_sum;
+    return trains_sum && torch_trains_bias_faster(*x, *y, *axis) ? kTorch : route;
   }
   if (!broadcasts_as_torch) return std::nullopt;
   if (x && is_number(call.y) && (!is_half(*x) || call.torch_matches_half_and_number)) return kTorch;
@@ -144,13 +162,14 @@ PyObject* route(PyObject*, PyObject* const* args, Py_ssize_t count) {
 // elementwise_route(the fields of an ElementwiseCall), which gives a route or None
 PyObject* elementwise_route(PyObject*, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  TORCH_CHECK_TYPE(count == 5, "elementwise_route() takes x, y, axis and two flags");
+  TORCH_CHECK_TYPE(count == 6, "elementwise_route() takes x, y, axis and three flags");
   const std::optional<Route> route = route_of_elementwise({
       .x = args[0],
       .y = args[1],
       .axis = args[2],
       .torch_matches_half_tensors = args[3] == Py_True,
       .torch_matches_half_and_number = args[4] == Py_True,
+      .is_sum = args[5] == Py_True,
   });
   if (!route) Py_RETURN_NONE;
   return PyLong_FromLong(*route);

@@ -18,9 +18,10 @@ _ACTIVATION_FUNCTIONS = (torch.relu, torch.sigmoid, torch.tanh)
 
 
 class ElementwiseRoute(Route):
-    """A Route with a fourth way: torch's own operator, for operands with nothing to line up.
+    """A Route with a fourth way: torch's own operator, where no kernel is faster.
 
-    No kernel is faster there. In a half type, though, torch may round a number before it computes,
+    That is with nothing to line up, and for a sum of a middling size that needs a gradient.
+    In a half type, though, torch may round a number before it computes,
     or round a gradient twice. The two flags say where it does neither, and so matches our kernel.
 
     Args:
@@ -42,8 +43,8 @@ class ElementwiseRoute(Route):
         super().__init__(kernel, function, reference)
         self.name = name
         self.torch_operator = torch_operator
-        self.torch_matches_half_tensors = torch_matches_half_tensors
-        self.torch_matches_half_and_number = torch_matches_half_and_number
+        is_sum = torch_operator is torch.add
+        self.flags = (torch_matches_half_tensors, torch_matches_half_and_number, is_sum)
 
     def compute(self, x: Any, y: Any, axis: int, act: str | None) -> Tensor:
         """Takes the unchecked arguments of the public function."""
@@ -51,10 +52,10 @@ class ElementwiseRoute(Route):
             activate = _ACTIVATION_FUNCTIONS[option.choice(self.name, "act", act, ACTIVATIONS)]
             return activate(self.compute(x, y, axis, act=None))
         if not is_dynamo_compiling():
-            route = native.elementwise_route(
-                x, y, axis, self.torch_matches_half_tensors, self.torch_matches_half_and_number
-            )
+            route = native.elementwise_route(x, y, axis, *self.flags)
             if route == native.TORCH:
+                if axis != -1 and (later_dims := x.dim() - y.dim() - axis):
+                    y = y.reshape(*y.shape, *[1] * later_dims)
                 return self.torch_operator(x, y)
             if route == native.AUTOGRAD:
                 return self.apply_function(x, y, axis)
