@@ -100,7 +100,7 @@ def test_pickles_save_and_optimise(root, tmp_path):
 @pytest.mark.filterwarnings("ignore:.*lacks the weights of one element")
 def test_state_dicts_fill_the_models_of_today(root):
     # An optimised model has fused layers only where the kernels run, as they did in the recording.
-    has_fused_layers = ops.build_info()["instruction_set"] in ("AVX2", "AVX-512")
+    has_fused_layers = ops.build_info()["instruction_set"] in ("AVX2", "AVX-512", "NEON")
     for folder, record in every_record(root):
         models = {"loaded": ops.load_model(folder / "export")}
         models["optimised in float64"] = ops.optimize_for_inference(

@@ -90,6 +90,12 @@ def test_rewrites(networks, device):
         assert fused & set(log.names), name
         assert set(log.names) - LAYOUT_CALLS - fused == left_over, name
 
+    inputs, expected = recorded(networks / "looping", device)
+    fast = ops.optimize_for_inference(ops.load_model(networks / "looping").to(device))
+    with TorchLog() as log:
+        assert_close(each(fast(**inputs)), expected, rtol=1e-5, atol=1e-5)
+    assert sum(name in ("fused_linear", "addmm") for name in log.names) == 1 + 3
+
 
 @each_version
 @each_model

@@ -46,7 +46,7 @@ def test_residual_and_finish_are_matched_in_every_dtype(dtype, device, caplog, t
     assert outcomes["take_residual"] == outcomes["take_activation"] == ["applied"]
     assert outcomes["take_scale_or_shift"][:2] == ["applied", "applied"]
 
-    has_vectors = ops.build_info()["instruction_set"] in ("AVX2", "AVX-512")
+    has_vectors = ops.build_info()["instruction_set"] in ("AVX2", "AVX-512", "NEON")
     if has_vectors and device.type == "cpu" and dtype == torch.float32:
         assert outcomes["fused_product"] == ["applied"] and "relu" not in fast.code
     else:

@@ -16,6 +16,7 @@ from support.harness import (
     evaluate,
     every_dtype,
     kernels_run,
+    needs_kernels,
     leaf,
     over,
     reference_route,
@@ -124,6 +125,31 @@ def test_masks_and_counts(row, dtype, other, device):
         y = (torch.randint(2, shape) * 257).to(device, other)
         assert check_against_reference(row, {"x": x, "y": y}, ["x"])[0].dtype == dtype
         check_against_reference(row, {"x": y, "y": x}, ["y"])
+
+
+@pytest.mark.host
+@needs_kernels
+@pytest.mark.parametrize(
+    ("shape", "axis", "bias_dims", "is_torchs"),
+    [
+        ((8, 9, 32, 32), 1, 1, True),
+        ((8, 9, 32, 32), 0, 2, True),
+        ((8, 9, 32, 32), -1, 2, True),
+        ((1000, 100), 1, 1, True),
+        ((30000, 3), 1, 1, False),
+        ((100, 100), 1, 1, False),
+    ],
+)
+def test_torch_trains_a_bias_that_stays_in_the_cache(shape, axis, bias_dims, is_torchs):
+    first = len(shape) - bias_dims if axis == -1 else axis
+    x, bias = torch.randn(shape), torch.randn(shape[first : first + bias_dims], requires_grad=True)
+    with KernelLog() as log:
+        result = ops.elementwise_add(x, bias, axis)
+    assert bool(log.names) != is_torchs
+    with kernels_run("elementwise_add"):
+        assert torch.equal(result, ops.elementwise_add(x, bias.detach(), axis))
+    result.sum().backward()
+    assert bias.grad.eq(x.numel() // bias.numel()).all()
 
 
 def test_number_is_not_rounded_to_half(device):

@@ -82,7 +82,21 @@ class Recurrent(Network):
         return self.lstm(self.wide(x).flatten(1, 2))[0]
 
 
+class Looping(Network):
+    """Two loops that each project `x` in every step. The second takes no step."""
+
+    def forward(self, x):
+        def step(i, state):
+            return i + 1, self.linear(paddle.tanh(self.linear(x)) * state)
+
+        zero = paddle.full([1], 0, "int64")
+        _, y = paddle.static.nn.while_loop(lambda i, _: i < 3, step, [zero, x * 1])
+        zero = paddle.full([1], 0, "int64")
+        return paddle.static.nn.while_loop(lambda _, z: z.max() > 1e9, step, [zero, y])[1]
+
+
 NETWORKS = {
+    "looping": Looping,
     "recurrent": Recurrent,
     "folded": Folded,
     "spelled_out": SpelledOut,
