@@ -113,6 +113,7 @@ def test_memory_stays_flat_over_100000_steps():
     assert resident_bytes() - before < 1e6  # 10 bytes a step
 
 
+@pytest.mark.usefixtures("_no_shortcut_to_torch")
 def test_calls_from_several_threads(device):
     cases = [(row, inputs(row, (16, 9, 500), device=device)) for row in TABLE]
 

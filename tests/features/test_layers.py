@@ -30,6 +30,7 @@ holders = pytest.mark.parametrize(("layer_type", "name", "options", "arguments")
 def test_every_layer_is_in_the_table():
     # These hold some of a row's tensors.
     tested_apart = {"DeformConv2D", "LinearChainCrf", "ViterbiDecoder"}
+    tested_apart |= {"PPYOLOELoss", "MultiClassNMS", "MatrixNMS"}  # and these give several results
     assert {row.layer.__name__ for row in TABLE if row.layer} == set(ops.nn.__all__) - tested_apart
 
 
@@ -41,6 +42,17 @@ def test_layer_and_its_copies_match_the_function(row, device):
     for variant in (layer, rebuilt, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         with kernels_run(row.kernel_name):
             assert torch.equal(variant(**tensors), row(tensors))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("multiclass_nms", ops.nn.MultiClassNMS), ("matrix_nms", ops.nn.MatrixNMS)]
+)
+def test_nms_layer_matches_the_function(name, kind, device):
+    row = next(row for row in TABLE if row.name == name)
+    layer, tensors = kind(**row.options), inputs(row, device=device)
+    for variant in (layer, eval(repr(layer), vars(ops.nn)), pickle.loads(pickle.dumps(layer))):
+        with kernels_run(row.kernel_name):
+            torch.testing.assert_close(variant(**tensors), row(tensors), rtol=0, atol=0)
 
 
 @rows_with_layer

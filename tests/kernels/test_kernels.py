@@ -47,6 +47,7 @@ def test_matches_reference(row, dtype, device):
 
 @every_row
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.usefixtures("_no_shortcut_to_torch")
 def test_many_blocks(row, dtype, device):
     for shape in fitting(row, LARGE_SHAPES):
         check_against_reference(row, inputs(row, shape, dtype, device))

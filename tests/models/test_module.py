@@ -153,7 +153,7 @@ def test_cuts_keep_the_names_and_drop_the_rest(version):
     before, after = models[product, logits](**inputs)
     assert_close((before + head.bias, after.softmax(-1)), (after, expected))
     assert not layers_of(models[features,], nn.Linear)
-    with pytest.raises(ValueError, match=f"has no value '{logits}x'; similar names are"):
+    with pytest.raises(ValueError, match=f"or block '{logits}x'; similar names are"):
         ops.load_model(folder, outputs=[f"{logits}x"])
     with pytest.raises(TypeError, match="outputs should be a list of names"):
         ops.load_model(folder, outputs=logits)

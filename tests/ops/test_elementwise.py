@@ -16,8 +16,8 @@ from support.harness import (
     evaluate,
     every_dtype,
     kernels_run,
-    needs_kernels,
     leaf,
+    needs_kernels,
     over,
     reference_route,
 )

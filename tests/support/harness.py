@@ -93,6 +93,13 @@ def forced_route(route):
     )
 
 
+@pytest.fixture
+def _no_shortcut_to_torch():
+    """A large elementwise call takes its kernel, even where torch's operator is faster."""
+    with mock.patch.object(native, "elementwise_route", lambda *args: None):
+        yield
+
+
 def reference_route():
     """As on a device without kernels."""
     return forced_route(native.NO_KERNEL)

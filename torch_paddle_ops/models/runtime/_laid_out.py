@@ -47,7 +47,7 @@ class LaidOut(nn.Module):
             self._change_layout(packed=kernels_take(self._any_tensor()))
             vars(self).pop("_awaits_values", None)
 
-    def _packs_late(self) -> bool:
+    def packs_late(self) -> bool:
         """Whether a call has had to lay out the weights, and should start again."""
         if not self._awaits_values or is_dynamo_compiling():
             return False

@@ -63,6 +63,7 @@ def _of_layer(reader: _Reader, layer: Any, x: Any, residual: Any = None) -> tupl
         return "layer_norm", [x, *reader.members(layer, "weight bias eps")]
     if type(layer) not in (FusedConv2d, FusedLinear):
         return "a layer that has been replaced", []  # for which the run makes way
+    layer.packs_late()
     weight, bias, finish, coefficients = reader.members(layer, "weight bias finish coefficients")
     shared = [x, residual, weight, bias, ACTIVATIONS[finish.activation], coefficients]
     if type(layer) is FusedLinear:

@@ -150,7 +150,7 @@ class FusedLinear(_FusedProduct, nn.Linear):  # type: ignore[misc]
             if _is_packed(weight):
                 activation = fused_layers.ACTIVATIONS[self.finish.activation]
                 return kernel(x, weight, bias, residual, activation, self.coefficients)
-            if self._packs_late():
+            if self.packs_late():
                 return self.forward(x, residual)
         return self._finished(F.linear(x, self._plain(weight), bias), residual)
 
@@ -194,7 +194,7 @@ class FusedConv2d(_FusedProduct):
                 return kernel(
                     x, weight, self.winograd, bias, residual, window, activation, self.coefficients
                 )
-            if self._packs_late():
+            if self.packs_late():
                 return self.forward(x, residual)
         groups = bias.shape[0] if self.is_depthwise else 1
         options = (self.stride, self.padding, self.dilation, groups)
@@ -250,7 +250,7 @@ class FusedLSTM(LaidOut):
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> Any:
         weights = self.recurrent_weights
         if weights is None:
-            return self.forward(x, state) if self._packs_late() else self.lstm(x, state)
+            return self.forward(x, state) if self.packs_late() else self.lstm(x, state)
         kernel = way_to_call(lstm_kernel, x, weights, state[0])
         if kernel is None or way_to_call(lstm_kernel, x, weights, state[1]) is None:
             return self.lstm(x, state)
