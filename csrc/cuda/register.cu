@@ -1,5 +1,6 @@
-// Registers the CUDA kernels of jobs/own_loops.h when the library loads.
+// Registers the CUDA kernels of jobs/own_loops.h and cuda_only.h when the library loads.
 #include "cuda/common/launch.cuh"
+#include "jobs/cuda_only.h"
 #include "jobs/own_loops.h"
 
 namespace tpo::cuda {
@@ -11,6 +12,6 @@ bool register_loops(JobList<Job...>) {
   return true;
 }
 
-static const bool registered = register_loops(OwnLoopJobs{});
+static const bool registered = register_loops(Joined<OwnLoopJobs, CudaOnlyJobs>{});
 
 }  // namespace tpo::cuda

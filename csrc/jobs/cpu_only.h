@@ -1,4 +1,4 @@
-// The jobs that only the CPU has a loop for. On a GPU, torch's own libraries do this work.
+// The jobs that only the CPU has a loop for. On a GPU, torch's own libraries do most of this work.
 #pragma once
 
 #include "core/registry.h"

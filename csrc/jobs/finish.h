@@ -12,7 +12,7 @@ enum class Activation {
   kLeakyRelu,    // with the slope alpha
   kHardsigmoid,  // alpha * x + beta, clamped to the range from 0 to 1
   kHardswish,
-  kSigmoid,
+  kSigmoid,  // from here on, each has an exponential
   kSilu,
   kGelu,
   kTanh,

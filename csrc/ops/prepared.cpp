@@ -1,14 +1,12 @@
 // PreparedRun, which makes a stretch of an optimised model's calls in one call from Python.
-// prepared/plan.h explains runs and plans, and models/runtime/_prepared.py builds this class.
+// prepared/plan.h explains runs and plans. It is the CPU's, and ops/launched has a GPU's.
 #include <ATen/Parallel.h>
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/record_function.h>
 
 #include <list>
 
-#include "ops/common/call.h"
-#include "ops/common/route.h"
+#include "ops/common/runs.h"
 #include "prepared/plan.h"
 
 namespace tpo::ops {
@@ -22,23 +20,8 @@ constexpr size_t kMostPlans = 64;
 constexpr size_t kMostKeptBytes = 256 << 20;
 thread_local Tensor kept_arena;
 
-// Null unless it is float32 on the CPU, with some elements, and needs no gradient.
-const Tensor* as_input(PyObject* value) {
-  const Tensor* const tensor = as_tensor_for_kernels(value);
-  if (!tensor || !tensor->is_cpu() || tensor->scalar_type() != at::kFloat) return nullptr;
-  return tensor->numel() > 0 && !tensor->is_neg() && !tensor->_is_zerotensor() ? tensor : nullptr;
-}
-
-// False if a tracer or a mode should see each call, or if no run could take these inputs.
-bool runs_are_possible(const py::tuple& inputs) {
-  if (!thread_runs_kernels() || c10::impl::TorchDispatchModeTLS::stack_len() > 0 ||
-      at::impl::torch_function_mode_enabled() || at::autocast::is_autocast_enabled(at::kCPU)) {
-    return false;
-  }
-  for (const py::handle each : inputs) {
-    if (!PyLong_CheckExact(each.ptr()) && !as_input(each.ptr())) return false;
-  }
-  return true;
+bool is_float32_on_cpu(const Tensor& tensor) {
+  return tensor.is_cpu() && tensor.scalar_type() == at::kFloat;
 }
 
 View view_of(const Tensor& tensor, int64_t buffer) {
@@ -110,16 +93,10 @@ class Execution {
 // The GIL guards its cache.
 class PreparedRun {
  public:
-  // An instruction is a name and its arguments, in which a register is a tuple of its index.
-  // The run is stale unless each (dict, key, value) of `expected` holds, where None stands for no
-  // entry. It makes way for the ordinary calls while any dict of `hooks` has an entry.
+  // An instruction is a name and its arguments. The last two lists are for a ModelWatch.
   PreparedRun(const py::list& instructions, const py::list& results, const py::list& expected,
-              const py::list& hooks) {
-    for (const py::handle each : expected) {
-      const auto [dict, key, value] = each.cast<std::tuple<py::dict, py::object, py::object>>();
-      expected_.push_back({dict, key, value});
-    }
-    for (const py::handle each : hooks) hooks_.push_back(each.cast<py::dict>());
+              const py::list& hooks)
+      : watch_(expected, hooks) {
     try {
       for (const py::handle each : instructions) {
         const auto [name, arguments] = each.cast<std::pair<std::string, py::list>>();
@@ -134,9 +111,10 @@ class PreparedRun {
 
   // The list of results, or None if the ordinary calls must run, or NotImplemented if it is stale.
   py::object call(const py::tuple& inputs) {
-    if (!runs_are_possible(inputs)) return py::none();
+    if (!runs_are_possible(inputs) || at::autocast::is_autocast_enabled(at::kCPU))
+      return py::none();
     if (is_stale()) return py::reinterpret_borrow<py::object>(Py_NotImplemented);
-    if (instructions_.empty() || has_hooks()) return py::none();
+    if (instructions_.empty() || watch_.has_hooks()) return py::none();
     std::vector<Tensor> tensors = weights_;
     std::vector<int64_t> key;
     for (const py::handle each : inputs) {
@@ -144,7 +122,8 @@ class PreparedRun {
         key.insert(key.end(), {-1, each.cast<int64_t>()});
         continue;
       }
-      const Tensor* const tensor = as_input(each.ptr());
+      const Tensor* const tensor = as_run_input(each.ptr());
+      if (!is_float32_on_cpu(*tensor)) return py::none();
       tensors.push_back(*tensor);
       key.push_back(tensor->dim());
       for (const auto numbers : {tensor->sizes(), tensor->strides()}) {
@@ -165,50 +144,26 @@ class PreparedRun {
   size_t plan_count() const { return plans_.size(); }
 
  private:
-  struct Entry {
-    py::dict dict;
-    py::object key, value;
-  };
-
   Value from_python(const py::handle value) {
-    if (value.is_none()) return {};
-    if (py::isinstance<py::int_>(value)) return {value.cast<int64_t>()};
-    if (py::isinstance<py::float_>(value)) return {value.cast<double>()};
-    if (py::isinstance<py::tuple>(value)) {
-      return {prepared::Register{std::get<0>(value.cast<std::tuple<int64_t>>())}};
-    }
-    if (py::isinstance<py::list>(value)) {
-      List items;
-      for (const py::handle item : value) items.push_back(from_python(item));
-      return {std::move(items)};
-    }
-    const Tensor* const weight = as_input(value.ptr());
-    prepared::require(weight);
-    weights_.push_back(*weight);
-    weight_views_.push_back(view_of(*weight, weights_.size() - 1));
-    return {weight_views_.back()};
+    return value_from_python<Value>(value, [&](const Tensor& weight) {
+      prepared::require(is_float32_on_cpu(weight));
+      weights_.push_back(weight);
+      return Value{weight_views_.emplace_back(view_of(weight, weights_.size() - 1))};
+    });
   }
 
   bool is_stale() const {
-    for (const auto& [dict, key, value] : expected_) {
-      PyObject* const found = PyDict_GetItem(dict.ptr(), key.ptr());
-      if ((found ? found : Py_None) != value.ptr()) return true;
-    }
+    if (watch_.has_changed()) return true;
     // An assignment to a weight's .data keeps the tensor, and may change all else.
     for (size_t i = 0; i < weights_.size(); ++i) {
       const Tensor& weight = weights_[i];
-      if (!weight.is_cpu() || weight.scalar_type() != at::kFloat ||
-          (weight.requires_grad() && c10::GradMode::is_enabled()) ||
+      if (!is_float32_on_cpu(weight) || (weight.requires_grad() && c10::GradMode::is_enabled()) ||
           !weight.sizes().equals(weight_views_[i].sizes) ||
           !weight.strides().equals(weight_views_[i].strides)) {
         return true;
       }
     }
     return false;
-  }
-
-  bool has_hooks() const {
-    return std::ranges::any_of(hooks_, [](const py::dict& each) { return !each.empty(); });
   }
 
   // Null if the planner declines these inputs. The most recent plan comes first.
@@ -227,7 +182,7 @@ class PreparedRun {
     List values;
     int64_t buffers = weights_.size();
     for (const py::handle each : inputs) {
-      const Tensor* const tensor = as_input(each.ptr());
+      const Tensor* const tensor = as_run_input(each.ptr());
       values.push_back(tensor ? Value{view_of(*tensor, buffers++)} : Value{each.cast<int64_t>()});
     }
     try {
@@ -240,12 +195,11 @@ class PreparedRun {
 
   using CachedPlan = std::pair<std::vector<int64_t>, std::shared_ptr<const Plan>>;
 
+  ModelWatch watch_;
   std::vector<prepared::Instruction> instructions_;
   List results_;
   std::vector<Tensor> weights_;
   std::vector<View> weight_views_;
-  std::vector<Entry> expected_;
-  std::vector<py::dict> hooks_;
   std::list<CachedPlan> plans_;
 };
 

@@ -6,8 +6,6 @@
 namespace tpo::prepared {
 namespace {
 
-constexpr int64_t kMostPixels = 1 << 24;  // along an axis, each of which a float can number
-
 template <class Enum>
 Enum choice(const Value& value, Enum last) {
   require(value.integer() >= 0 && value.integer() <= int64_t(last));
@@ -161,13 +159,7 @@ Value resize(Planner& planner, const List& args) {
   const View x = planner.dense(planner.tensor(args.at(0)), kChannelsLast);
   const auto method = choice(args.at(1), ResizeJob::kLinearByCorners);
   const auto new_size = [&](int dim) {
-    const bool has_factors = args.at(2).is_none();
-    const int64_t given = args.at(2 + has_factors).as<List>().at(dim).integer();
-    require(given > 0 && max(given, x.sizes[2 + dim]) < kMostPixels);
-    const int64_t size = has_factors ? given * x.sizes[2 + dim] : given;
-    // For one pixel, Paddle and torch read different places.
-    require(size < kMostPixels && (size > 1 || method == ResizeJob::kNearest));
-    return size;
+    return resized(x.sizes[2 + dim], dim, args, method == ResizeJob::kNearest);
   };
   const ResizeJob job{method,     x.sizes[0],  x.sizes[1], x.sizes[2],
                       x.sizes[3], new_size(0), new_size(1)};

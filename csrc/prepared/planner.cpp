@@ -8,19 +8,6 @@ namespace {
 constexpr int64_t kMostFloats = int64_t{1} << 40;  // so that no size in bytes overflows
 constexpr int64_t kFloatsInLine = 16;
 
-Value resolved(const Value& argument, const List& registers) {
-  if (argument.is<Register>()) {
-    const size_t index = argument.as<Register>().index;
-    require(index < registers.size());
-    return registers[index];
-  }
-  if (!argument.is<List>()) return argument;
-  List items;
-  items.reserve(argument.as<List>().size());
-  for (const Value& item : argument.as<List>()) items.push_back(resolved(item, registers));
-  return {std::move(items)};
-}
-
 // One dimension of a StridedJob.
 struct Dim {
   int64_t size = 1, a = 0, b = 0, out = 0;
@@ -152,9 +139,9 @@ Plan make_plan(const std::vector<Instruction>& instructions, const List& results
   Planner planner(given_buffers);
   registers.reserve(registers.size() + instructions.size());
   for (const auto& [rule, arguments] : instructions) {
-    registers.push_back(rule(planner, resolved({arguments}, registers).as<List>()));
+    registers.push_back(rule(planner, Value{arguments}.resolved(registers).as<List>()));
   }
-  return std::move(planner).finish(resolved({results}, registers).as<List>());
+  return std::move(planner).finish(Value{results}.resolved(registers).as<List>());
 }
 
 }  // namespace tpo::prepared

@@ -5,6 +5,7 @@
 
 #include "jobs/between.h"
 #include "prepared/plan.h"
+#include "prepared/sizes.h"
 
 namespace tpo::prepared {
 

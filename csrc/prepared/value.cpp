@@ -103,11 +103,4 @@ bool View::take_shape(const Sizes& shape) {
   return true;
 }
 
-Sizes Value::integers() const {
-  if (is<int64_t>()) return {integer()};
-  Sizes result;
-  for (const Value& each : as<List>()) result.push_back(each.integer());
-  return result;
-}
-
 }  // namespace tpo::prepared

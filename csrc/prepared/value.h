@@ -50,16 +50,17 @@ struct View {
 Sizes rows_first(int64_t rank);  // the order of a contiguous tensor
 inline const Sizes kChannelsLast{0, 2, 3, 1};
 
-struct Value;
-using List = std::vector<Value>;
-
 // In an instruction's arguments, it stands for an input of the run or for an earlier result.
 struct Register {
   int64_t index;
 };
 
-struct Value {
-  std::variant<std::monostate, int64_t, double, View, List, Register> held;
+// A launched run has torch's tensors where the planner has views.
+template <class Tensor>
+struct BasicValue {
+  using List = std::vector<BasicValue>;
+
+  std::variant<std::monostate, int64_t, double, Tensor, List, Register> held;
 
   template <class T>
   bool is() const {
@@ -74,7 +75,27 @@ struct Value {
   bool is_none() const { return is<std::monostate>(); }
   int64_t integer() const { return as<int64_t>(); }
   double number() const { return is<int64_t>() ? integer() : as<double>(); }
-  Sizes integers() const;  // of a list of them, or of one
+
+  // Of a list of them, or of one.
+  Sizes integers() const {
+    if (!is<List>()) return {integer()};
+    Sizes numbers;
+    for (const BasicValue& item : as<List>()) numbers.push_back(item.integer());
+    return numbers;
+  }
+
+  // With the value of each register in its place.
+  BasicValue resolved(const List& registers) const {
+    if (is<Register>()) return registers.at(as<Register>().index);
+    if (!is<List>()) return *this;
+    List items;
+    items.reserve(as<List>().size());
+    for (const BasicValue& item : as<List>()) items.push_back(item.resolved(registers));
+    return {std::move(items)};
+  }
 };
+
+using Value = BasicValue<View>;
+using List = Value::List;
 
 }  // namespace tpo::prepared

@@ -6,21 +6,10 @@
 namespace tpo::prepared {
 namespace {
 
-constexpr int64_t kMostSize = int64_t{1} << 31;  // so that no product of two overflows
-
 // (x, dim)
 Value size(Planner&, const List& args) {
   const View& x = args.at(0).as<View>();
   return {x.sizes[x.dim(args.at(1).integer())]};
-}
-
-// (operator, a, b), where the operator is 0 to 3 for +, -, * and //.
-Value size_arithmetic(Planner&, const List& args) {
-  const int64_t op = args.at(0).integer(), a = args.at(1).integer(), b = args.at(2).integer();
-  require(max(a, b) < kMostSize && min(a, b) > -kMostSize);
-  if (op < 3) return {op == 0 ? a + b : op == 1 ? a - b : a * b};
-  require(a >= 0 && b > 0);
-  return {a / b};
 }
 
 // (size, taps, stride), as in runtime/padding.py
@@ -205,23 +194,24 @@ Value same(Planner& planner, const List& args) {
 }  // namespace
 
 Rules view_rules() {
-  return {{"size", size},
-          {"size_arithmetic", size_arithmetic},
-          {"same_padding", same_padding},
-          {"reshape", reshape},
-          {"flatten", flatten},
-          {"permute", permute},
-          {"squeeze", squeeze},
-          {"unsqueeze", unsqueeze},
-          {"expand", expand},
-          {"index", index},
-          {"split", split},
-          {"chunk", chunk},
-          {"join", join},
-          {"channels_to_pixels", channels_to_pixels},
-          {"contiguous", contiguous},
-          {"channels_last", channels_last},
-          {"same", same}};
+  return {
+      {"size", size},
+      {"size_arithmetic", [](Planner&, const List& args) { return Value{size_arithmetic(args)}; }},
+      {"same_padding", same_padding},
+      {"reshape", reshape},
+      {"flatten", flatten},
+      {"permute", permute},
+      {"squeeze", squeeze},
+      {"unsqueeze", unsqueeze},
+      {"expand", expand},
+      {"index", index},
+      {"split", split},
+      {"chunk", chunk},
+      {"join", join},
+      {"channels_to_pixels", channels_to_pixels},
+      {"contiguous", contiguous},
+      {"channels_last", channels_last},
+      {"same", same}};
 }
 
 }  // namespace tpo::prepared

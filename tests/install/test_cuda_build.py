@@ -29,6 +29,8 @@ WIDE_ACCESSES = {
     "unpool_tiles": ("st",),
     "shift_kernel.*Li[248]EEEv": ("ld", "st"),
     "find_candidates": ("ld",),
+    "epilogue_kernel": ("ld", "st"),
+    "depthwise_kernelIfLi4E": ("ld", "st"),
     "roi_align_kernel.*Lb1E": ("ld",),
     "roi_align_grad_kernel": ("st",),
     "yolo_box_kernel": ("st",),

@@ -66,7 +66,7 @@ def test_sanitizer_is_found_beside_nvcc(gpu_check):
 
 
 def test_longer_steps_build_first_and_share_their_logs(gpu_check):
-    steps = ["features", "models", "huge", "memcheck-all", "racecheck", "synccheck"]
+    steps = ["features", "models", "pipelines", "huge", "memcheck-all", "racecheck", "synccheck"]
     steps.append("bench-float32")
     status, files = gpu_check(*steps)
     assert status == 0

@@ -4,8 +4,7 @@
 #include "cpu/common/denormals.h"
 #include "cpu/common/elementary.h"
 #include "cpu/common/vec.h"
-#include "jobs/finish.h"
-#include "math/sigmoid.h"
+#include "math/activation.h"
 
 namespace tpo::CPU_CAPABILITY {
 
@@ -43,64 +42,12 @@ TPO_INLINE void map_floats(const float* x, float* out, int64_t n, const Function
   result.hi.store(out + second, count);
 }
 
-// x times the normal distribution's P(X < x). Its tail is formula 7.1.26 of Abramowitz and Stegun,
-// whose error is under 1e-7.
-template <class V>
-TPO_INLINE V gelu(V x) {
-  const V t = V(1) / fmadd(x.abs(), V(0.3275911f * float(M_SQRT1_2)), V(1));
-  const V series =
-      math::polynomial(t, 0.254829592f, -0.284496736f, 1.421413741f, -1.453152027f, 1.061405429f);
-  const V tail = V(0.5f) * t * series * math::exp_nonpositive(V(-0.5f) * x * x);
-  return x * math::where(x > V(0), V(1) - tail, tail);
-}
-
-// Near 0, where the sigmoid's form would cancel, it takes the Taylor series.
-template <class V>
-TPO_INLINE V tanh(V x) {
-  const V series = x * math::polynomial(x * x, 1.f, -1.f / 3, 2.f / 15, -17.f / 315, 62.f / 2835);
-  return math::where(x.abs() < V(0.25f), series, fmadd(math::sigmoid(x + x), V(2), V(-1)));
-}
-
-template <class V>
-TPO_INLINE V clamp_between(V x, float low, float high) {
-  return clamp_max(clamp_min(x, V(low)), V(high));
-}
-
-template <class V>
-TPO_INLINE V hardswish(V x) {
-  return x * clamp_between(fmadd(x, V(1.f / 6), V(0.5f)), 0, 1);
-}
-
 // Calls use(activate), where `activate` is the finish's activation as a function of Steps.
 template <class Use>
 TPO_INLINE void with_activation(const Finish& finish, const Use& use) {
-  using V = Step<float>;
-  const float alpha = finish.alpha, beta = finish.beta;
   // An exponential underflows where its activation saturates.
-  const auto use_flushing = [&](const auto& activate) {
-    const FlushDenormals flush;
-    use(activate);
-  };
-  switch (finish.activation) {
-    case Activation::kClamp:
-      return use([=](V x) { return clamp_between(x, alpha, beta); });
-    case Activation::kLeakyRelu:
-      return use([=](V x) { return math::where(x > V(0), x, x * V(alpha)); });
-    case Activation::kHardsigmoid:
-      return use([=](V x) { return clamp_between(fmadd(x, V(alpha), V(beta)), 0, 1); });
-    case Activation::kHardswish:
-      return use([](V x) { return hardswish(x); });
-    case Activation::kSigmoid:
-      return use_flushing([](V x) { return math::sigmoid(x); });
-    case Activation::kSilu:
-      return use_flushing([](V x) { return x * math::sigmoid(x); });
-    case Activation::kGelu:
-      return use_flushing([](V x) { return gelu(x); });
-    case Activation::kTanh:
-      return use_flushing([](V x) { return tanh(x); });
-    default:
-      return use([](V x) { return x; });
-  }
+  const FlushDenormals flush(finish.activation >= Activation::kSigmoid);
+  math::with_activation<Step<float>>(finish, use);
 }
 
 }  // namespace tpo::CPU_CAPABILITY

@@ -47,9 +47,9 @@ TPO_INLINE void finish_tile(const ConvolutionJob& job, Registers<Rows, Vectors>&
   }
   const Finish& finish = job.finish;
   if (finish.activation == Activation::kClamp) {
-    change([&](Floats x) TPO_LAMBDA { return clamp_between(x, finish.alpha, finish.beta); });
+    change([&](Floats x) TPO_LAMBDA { return math::clamp_between(x, finish.alpha, finish.beta); });
   } else if (finish.activation == Activation::kHardswish) {
-    change([](Floats x) TPO_LAMBDA { return hardswish(x); });
+    change([](Floats x) TPO_LAMBDA { return math::hardswish(x); });
   }
   if ((finish.scale != 1 || finish.shift != 0) && activates_in_registers(finish)) {
     const Floats scale(finish.scale), shift(finish.shift);

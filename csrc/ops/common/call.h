@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "jobs/cpu_only.h"
+#include "jobs/cuda_only.h"
 #include "jobs/formulas.h"
 #include "jobs/own_loops.h"
 #include "ops/common/define.h"
@@ -25,8 +26,9 @@ using OptionalTensor = std::optional<Tensor>;
 using GradPair = std::tuple<OptionalTensor, OptionalTensor>;
 
 template <class Job>
-constexpr bool kHasKernels = LossJobs::has<Job> || ElementwiseJobs::has<Job> ||
-                             OwnLoopJobs::has<Job> || CpuOnlyJobs::has<Job>;
+constexpr bool kHasKernels =
+    LossJobs::has<Job> || ElementwiseJobs::has<Job> || OwnLoopJobs::has<Job> ||
+    CpuOnlyJobs::has<Job> || CudaOnlyJobs::has<Job>;
 
 // CPU outputs of at least this many bytes ask Linux for huge pages.
 constexpr size_t kHugePagesFrom = 4 << 20;

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, fx, nn
 
+from ..._core.extension import HAS_LIBRARY, native
 from ..._core.torch_private import all_hooks, copy_forward_hooks
 from ...ops._support.fused_layers import kernels_are_fast_on
 from ..assemble.forwards import Forwards
@@ -22,6 +23,7 @@ from ..calls.proof.propagate import prove_type, prove_types
 from ..calls.sequence import call_layer_instead
 from ..graph import Stored, Value
 from ..model import Model, Optimized, is_input_example
+from ..runtime._prepared import RunSource
 from .prepared.runs import mark_runs
 from .present import CALLER, present_plan
 from .product import Product
@@ -114,9 +116,14 @@ class Rewrite:
         if layer is not None:
             self._folded[self.plan.names.key_of(layer)] = None
 
-    def _suits_prepared_runs(self) -> bool:
+    def _marked_runs(self, names: Names) -> list[RunSource]:
         tensors = [*self.model.parameters(), *self.model.buffers()]
-        return all(kernels_are_fast_on(each) for each in tensors if each.is_floating_point())
+        floats = [each for each in tensors if each.is_floating_point()]
+        if all(map(kernels_are_fast_on, floats)):
+            return mark_runs(self.calls, names, is_launched=False)
+        if HAS_LIBRARY and all(map(native.launches_on, floats)):
+            return mark_runs(self.calls, names, is_launched=True)
+        return []
 
     def finish(self) -> Optimized:
         self.calls.drop_unused()
@@ -124,7 +131,7 @@ class Rewrite:
         plan = Plan(self.calls, self.plan.output_names, Names(layers, loose), layers)
         copy_shared_outputs(self.calls)
         elements: dict[Held, Any] = {held: held.elements for held in loose}
-        runs = mark_runs(self.calls, plan.names) if self._suits_prepared_runs() else []
+        runs = self._marked_runs(plan.names)
         optimized = assemble(plan, Forwards.of(plan), elements, Optimized)
         assert isinstance(optimized, Optimized)
         optimized.folded = list(self._folded)

@@ -1,4 +1,4 @@
-"""Builds the PreparedRun of csrc/ops/prepared.cpp from a run's source and the present layers."""
+"""Builds a run of csrc/ops, prepared or launched, from its source and the present layers."""
 
 from typing import Any
 
@@ -10,9 +10,14 @@ from ..._core.torch_private import forward_hook_tables, member_tables
 from ...ops._support.fused_layers import ACTIVATIONS
 from .fused import FusedConv2d, FusedLinear
 
-# The instructions, each a name and its arguments, and then the results. A pickle holds this, so it
-# is plain data: a register is a tuple of its index, and a layer is its path.
-RunSource = tuple[list[tuple[str, list[Any]]], list[Any]]
+# The instructions, each a name and its arguments, the results, and whether the run is a launched
+# one. A pickle holds this, so it is plain data: a register is a tuple of its index, and a layer is
+# its path.
+RunSource = tuple[list[tuple[str, list[Any]]], list[Any], bool]
+_REPLACED: tuple[str, list[Any]] = (
+    "a layer that has been replaced",
+    [],
+)  # for which a run makes way
 
 
 class _Reader:
@@ -42,14 +47,18 @@ class _Reader:
 
 
 def prepare(model: nn.Module, source: RunSource) -> Any:
+    written, results, is_launched = source
     reader, instructions = _Reader(), []
-    for name, arguments in source[0]:
+    for name, arguments in written:
         if name == "layer":
             name, arguments = _of_layer(reader, reader.layer(model, arguments[0]), *arguments[1:])
-        elif name == "arithmetic":
+        elif name == "product":
+            name, arguments = _of_product(reader, reader.layer(model, arguments[0]), arguments[1:])
+        elif name == "arithmetic" and not is_launched:
             arguments = [arguments[0], *map(_as_operand, arguments[1:])]
         instructions.append((name, arguments))
-    return native.PreparedRun(instructions, source[1], list(reader.expected.values()), reader.hooks)
+    kind = native.LaunchedRun if is_launched else native.PreparedRun
+    return kind(instructions, results, list(reader.expected.values()), reader.hooks)
 
 
 def _as_operand(operand: Any) -> Any:
@@ -62,7 +71,7 @@ def _of_layer(reader: _Reader, layer: Any, x: Any, residual: Any = None) -> tupl
     if type(layer) is nn.LayerNorm:
         return "layer_norm", [x, *reader.members(layer, "weight bias eps")]
     if type(layer) not in (FusedConv2d, FusedLinear):
-        return "a layer that has been replaced", []  # for which the run makes way
+        return _REPLACED
     layer.packs_late()
     weight, bias, finish, coefficients = reader.members(layer, "weight bias finish coefficients")
     shared = [x, residual, weight, bias, ACTIVATIONS[finish.activation], coefficients]
@@ -70,3 +79,16 @@ def _of_layer(reader: _Reader, layer: Any, x: Any, residual: Any = None) -> tupl
         return "linear", shared
     winograd, stride, padding, dilation = reader.members(layer, "winograd stride padding dilation")
     return "conv2d", [*shared, winograd, [*stride, *padding, *dilation]]
+
+
+def _of_product(reader: _Reader, layer: Any, operands: list[Any]) -> tuple[str, list[Any]]:
+    if type(layer) not in (nn.Linear, nn.Conv2d, nn.ConvTranspose2d):
+        return _REPLACED
+    shared = [*operands, *reader.members(layer, "weight bias")]
+    if type(layer) is nn.Linear:
+        return "linear", shared
+    *window, groups, mode = reader.members(layer, "stride padding dilation groups padding_mode")
+    if mode != "zeros" or not all(isinstance(each, tuple) for each in window):
+        return _REPLACED
+    extra = list(reader.member(layer, "output_padding")) if layer.transposed else None
+    return "conv2d", [*shared, *map(list, window), groups, extra]

@@ -1,6 +1,7 @@
 """The back end of torch's own layers, for any device and dtype.
 
 They fuse nothing. So a product's residual and finish stay calls of their own, which work in place.
+On a GPU, a launched run joins them again.
 """
 
 import torch
@@ -25,7 +26,7 @@ def _layer(product: Product) -> nn.Module:
     if product.kind in (nn.Conv2d, nn.Conv3d):
         options.pop("output_padding", None)
     layer = product.kind(product.inputs, product.outputs, **options, bias=False, device="meta")
-    if weight.is_cpu and weight.dim() == 4:
+    if weight.dim() == 4:
         weight = weight.contiguous(memory_format=torch.channels_last)
     layer.weight = _frozen(weight)
     if product.bias is not None:

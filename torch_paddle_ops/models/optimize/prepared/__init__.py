@@ -1,1 +1,1 @@
-"""Finds the runs of calls that the CPU can make in one call from Python. See csrc/prepared."""
+"""Finds the runs of calls that take just one call from Python. See csrc/prepared."""

@@ -16,14 +16,14 @@ import torch.nn.functional as F
 from torch import fx, nn
 
 from ....ops._support.fused_layers import ACTIVATIONS
-from ...calls.facts import facts
+from ...calls.facts import Layer, facts, layer_of
 from ...calls.patterns import plain_layer, rank_of
 from ...runtime import attention, fused, interpolation, padding, pooling, recurrent
 from ..product import as_finish
 
 
 class Kind(Enum):
-    TENSOR = auto()  # of float32
+    TENSOR = auto()  # of floats
     INDICES = auto()  # a tensor of int64
     SIZE = auto()
     TENSORS = auto()
@@ -34,13 +34,20 @@ class Instruction(NamedTuple):
     name: str
     arguments: list[Any]  # in which a node stands for its value
     gives: Kind = Kind.TENSOR
+    layer: Layer | None = None  # whose tensors and options are read when the run is first called
 
 
 _Writer = Callable[..., Instruction | None]
 _WRITERS: dict[Any, _Writer] = {}
 # In the order of their numbers in csrc.
-_ARITHMETIC = {operator.add: 1, operator.sub: 2, operator.mul: 3, operator.truediv: 4}
-_ARITHMETIC_IN_PLACE = {"add_": 1, "mul_": 3}
+ADD, SUBTRACT, MULTIPLY, DIVIDE = range(1, 5)
+_ARITHMETIC = {
+    operator.add: ADD,
+    operator.sub: SUBTRACT,
+    operator.mul: MULTIPLY,
+    operator.truediv: DIVIDE,
+}
+_ARITHMETIC_IN_PLACE = {"add_": ADD, "mul_": MULTIPLY}
 _SIZE_ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv]
 _REDUCTIONS = ["sum", "mean", "amax", "argmax"]
 _RESIZES = [("nearest", "origin"), ("bilinear", "edges"), ("bilinear", "corners")]
@@ -89,13 +96,12 @@ def _written(node: fx.Node) -> Instruction | None:
 
 
 def _layer(node: fx.Node) -> Instruction | None:
-    """Its tensors and options are read when the run is first called."""
     layer = plain_layer(node, fused.FusedConv2d, fused.FusedLinear, nn.LayerNorm)
     if layer is None or facts(node).through:
         return None
     if isinstance(layer, nn.LayerNorm) and (layer.bias is None or len(layer.normalized_shape) != 1):
         return None
-    return Instruction("layer", list(node.args))
+    return Instruction("layer", list(node.args), layer=layer_of(node))
 
 
 def _arithmetic(node: fx.Node, kinds: list[Kind | None]) -> Instruction | None:

@@ -1,0 +1,131 @@
+// The instructions that are one call of torch. The rules in csrc/prepared list their arguments.
+#include "ops/launched/rules.h"
+
+namespace tpo::ops::launched {
+namespace {
+
+const Tensor& first(const List& args) {
+  return args.at(0).as<Tensor>();
+}
+
+Value list_of(const std::vector<Tensor>& tensors) {
+  List items;
+  for (const Tensor& each : tensors) items.push_back({each});
+  return {std::move(items)};
+}
+
+Value index(const List& args) {
+  const List& indices = args.at(1).as<List>();
+  if (args.at(0).is<List>()) return args.at(0).as<List>().at(indices.at(0).integer());
+  Tensor x = first(args);
+  int64_t dim = 0;
+  for (const Value& each : indices) {
+    const auto bound = [&](int position) {
+      const Value& given = each.as<List>().at(position);
+      return given.is_none() ? std::nullopt : std::optional(given.integer());
+    };
+    x = each.is<int64_t>() ? x.select(dim, each.integer()) : x.slice(dim++, bound(0), bound(1));
+  }
+  return {x};
+}
+
+Value join(const List& args) {
+  std::vector<Tensor> parts;
+  for (const Value& each : args.at(0).as<List>()) parts.push_back(each.as<Tensor>());
+  return {at::cat(parts, args.at(1).integer())};
+}
+
+Value arithmetic(const List& args) {
+  const Tensor a = operand_of(args.at(1)), b = operand_of(args.at(2));
+  const int64_t op = args.at(0).integer();
+  return {op == StridedJob::kAdd        ? a + b
+          : op == StridedJob::kSubtract ? a - b
+          : op == StridedJob::kMultiply ? a * b
+                                        : a / b};
+}
+
+Value layer_norm(const List& args) {
+  const Tensor& weight = args.at(1).as<Tensor>();
+  return {at::layer_norm(first(args), weight.sizes(), weight, args.at(2).as<Tensor>(),
+                         args.at(3).number())};
+}
+
+// Only torch's own windows come here.
+Value pool(const List& args) {
+  const prepared::Sizes taps = args.at(2).integers(), stride = args.at(3).integers();
+  const prepared::Sizes padding = args.at(4).integers();
+  const bool ceil_mode = args.at(6).integer();
+  if (args.at(1).integer())
+    return {at::max_pool2d(first(args), taps, stride, padding, 1, ceil_mode)};
+  return {at::avg_pool2d(first(args), taps, stride, padding, ceil_mode, args.at(7).integer())};
+}
+
+Value reduce(const List& args) {
+  const Tensor& x = first(args);
+  const int64_t op = args.at(1).integer();
+  const prepared::Sizes listed = args.at(2).integers();
+  const at::IntArrayRef dims = listed;
+  const bool keeps_dims = args.at(3).integer();
+  return {op == RowJob::kSum    ? x.sum(dims, keeps_dims)
+          : op == RowJob::kMean ? x.mean(dims, keeps_dims)
+          : op == RowJob::kMax  ? x.amax(dims, keeps_dims)
+                                : x.argmax(dims.at(0), keeps_dims)};
+}
+
+Value resize(const List& args) {
+  const Tensor& x = first(args);
+  const auto method = ResizeJob::Method(args.at(1).integer());
+  const auto new_size = [&](int dim) {
+    return prepared::resized(x.size(2 + dim), dim, args, method == ResizeJob::kNearest);
+  };
+  const std::array size{new_size(0), new_size(1)};
+  if (method == ResizeJob::kNearest) return {at::upsample_nearest2d(x, size)};
+  return {at::upsample_bilinear2d(x, size, method == ResizeJob::kLinearByCorners)};
+}
+
+}  // namespace
+
+Rules torch_rules() {
+  using Args = const List&;
+  return {
+      {"size", [](Args args) -> Value { return {first(args).size(args.at(1).integer())}; }},
+      {"size_arithmetic", [](Args args) -> Value { return {prepared::size_arithmetic(args)}; }},
+      {"same", [](Args args) { return args.at(0); }},
+      {"reshape", [](Args args) -> Value { return {first(args).reshape(args.at(1).integers())}; }},
+      {"permute", [](Args args) -> Value { return {first(args).permute(args.at(1).integers())}; }},
+      {"expand", [](Args args) -> Value { return {first(args).expand(args.at(1).integers())}; }},
+      {"squeeze", [](Args args) -> Value { return {first(args).squeeze(args.at(1).integer())}; }},
+      {"unsqueeze",
+       [](Args args) -> Value { return {first(args).unsqueeze(args.at(1).integer())}; }},
+      {"softmax", [](Args args) -> Value { return {first(args).softmax(args.at(1).integer())}; }},
+      {"contiguous", [](Args args) -> Value { return {first(args).contiguous()}; }},
+      {"channels_last",
+       [](Args args) -> Value {
+         return {first(args).to(at::TensorOptions(), false, false, at::MemoryFormat::ChannelsLast)};
+       }},
+      {"flatten",
+       [](Args args) -> Value {
+         return {first(args).flatten(args.at(1).integer(), args.at(2).integer())};
+       }},
+      {"split",
+       [](Args args) {
+         return list_of(first(args).split_with_sizes(args.at(1).integers(), args.at(2).integer()));
+       }},
+      {"chunk",
+       [](Args args) {
+         return list_of(first(args).chunk(args.at(1).integer(), args.at(2).integer()));
+       }},
+      {"adaptive_avg_pool",
+       [](Args args) -> Value {
+         return {at::adaptive_avg_pool2d(first(args), args.at(1).integers())};
+       }},
+      {"index", index},
+      {"join", join},
+      {"arithmetic", arithmetic},
+      {"layer_norm", layer_norm},
+      {"pool", pool},
+      {"reduce", reduce},
+      {"resize", resize}};
+}
+
+}  // namespace tpo::ops::launched
