@@ -316,9 +316,8 @@ def overview() -> str:
         speedups = [report.ratio(row, peer) for row in compiled_gpu_rows("float32")]
         add("Operators, on an H100", FULL_NAMES[peer], speedups)
     add("Models as loaded, on one CPU core", "Paddle's predictor", one_thread("loaded", "paddle"))
-    fastest = "The same models, optimised and compiled"
-    add(fastest, "Paddle's predictor", one_thread("compiled", "paddle"))
-    add(fastest, "onnxruntime", one_thread("compiled", "onnxruntime"))
+    add("The same models, optimised", "Paddle's predictor", one_thread("eager", "paddle"))
+    add("The same models, optimised", "onnxruntime", one_thread("eager", "onnxruntime"))
     pages = [
         row for row in load("ocr")["rows"] if row["threads"] == 1 and row["page"] != ocr.STREAM
     ]

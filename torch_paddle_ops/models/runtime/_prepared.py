@@ -14,10 +14,8 @@ from .fused import FusedConv2d, FusedLinear
 # one. A pickle holds this, so it is plain data: a register is a tuple of its index, and a layer is
 # its path.
 RunSource = tuple[list[tuple[str, list[Any]]], list[Any], bool]
-_REPLACED: tuple[str, list[Any]] = (
-    "a layer that has been replaced",
-    [],
-)  # for which a run makes way
+# No rule has this name, so a run that holds it makes way for the ordinary calls.
+_REPLACED: tuple[str, list[Any]] = ("a layer that has been replaced", [])
 
 
 class _Reader:
