@@ -58,7 +58,11 @@ def time_model(name: str, folder: str, shapes: str, args: argparse.Namespace) ->
     fast = ops.optimize_for_inference(ops.load_model(folder).to(args.device, args.dtype))
     cast = [each.to(args.dtype) if each.is_floating_point() else each for each in inputs]
     compiled = torch.compile(fast, mode="reduce-overhead", dynamic=False)
-    sides = {"loaded": (loaded, inputs), "eager": (fast, cast), "compile": (compiled, cast)}
+    sides: dict[str, tuple[Callable[..., Any], list[Tensor]]] = {
+        "loaded": (loaded, inputs),
+        "eager": (fast, cast),
+        "compile": (compiled, cast),
+    }
 
     expected = first_floats(loaded(*inputs))
     for side, (model, given) in sides.items():
