@@ -40,6 +40,14 @@ struct RowJob {
   float epsilon;
 };
 
+// Normalises each channel of each image, in a map that has its channels last.
+struct InstanceNormJob {
+  int64_t images, pixels, channels;
+  float epsilon;
+  const float *x, *weight, *bias;
+  float* out;
+};
+
 // The mean or the maximum of each window of a map that has its channels last.
 struct PoolJob {
   struct Window {

@@ -10,6 +10,6 @@
 namespace tpo {
 
 using CpuOnlyJobs = JobList<ConvolutionJob, LstmJob, AttentionJob, StridedJob, ActivationJob,
-                            RowJob, PoolJob, ResizeJob>;
+                            RowJob, InstanceNormJob, PoolJob, ResizeJob>;
 
 }  // namespace tpo

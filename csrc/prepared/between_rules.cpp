@@ -67,26 +67,38 @@ Value softmax(Planner& planner, const List& args) {
   return add_simple(planner, "softmax", job, x, planner.allocate(x.sizes, order));
 }
 
-// (x, weight, bias, epsilon), over the last dimension.
-Value layer_norm(Planner& planner, const List& args) {
-  const Sizes order = rows_first(planner.tensor(args.at(0)).rank());
-  const View x = planner.dense(args.at(0).as<View>(), order);
-  const int64_t columns = x.sizes[x.dim(-1)];
+// For a norm, whose arguments are (x, weight, bias, epsilon). `x` lies densely in `order`.
+template <class Job>
+Value add_norm(Planner& planner, const char* name, const List& args, Job job, const View& x,
+               const Sizes& order) {
   const auto vector = [&](int position) {
-    require(planner.tensor(args.at(position)).sizes == Sizes{columns});
+    require(planner.tensor(args.at(position)).sizes == Sizes{x.sizes[order.back()]});
     return planner.dense(args.at(position).as<View>(), {0}).address;
   };
   const Address weight = vector(1), bias = vector(2);
   const View out = planner.allocate(x.sizes, order);
-  const RowJob job{.op = RowJob::kLayerNorm,
-                   .rows = x.numel() / columns,
-                   .columns = columns,
-                   .epsilon = float(args.at(3).number())};
-  planner.add("layer_norm", out, {x.address, weight, bias}, job,
-              [=, x = x.address, out = out.address](RowJob& job, const Memory& at) {
+  job.epsilon = args.at(3).number();
+  planner.add(name, out, {x.address, weight, bias}, job,
+              [=, x = x.address, out = out.address](Job& job, const Memory& at) {
                 job.x = at(x), job.weight = at(weight), job.bias = at(bias), job.out = at(out);
               });
   return {out};
+}
+
+// Over the last dimension.
+Value layer_norm(Planner& planner, const List& args) {
+  const Sizes order = rows_first(planner.tensor(args.at(0)).rank());
+  const View x = planner.dense(args.at(0).as<View>(), order);
+  const int64_t columns = x.sizes[x.dim(-1)];
+  const RowJob job{RowJob::kLayerNorm, x.numel() / columns, columns};
+  return add_norm(planner, "layer_norm", args, job, x, order);
+}
+
+Value instance_norm(Planner& planner, const List& args) {
+  const View x = planner.dense(planner.tensor(args.at(0)), kChannelsLast);
+  const InstanceNormJob job{x.sizes[0], x.sizes[2] * x.sizes[3], x.sizes[1]};
+  require(job.pixels > 1);
+  return add_norm(planner, "instance_norm", args, job, x, kChannelsLast);
 }
 
 View pooled(Planner& planner, const View& given, bool takes_maximum, const PoolJob::Axis& down,
@@ -175,6 +187,7 @@ Rules between_rules() {
           {"activate", activate},
           {"softmax", softmax},
           {"layer_norm", layer_norm},
+          {"instance_norm", instance_norm},
           {"adaptive_avg_pool", adaptive_avg_pool},
           {"pool", pool},
           {"reduce", reduce},

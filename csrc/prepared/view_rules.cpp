@@ -163,6 +163,57 @@ Value join(Planner& planner, const List& args) {
   return {out};
 }
 
+// (x, amounts as F.pad takes them, mode, value)
+Value pad(Planner& planner, const List& args) {
+  enum Mode { kConstant, kReflect, kReplicate };
+  const View& x = planner.tensor(args.at(0));
+  const Sizes amounts = args.at(1).integers();
+  const int64_t mode = args.at(2).integer();
+  require(mode >= kConstant && mode <= kReplicate && amounts.size() % 2 == 0);
+  Sizes shape = x.sizes;
+  for (size_t i = 0; i < amounts.size(); ++i) {
+    require(amounts[i] >= 0 && amounts[i] < kMostSize);
+    shape[x.dim(-1 - int64_t(i / 2))] += amounts[i];
+  }
+  const View out = planner.allocate(shape, x.order());
+
+  // The part of `out` that lies within `x` along the dimensions of amounts[first] and later.
+  const auto inner_part = [&](size_t first) {
+    View part = out;
+    for (size_t i = first; i < amounts.size(); i += 2) {
+      const int64_t dim = x.rank() - 1 - i / 2;
+      part = part.narrowed(dim, amounts[i], x.sizes[dim]);
+    }
+    return part;
+  };
+  planner.copy(x, inner_part(0));
+  for (size_t i = 0; i < amounts.size(); ++i) {
+    if (amounts[i] == 0) continue;
+    const int64_t dim = x.rank() - 1 - i / 2, before = amounts[i / 2 * 2];
+    const int64_t edge = i % 2 ? before + x.sizes[dim] - 1 : before, outwards = i % 2 ? 1 : -1;
+    const View part = inner_part(i / 2 * 2 + 2);
+    const auto slice = [&](int64_t distance) {
+      return part.narrowed(dim, edge + outwards * distance, 1);
+    };
+    if (mode == kReflect) {
+      require(amounts[i] < x.sizes[dim]);
+      for (int64_t k = 1; k <= amounts[i]; ++k) planner.copy(slice(-k), slice(k));
+      continue;
+    }
+    const View margin = part.narrowed(dim, i % 2 ? edge + 1 : 0, amounts[i]);
+    const View source = mode == kConstant ? planner.tensor(args.at(3)) : slice(0);
+    planner.copy(source.broadcast_to(margin.sizes), margin);
+  }
+  return {out};
+}
+
+// (y, x). It gives y, and declines if runtime/normalization.py would double the map x.
+Value if_many_pixels(Planner& planner, const List& args) {
+  const View& x = planner.tensor(args.at(1));
+  require(x.rank() == 4 && x.sizes[2] * x.sizes[3] > 1);
+  return {planner.tensor(args.at(0))};
+}
+
 // (x, side), as in runtime/fused.py
 Value channels_to_pixels(Planner& planner, const List& args) {
   const View x = planner.tensor(args.at(0)).permuted(kChannelsLast);
@@ -208,6 +259,8 @@ Rules view_rules() {
       {"split", split},
       {"chunk", chunk},
       {"join", join},
+      {"pad", pad},
+      {"if_many_pixels", if_many_pixels},
       {"channels_to_pixels", channels_to_pixels},
       {"contiguous", contiguous},
       {"channels_last", channels_last},

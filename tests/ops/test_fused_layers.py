@@ -48,6 +48,11 @@ def test_random_convolutions():
         )
 
 
+@pytest.mark.parametrize(("taps", "padding"), [(7, 0), (3, 1), (5, 2)])
+def test_few_outputs_of_a_large_map(taps, padding):
+    check_convolution((2, 19, 67, 71), "tanh", outputs=3, taps=taps, padding=padding)
+
+
 @pytest.mark.parametrize("stride", [1, 2, (2, 1)], ids=str)
 @pytest.mark.parametrize("taps", [3, 5, 7])
 @pytest.mark.parametrize("channels", [8, 24, 64])

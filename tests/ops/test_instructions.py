@@ -61,6 +61,18 @@ def test_pools():
         calls.check_pools(x, taps, draw.randint(1, 3), draw.randint(0, taps // 2))
 
 
+def test_pads():
+    for draw, x in random_maps(60):
+        calls.check_pads(x, [draw.randint(0, 4) for _ in range(4)])
+
+
+def test_instance_norm_with_any_mean():
+    for draw, x in random_maps(40):
+        if x[0, 0].numel() > 1:
+            calls.check_instance_norm(x + draw.choice([0, 1e4]))
+    calls.check_instance_norm(torch.randn(1, 3, 300, 400))
+
+
 def test_attention():
     draw = random.Random(0)
     for _ in range(25):
@@ -79,6 +91,9 @@ WRONG = [
     ("index", MAP, [1]),
     ("split", MAP, [3, 3], 1),
     ("join", [MAP, MAP.mT], 1),
+    ("pad", MAP, [6, 0], 1, torch.ones(())),
+    ("pad", MAP, [1] * 10, 0, torch.ones(())),
+    ("instance_norm", MAP[:, :, :1, :1], torch.ones(4), torch.ones(4), 1e-5),
     ("softmax", MAP, 4),
     ("softmax", MAP),
     ("resize", MAP, 0, [2**40, 2**40], None),

@@ -89,6 +89,21 @@ def check_moves(x):
         check_instruction(torch.cat([x, x.flip(0), x], dim), "join", [x, x.flip(0), x], dim)
 
 
+def check_pads(x, amounts):
+    """`x` is a map, and the amounts are for its last two dimensions."""
+    value = torch.tensor(1.5)
+    check_instruction(F.pad(x, [*amounts, 1, 2], value=1.5), "pad", x, [*amounts, 1, 2], 0, value)
+    check_instruction(F.pad(x, amounts, "replicate"), "pad", x, amounts, 2, value)
+    fitting = [min(amount, x.shape[3 - i // 2] - 1) for i, amount in enumerate(amounts)]
+    check_instruction(F.pad(x, fitting, "reflect"), "pad", x, fitting, 1, value)
+
+
+def check_instance_norm(x):
+    weight, bias = torch.randn(2, x.shape[1])
+    expected = F.instance_norm(x.double(), weight=weight.double(), bias=bias.double(), eps=1e-3)
+    check_instruction(expected, "instance_norm", x, weight, bias, 1e-3, tolerance=2e-5)
+
+
 def check_attention(heads, queries, keys, size):
     query = torch.randn(2, queries, heads, size).transpose(1, 2)
     key, value = torch.randn(2, heads, keys, size), torch.randn(2, heads, keys, size + 3)
@@ -106,6 +121,8 @@ def check_every_job():
         check_pools(each, taps=3, stride=2, padding=1)
         check_resizes(each, [5, 14])
         check_moves(each)
+        check_pads(each, [1, 2, 3, 0])
+        check_instance_norm(each)
     check_activations(torch.randn(67) * 3)
     for columns in (2, 19, 131):
         check_rows(torch.randn(35, columns), -1)

@@ -1,4 +1,5 @@
 // The loops of jobs/between.h. They share a file, since torch's headers are most of its build time.
+#include "cpu/between/instance_norm.h"
 #include "cpu/between/pool.h"
 #include "cpu/between/resize.h"
 #include "cpu/between/rows.h"
@@ -25,6 +26,11 @@ template <>
 void run(const RowJob& job, Context&) {
   parallel(job.rows, 2 * job.columns,
            [&](int64_t begin, int64_t end) { between::run_rows(job, begin, end); });
+}
+
+template <>
+void run(const InstanceNormJob& job, Context&) {
+  between::run_instance_norm(job);
 }
 
 template <>

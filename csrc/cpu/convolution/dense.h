@@ -1,7 +1,8 @@
 // A convolution as a product of matrices. A row is the window of one output pixel.
 //
 // The windows of a block of pixels are copied side by side, unless each is just one input pixel, or
-// there are too few channels to copy as vectors.
+// the layer is *thin*: it has too few inputs to copy as vectors, or too few outputs to repay a
+// copy.
 #pragma once
 
 #include "cpu/convolution/product.h"
@@ -134,7 +135,11 @@ inline void convolve_pixels(const ConvolutionJob& job, const std::vector<int64_t
 inline void run_dense(const ConvolutionJob& job) {
   const int64_t depth = window_size(job);
   const bool has_rows = job.is_pointwise() && job.channel_stride == 1;
-  const bool is_thin = !has_rows && job.in_channels < kWidth;
+  // Each window that reaches into the padding is multiplied alone, so those must be few.
+  const bool has_few_edges = job.across.out >= 32 * max(job.across.padding, int64_t{1}) &&
+                             job.down.out >= 32 * job.down.padding;
+  const bool has_few_outputs = job.out_channels <= kPanel && has_few_edges;
+  const bool is_thin = !has_rows && (job.in_channels < kWidth || has_few_outputs);
   const std::vector<int64_t> offsets = is_thin ? offsets_in_window(job) : std::vector<int64_t>();
   // A block's end cuts a run of thin windows short, so their blocks are long.
   const int64_t most_rows = min((is_thin ? 4 : 1) * kMostPixels, job.out_pixels());

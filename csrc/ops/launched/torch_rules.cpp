@@ -50,6 +50,24 @@ Value layer_norm(const List& args) {
                          args.at(3).number())};
 }
 
+Value instance_norm(const List& args) {
+  return {at::instance_norm(first(args), args.at(1).as<Tensor>(), args.at(2).as<Tensor>(), {}, {},
+                            /*use_input_stats=*/true, /*momentum=*/0, args.at(3).number(),
+                            at::globalContext().userEnabledCuDNN())};
+}
+
+Value if_many_pixels(const List& args) {
+  const Tensor& x = args.at(1).as<Tensor>();
+  require(x.dim() == 4 && x.size(2) * x.size(3) > 1);
+  return args.at(0);
+}
+
+Value pad(const List& args) {
+  constexpr std::array kModes{"constant", "reflect", "replicate"};
+  return {at::pad(first(args), args.at(1).integers(), kModes.at(args.at(2).integer()),
+                  args.at(3).number())};
+}
+
 // Only torch's own windows come here.
 Value pool(const List& args) {
   const prepared::Sizes taps = args.at(2).integers(), stride = args.at(3).integers();
@@ -122,7 +140,10 @@ Rules torch_rules() {
       {"index", index},
       {"join", join},
       {"arithmetic", arithmetic},
+      {"pad", pad},
       {"layer_norm", layer_norm},
+      {"instance_norm", instance_norm},
+      {"if_many_pixels", if_many_pixels},
       {"pool", pool},
       {"reduce", reduce},
       {"resize", resize}};

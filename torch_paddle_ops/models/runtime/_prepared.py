@@ -54,6 +54,8 @@ def prepare(model: nn.Module, source: RunSource) -> Any:
             name, arguments = _of_product(reader, reader.layer(model, arguments[0]), arguments[1:])
         elif name == "arithmetic" and not is_launched:
             arguments = [arguments[0], *map(_as_operand, arguments[1:])]
+        elif name == "pad" and not is_launched:
+            arguments = [*arguments[:-1], _as_operand(arguments[-1])]
         instructions.append((name, arguments))
     kind = native.LaunchedRun if is_launched else native.PreparedRun
     return kind(instructions, results, list(reader.expected.values()), reader.hooks)
@@ -68,6 +70,8 @@ def _as_operand(operand: Any) -> Any:
 def _of_layer(reader: _Reader, layer: Any, x: Any, residual: Any = None) -> tuple[str, list[Any]]:
     if type(layer) is nn.LayerNorm:
         return "layer_norm", [x, *reader.members(layer, "weight bias eps")]
+    if type(layer) is nn.InstanceNorm2d and not reader.member(layer, "track_running_stats"):
+        return "instance_norm", [x, *reader.members(layer, "weight bias eps")]
     if type(layer) not in (FusedConv2d, FusedLinear):
         return _REPLACED
     layer.packs_late()

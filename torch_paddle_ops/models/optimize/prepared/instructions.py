@@ -18,7 +18,7 @@ from torch import fx, nn
 from ....ops._support.fused_layers import ACTIVATIONS
 from ...calls.facts import Layer, facts, layer_of
 from ...calls.patterns import plain_layer, rank_of
-from ...runtime import attention, fused, interpolation, padding, pooling, recurrent
+from ...runtime import attention, fused, interpolation, normalization, padding, pooling, recurrent
 from ..product import as_finish
 
 
@@ -50,6 +50,7 @@ _ARITHMETIC = {
 _ARITHMETIC_IN_PLACE = {"add_": ADD, "mul_": MULTIPLY}
 _SIZE_ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv]
 _REDUCTIONS = ["sum", "mean", "amax", "argmax"]
+_PADS = ["constant", "reflect", "replicate"]
 _RESIZES = [("nearest", "origin"), ("bilinear", "edges"), ("bilinear", "corners")]
 
 
@@ -96,10 +97,12 @@ def _written(node: fx.Node) -> Instruction | None:
 
 
 def _layer(node: fx.Node) -> Instruction | None:
-    layer = plain_layer(node, fused.FusedConv2d, fused.FusedLinear, nn.LayerNorm)
+    layer = plain_layer(node, fused.FusedConv2d, fused.FusedLinear, nn.LayerNorm, nn.InstanceNorm2d)
     if layer is None or facts(node).through:
         return None
     if isinstance(layer, nn.LayerNorm) and (layer.bias is None or len(layer.normalized_shape) != 1):
+        return None
+    if isinstance(layer, nn.InstanceNorm2d) and (layer.bias is None or layer.track_running_stats):
         return None
     return Instruction("layer", list(node.args), layer=layer_of(node))
 
@@ -180,6 +183,11 @@ def _to(x: Any, dtype: Any) -> Instruction | None:
     return Instruction("same", [x]) if held and held.dtype == torch.float32 else None
 
 
+@_writes(torch.square)
+def _square(x: Any) -> Instruction:
+    return Instruction("arithmetic", [MULTIPLY, x, x])
+
+
 @_writes("flatten")
 def _flatten(x: Any, start_dim: Any = 0, end_dim: Any = -1) -> Instruction:
     return Instruction("flatten", [x, start_dim, end_dim])
@@ -198,6 +206,24 @@ def _split(x: Any, sizes: Any, dim: Any = 0) -> Instruction | None:
 @_writes(torch.cat)
 def _cat(tensors: Any, dim: Any = 0) -> Instruction | None:
     return Instruction("join", [tensors, dim]) if _is_list(tensors) else None
+
+
+@_writes(F.pad)
+def _pad(x: Any, amounts: Any, mode: str = "constant", value: Any = None) -> Instruction | None:
+    if not _is_list(amounts) or mode not in _PADS or isinstance(value, fx.Node):
+        return None
+    crops = any(isinstance(each, int) and each < 0 for each in amounts)
+    return None if crops else Instruction("pad", [x, amounts, _PADS.index(mode), value or 0.0])
+
+
+@_writes(normalization.doubled_if_single)
+def _doubled_if_single(x: Any, is_alone: bool) -> Instruction | None:
+    return _undoubled(x, x)
+
+
+@_writes(normalization.undoubled)
+def _undoubled(y: Any, x: Any) -> Instruction | None:
+    return Instruction("if_many_pixels", [y, x]) if rank_of(x) == 4 else None
 
 
 @_writes(attention.attend)

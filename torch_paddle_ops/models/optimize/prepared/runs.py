@@ -19,6 +19,7 @@ from .instructions import Instruction, Kind
 # A run of only these would save too little to pay for its call.
 _WITHOUT_WORK = {"size", "size_arithmetic", "same_padding", "same", "index", "split", "chunk"}
 _WITHOUT_WORK |= {"reshape", "flatten", "permute", "squeeze", "unsqueeze", "expand", "contiguous"}
+_WITHOUT_WORK |= {"if_many_pixels"}
 
 
 def mark_runs(calls: Calls, names: Names, is_launched: bool) -> list[RunSource]:
