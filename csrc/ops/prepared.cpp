@@ -73,8 +73,12 @@ class Execution {
   std::vector<float*> point_buffers(const Call& call, float* arena) {
     std::vector<float*> pointers(plan_.buffers.size());
     tensors_.resize(pointers.size());
-    for (size_t i = 0; i < pointers.size(); ++i) {
+    for (size_t i = pointers.size(); i-- > 0;) {
       const Buffer& buffer = plan_.buffers[i];
+      if (buffer.kind == Buffer::kLodged) {
+        pointers[i] = pointers[buffer.host];
+        continue;
+      }
       if (buffer.kind == Buffer::kResult) {
         tensors_[i] = buffer.holds_int64 ? call.empty({buffer.floats / 2}, at::kLong)
                                          : call.empty({buffer.floats}, at::kFloat);

@@ -23,6 +23,13 @@ Value add_simple(Planner& planner, const char* name, const Job& job, const View&
   return {out};
 }
 
+// It takes the memory of `x`, unless a later step reads that.
+View result_in_place(Planner& planner, const View& x, const Sizes& order) {
+  const View out = planner.allocate(x.sizes, order);
+  planner.allow_in_place(x, out);
+  return out;
+}
+
 // (operator, a, b)
 Value arithmetic(Planner& planner, const List& args) {
   const View &a = planner.tensor(args.at(1)), &b = planner.tensor(args.at(2));
@@ -35,6 +42,10 @@ Value arithmetic(Planner& planner, const List& args) {
                       : b.sizes == shape ? b.order()
                                          : rows_first(shape.size());
   const View out = planner.allocate(shape, order);
+  if (a.address.buffer != b.address.buffer) {
+    planner.allow_in_place(b, out);
+    planner.allow_in_place(a, out);
+  }
   planner.combine(choice(args.at(0), StridedJob::kDivide), a.broadcast_to(shape),
                   b.broadcast_to(shape), out);
   return {out};
@@ -47,7 +58,7 @@ Value activate(Planner& planner, const List& args) {
   const Finish finish{choice(args.at(1), Activation(int(Activation::kCount) - 1)),
                       float(args.at(2).number()), float(args.at(3).number())};
   return add_simple(planner, "activation", ActivationJob{x.numel(), finish}, x,
-                    planner.allocate(x.sizes, order));
+                    result_in_place(planner, x, order));
 }
 
 // The order of `x`, with this dimension moved to the end.
@@ -64,7 +75,7 @@ Value softmax(Planner& planner, const List& args) {
   const Sizes order = order_ending_in(given, dim);
   const View x = planner.dense(given, order);
   const RowJob job{RowJob::kSoftmax, x.numel() / x.sizes[dim], x.sizes[dim]};
-  return add_simple(planner, "softmax", job, x, planner.allocate(x.sizes, order));
+  return add_simple(planner, "softmax", job, x, result_in_place(planner, x, order));
 }
 
 // For a norm, whose arguments are (x, weight, bias, epsilon). `x` lies densely in `order`.
@@ -76,7 +87,7 @@ Value add_norm(Planner& planner, const char* name, const List& args, Job job, co
     return planner.dense(args.at(position).as<View>(), {0}).address;
   };
   const Address weight = vector(1), bias = vector(2);
-  const View out = planner.allocate(x.sizes, order);
+  const View out = result_in_place(planner, x, order);
   job.epsilon = args.at(3).number();
   planner.add(name, out, {x.address, weight, bias}, job,
               [=, x = x.address, out = out.address](Job& job, const Memory& at) {

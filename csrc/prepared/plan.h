@@ -17,6 +17,7 @@ struct Buffer {
     kGiven,   // a weight or an input
     kInner,   // in the arena
     kResult,  // a tensor of its own, which goes to the caller
+    kLodged,  // in its host's memory, which a step overwrites in place
   };
 
   Kind kind;
@@ -24,6 +25,7 @@ struct Buffer {
   bool holds_int64 = false;  // of which each takes the room of two floats
   int64_t first_step = -1, last_step = -1;
   int64_t place = 0;  // in the arena
+  int64_t host = -1;  // a later buffer
 };
 
 // Where each buffer lies in one call.

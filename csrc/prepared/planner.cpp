@@ -82,6 +82,14 @@ void Planner::combine(StridedJob::Operator op, const View& a, const View& b, con
       });
 }
 
+void Planner::allow_in_place(const View& x, const View& out) {
+  const Buffer& buffer = plan_.buffers[x.address.buffer];
+  const bool lies_alike = x.sizes == out.sizes && x.is_dense_in(out.order());
+  if (buffer.kind == Buffer::kInner && buffer.floats == out.numel() && lies_alike) {
+    overwritable_[out.address.buffer] = x.address.buffer;
+  }
+}
+
 void Planner::note_use(const Address& address) {
   if (address.buffer < 0) return;
   Buffer& buffer = plan_.buffers[address.buffer];
@@ -95,6 +103,17 @@ void Planner::mark_results(const List& values) {
     if (!value.is<View>()) continue;
     Buffer& buffer = plan_.buffers[value.as<View>().address.buffer];
     if (buffer.kind == Buffer::kInner) buffer.kind = Buffer::kResult;
+  }
+}
+
+// From the last step, so that a chain of buffers finds one host.
+void Planner::lodge_overwritten() {
+  for (const auto [out, x] : overwritable_) {
+    Buffer &written = plan_.buffers[out], &read = plan_.buffers[x];
+    if (read.kind != Buffer::kInner || read.last_step != written.first_step) continue;
+    read.kind = Buffer::kLodged;
+    read.host = written.kind == Buffer::kLodged ? written.host : out;
+    plan_.buffers[read.host].first_step = read.first_step;
   }
 }
 
@@ -120,6 +139,7 @@ void Planner::place_in_arena() {
 Plan Planner::finish(List results) && {
   mark_results(results);
   plan_.results = std::move(results);
+  lodge_overwritten();
   place_in_arena();
   return std::move(plan_);
 }

@@ -22,6 +22,9 @@ class Planner {
   void combine(StridedJob::Operator op, const View& a, const View& b, const View& out);
   void copy(const View& from, const View& to) { combine(StridedJob::kCopy, from, from, to); }
 
+  // Says that the next job, which writes all of `out`, would also be right in the memory of `x`.
+  void allow_in_place(const View& x, const View& out);
+
   // Adds a job, whose pointers point(job, memory) fills in on each call.
   template <class Job, class Point>
   void add(const char* name, const View& written, std::initializer_list<Address> read,
@@ -43,9 +46,11 @@ class Planner {
  private:
   void note_use(const Address& address);
   void mark_results(const List& values);
+  void lodge_overwritten();
   void place_in_arena();
 
   Plan plan_;
+  std::map<int64_t, int64_t, std::greater<>> overwritable_;  // by the buffer that may overwrite it
 };
 
 // Each file of rules lists its own.

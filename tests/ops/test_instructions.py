@@ -7,6 +7,7 @@ import torch
 
 from support import prepared_calls as calls
 from support.harness import needs_kernels
+from torch_paddle_ops._core.extension import native
 
 pytestmark = [pytest.mark.host, needs_kernels]
 SIZES = [1, 2, 3, 7, 8, 17, 33]
@@ -79,6 +80,27 @@ def test_attention():
         calls.check_attention(
             draw.randint(1, 3), *draw.choices([*SIZES, 130], k=2), draw.choice(SIZES)
         )
+
+
+def test_chains_work_in_place_only_where_nothing_else_reads():
+    draw = random.Random(0)
+    steps = [
+        lambda a, b: ("arithmetic", [1, a, b], torch.add),
+        lambda a, b: ("arithmetic", [2, a, b], torch.sub),
+        lambda a, b: ("softmax", [a, 1], lambda x, _: x.softmax(1)),
+        lambda a, b: ("permute", [a, [1, 0]], lambda x, _: x.mT),
+    ]
+    for _ in range(300):
+        values, instructions = [torch.randn(19, 19)], []
+        for _ in range(8):
+            a, b = (draw.choice(range(len(values))[-count:]) for count in (2, 4))
+            name, arguments, function = draw.choice(steps)((a,), (b,))
+            instructions.append((name, arguments))
+            values.append(function(values[a], values[b]))
+        wanted = [draw.randint(0, 7), 8]
+        run = native.PreparedRun(instructions, [(each,) for each in wanted], [], [])
+        expected = [values[each] for each in wanted]
+        torch.testing.assert_close(run.call((values[0].clone(),)), expected, rtol=1e-4, atol=1e-4)
 
 
 MAP = torch.ones(1, 4, 5, 6)
