@@ -71,23 +71,24 @@ class Execution {
 
  private:
   std::vector<float*> point_buffers(const Call& call, float* arena) {
-    std::vector<float*> pointers(plan_.buffers.size());
-    tensors_.resize(pointers.size());
-    for (size_t i = pointers.size(); i-- > 0;) {
+    tensors_.resize(plan_.buffers.size());
+    for (size_t i = 0; i < tensors_.size(); ++i) {
       const Buffer& buffer = plan_.buffers[i];
-      if (buffer.kind == Buffer::kLodged) {
-        pointers[i] = pointers[buffer.host];
-        continue;
-      }
-      if (buffer.kind == Buffer::kResult) {
-        tensors_[i] = buffer.holds_int64 ? call.empty({buffer.floats / 2}, at::kLong)
-                                         : call.empty({buffer.floats}, at::kFloat);
-      }
-      pointers[i] = buffer.kind == Buffer::kInner
-                        ? arena + buffer.place
-                        : static_cast<float*>(const_cast<void*>(tensors_[i].const_data_ptr()));
+      if (buffer.kind != Buffer::kResult) continue;
+      tensors_[i] = buffer.holds_int64 ? call.empty({buffer.floats / 2}, at::kLong)
+                                       : call.empty({buffer.floats}, at::kFloat);
     }
+    std::vector<float*> pointers(tensors_.size());
+    for (size_t i = 0; i < pointers.size(); ++i) pointers[i] = start_of(i, arena);
     return pointers;
+  }
+
+  float* start_of(int64_t index, float* arena) const {
+    if (index == Buffer::kArena) return arena;
+    const Tensor& own = tensors_[index];
+    if (own.defined()) return static_cast<float*>(const_cast<void*>(own.const_data_ptr()));
+    const Buffer& buffer = plan_.buffers[index];
+    return start_of(buffer.host, arena) + buffer.place;
   }
 
   const Plan& plan_;

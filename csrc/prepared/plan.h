@@ -15,17 +15,18 @@ namespace tpo::prepared {
 struct Buffer {
   enum Kind {
     kGiven,   // a weight or an input
-    kInner,   // in the arena
+    kInner,   // in the arena, or in a result that is written only after its last use
     kResult,  // a tensor of its own, which goes to the caller
     kLodged,  // in its host's memory, which a step overwrites in place
   };
+  static constexpr int64_t kArena = -1;
 
   Kind kind;
   int64_t floats = 0;
   bool holds_int64 = false;  // of which each takes the room of two floats
   int64_t first_step = -1, last_step = -1;
-  int64_t place = 0;  // in the arena
-  int64_t host = -1;  // a later buffer
+  int64_t host = kArena;  // or the buffer whose memory this one shares
+  int64_t place = 0;      // within that memory
 };
 
 // Where each buffer lies in one call.

@@ -30,6 +30,27 @@ std::vector<Dim> merged_dims(const View& a, const View& b, const View& out) {
   return dims;
 }
 
+// Memory that inner buffers share: the arena, or a result until its first step.
+struct Room {
+  int64_t host, floats, taken_from_step;
+  std::vector<const Buffer*> placed = {};  // sorted by place
+
+  // Gives the buffer the lowest place that is free for all of its steps, if there is one.
+  bool take(Buffer& buffer) {
+    if (buffer.floats > floats || buffer.last_step >= taken_from_step) return false;
+    int64_t place = 0;
+    for (const Buffer* other : placed) {
+      if (other->last_step < buffer.first_step || other->first_step > buffer.last_step) continue;
+      if (place + buffer.floats <= other->place) break;
+      place = max(place, other->place + other->floats);
+    }
+    if (place + buffer.floats > floats) return false;
+    buffer.host = host, buffer.place = place;
+    placed.insert(std::ranges::upper_bound(placed, place, {}, &Buffer::place), &buffer);
+    return true;
+  }
+};
+
 }  // namespace
 
 const View& Planner::tensor(const Value& value) const {
@@ -117,22 +138,26 @@ void Planner::lodge_overwritten() {
   }
 }
 
-// From the largest, each buffer takes the lowest place that is free for all of its steps.
-void Planner::place_in_arena() {
-  std::vector<Buffer*> waiting, placed;  // the second is sorted by place
-  for (Buffer& buffer : plan_.buffers) {
+// The largest buffer chooses first. The arena holds only what finds no room in a result, so a
+// segmenter's large scores add little to the peak.
+void Planner::place_inner_buffers() {
+  std::vector<Buffer*> waiting;
+  std::vector<Room> rooms;
+  for (int64_t i = 0; i < std::ssize(plan_.buffers); ++i) {
+    Buffer& buffer = plan_.buffers[i];
     if (buffer.kind == Buffer::kInner) waiting.push_back(&buffer);
+    if (buffer.kind == Buffer::kResult) rooms.push_back({i, buffer.floats, buffer.first_step});
   }
+  rooms.push_back({Buffer::kArena, INT64_MAX, INT64_MAX});
   std::ranges::stable_sort(waiting, std::greater(), &Buffer::floats);
   for (Buffer* buffer : waiting) {
     buffer->floats = ceil_div(buffer->floats, kFloatsInLine) * kFloatsInLine;
-    for (const Buffer* other : placed) {
-      if (other->last_step < buffer->first_step || other->first_step > buffer->last_step) continue;
-      if (buffer->place + buffer->floats <= other->place) break;
-      buffer->place = max(buffer->place, other->place + other->floats);
+    for (Room& room : rooms) {
+      if (room.take(*buffer)) break;
     }
-    placed.insert(std::ranges::upper_bound(placed, buffer->place, {}, &Buffer::place), buffer);
-    plan_.arena_floats = max(plan_.arena_floats, buffer->place + buffer->floats);
+    if (buffer->host == Buffer::kArena) {
+      plan_.arena_floats = max(plan_.arena_floats, buffer->place + buffer->floats);
+    }
   }
 }
 
@@ -140,7 +165,7 @@ Plan Planner::finish(List results) && {
   mark_results(results);
   plan_.results = std::move(results);
   lodge_overwritten();
-  place_in_arena();
+  place_inner_buffers();
   return std::move(plan_);
 }
 

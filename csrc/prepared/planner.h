@@ -47,7 +47,7 @@ class Planner {
   void note_use(const Address& address);
   void mark_results(const List& values);
   void lodge_overwritten();
-  void place_in_arena();
+  void place_inner_buffers();
 
   Plan plan_;
   std::map<int64_t, int64_t, std::greater<>> overwritable_;  // by the buffer that may overwrite it

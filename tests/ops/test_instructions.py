@@ -1,6 +1,7 @@
 """The instructions of a prepared run. models/test_prepared_runs.py tests whole models."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -101,6 +102,23 @@ def test_chains_work_in_place_only_where_nothing_else_reads():
         run = native.PreparedRun(instructions, [(each,) for each in wanted], [], [])
         expected = [values[each] for each in wanted]
         torch.testing.assert_close(run.call((values[0].clone(),)), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_inner_values_use_the_memory_of_a_later_result():
+    x = torch.randn(1024, 64)
+    instructions = [("softmax", [(0,), 1]), ("reduce", [(1,), 2, [1], True])]
+    instructions.append(("arithmetic", [1, (0,), (2,)]))
+    run = native.PreparedRun(instructions, [(3,)], [], [])
+
+    def call():
+        with torch.profiler.profile(profile_memory=True) as profile:
+            (result,) = run.call((x,))
+        return result, sum(max(0, event.self_cpu_memory_usage) for event in profile.events())
+
+    with ThreadPoolExecutor(1) as pool:  # a new thread has no arena yet
+        result, allocated = pool.submit(call).result()
+    torch.testing.assert_close(result, x + x.softmax(1).amax(1, keepdim=True))
+    assert x.nbytes <= allocated < 1.1 * x.nbytes
 
 
 MAP = torch.ones(1, 4, 5, 6)
