@@ -86,6 +86,20 @@ def test_outputs_belong_to_the_caller(fast, x):
     assert torch.equal(first.requires_grad_().square(), kept.square())
 
 
+def test_run_lays_out_an_output_before_the_cast_of_another(tmp_path):
+    graph, shape = JsonGraph(), (3, 3)
+    scores = graph.add("tanh", graph.input(shape=shape), shape=shape)
+    turned = graph.add("transpose", scores, shape=shape, perm=[1, 0])
+    other = graph.add("sigmoid", scores, shape=shape)
+    labels = graph.add("cast", other, shape=shape, of="i32", dtype="int32")
+    model = ops.optimize_for_inference(ops.load_model(graph.save(tmp_path, labels, turned)))
+    x = torch.randn(shape)
+    with torch.profiler.profile() as profile:
+        _, result = model(x)
+    assert result.is_contiguous() and "aten::clone" not in {e.name for e in profile.events()}
+    assert_close(result, x.tanh().mT)
+
+
 def test_hook_gets_the_ordinary_calls_until_it_is_removed(fast, x):
     seen = []
     layer = first_convolution(fast)[1]

@@ -70,6 +70,12 @@ def keep_outputs_contiguous(rewrite: Rewrite) -> None:
     output = rewrite.calls.output_node()
 
     def contiguous(node: fx.Node) -> Any:
-        return node if rank_of(node) in (0, 1) else rewrite.add_call(output, "contiguous", node)
+        if rank_of(node) in (0, 1):
+            return node
+        # A cast of another output would end the prepared run, which saves memory with this copy.
+        follower = output
+        while is_call(follower.prev, "to", "contiguous") and follower.prev is not node:
+            follower = follower.prev
+        return rewrite.add_call(follower, "contiguous", node)
 
     output.args = fx.map_arg(output.args, contiguous)
