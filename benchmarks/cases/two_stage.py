@@ -84,7 +84,7 @@ def cuda_cases(dtype: torch.dtype, fit: Fit) -> Iterator[Case]:
 
 
 def scaled_cases(batch: int) -> Iterator[Case]:
-    yield from ()  # with no kernel of their own, they have no threshold to find
+    yield from ()  # neither has a threshold to find
 
 
 def sweep_cases(dtype: torch.dtype) -> Iterator[Case]:

@@ -3,6 +3,7 @@
 
 #include "core/registry.h"
 #include "jobs/cross_entropy.h"
+#include "jobs/deformed_taps.h"
 #include "jobs/label_smooth.h"
 #include "jobs/maxout.h"
 #include "jobs/nms.h"
@@ -16,6 +17,7 @@ namespace tpo {
 using OwnLoopJobs =
     JobList<CrossEntropyJob, CrossEntropyShardJob, CrossEntropyGradJob, MaxoutJob, MaxoutGradJob,
             SmoothIndicesJob, TemporalShiftJob, NmsJob, DetectionRowsJob, YoloBoxJob, TagTablesJob,
-            ViterbiJob, CrfLossJob, CrfGradJob, RoiAlignJob, RoiAlignGradJob>;
+            ViterbiJob, CrfLossJob, CrfGradJob, RoiAlignJob, RoiAlignGradJob, DeformedSamplesJob,
+            DeformedOffsetGradJob, DeformedInputGradJob>;
 
 }  // namespace tpo

@@ -204,8 +204,11 @@ def test_profiler_names_the_kernels(row, device):
     assert {f"torch_paddle_ops::{n}" for n in log.names} <= {e.name for e in profiler.events()}
 
 
-# No graph holds the sharded kernels without the Function around them.
-@over([row for row in TABLE if row.has_kernel and row.function is not ops.parallel_cross_entropy])
+# No graph holds their kernels without the Function around them.
+EAGER_KERNELS = (ops.parallel_cross_entropy, ops.deform_conv2d)
+
+
+@over([row for row in TABLE if row.has_kernel and row.function not in EAGER_KERNELS])
 @needs_kernels
 def test_calling_the_registered_operator_gives_gradients(row, device, monkeypatch):
     tensors, wrt = inputs(row, device=device), row.grads + row.rare_grads

@@ -21,8 +21,7 @@ def stored(request):
 def assert_gives_the_stored_output(module, record):
     with KernelLog() as log:
         torch.testing.assert_close(module(*record["arguments"]), record["output"])
-    has_kernel = ops.build_info()["kernels"] and record.get("name") != "DeformConv2D"
-    assert log.names or not has_kernel
+    assert log.names or not ops.build_info()["kernels"]
 
 
 def test_pickled_layers(stored):

@@ -32,6 +32,8 @@ WIDE_ACCESSES = {
     "epilogue_kernel": ("ld", "st"),
     "depthwise_kernelIfLi4E": ("ld", "st"),
     "roi_align_kernel.*Lb1E": ("ld",),
+    "deformed_(samples|input_grad)_kernelI(fLi4|dLi2)E": ("ld", "st"),
+    "deformed_offset_grad_kernelI(fLi4|dLi2)E": ("ld",),
     "roi_align_grad_kernel": ("st",),
     "yolo_box_kernel": ("st",),
     "unpool_any": ("st",),

@@ -108,6 +108,18 @@ def test_boxes_on_whole_and_partial_steps_of_channels(row, dtype, device):
         check_against_reference(row, {**tensors, "x": layout(tensors["x"])})
 
 
+@over(named("deform_conv2d"))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("run", [1, 8, 37, 260])
+def test_deformed_taps_on_whole_and_partial_vectors_of_channels(row, run, dtype, device):
+    row = dataclasses.replace(row, shapes=((2, 5, 3, run),))
+    tensors = inputs(row, dtype=dtype, device=device)
+    check_against_reference(row, tensors)
+    del tensors["mask"]
+    check_against_reference(row, tensors | {"offset": 4 * tensors["offset"]}, ("offset",))
+    check_against_reference(row, tensors | {"x": layouts.channels_last(tensors["x"])}, ("x",))
+
+
 @pytest.mark.host
 def test_dense_depthwise_and_winograd_convolutions():
     check_convolution((1, 3, 5, 7), outputs=67, taps=3, stride=2, padding=1, activation="gelu")

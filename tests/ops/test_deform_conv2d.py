@@ -49,6 +49,22 @@ def test_a_nan_offset_spoils_only_its_position(device):
     assert_values(ops.deform_conv2d(x, offset, x[..., :1]).flatten(), [1, torch.nan, 1])
 
 
+def test_an_image_of_no_pixels_is_all_padding(device):
+    shapes = {"x": (2, 3, 0, 1), "offset": (2, 2, 2, 3), "weight": (4, 3, 1, 1)}
+    tensors = {name: ones(shape, device=device) / 2 for name, shape in shapes.items()}
+    results = evaluate(lambda t: ops.deform_conv2d(**t, padding=1), tensors, list(tensors))
+    assert [result.shape for result in results] == [(2, 4, 2, 3), *shapes.values()]
+    assert not any(result.any() for result in results)
+
+
+def test_taps_that_all_read_one_pixel(device):
+    x = torch.randn(1, 5, 1, 300, device=device, requires_grad=True)
+    offset = zeros(1, 2, 1, 300, device=device)
+    offset[:, 1] = 7 - torch.arange(300)
+    ops.deform_conv2d(x, offset, ones(1, 5, 1, 1, device=device)).sum().backward()
+    assert_values(x.grad[0, :, 0], [[300 * (column == 7) for column in range(300)]] * 5)
+
+
 def test_a_batch_in_parts_gives_the_same(monkeypatch, device):
     shapes = {"x": (5, 2, 4, 4), "offset": (5, 8, 3, 3), "weight": (3, 2, 2, 2)}
     shapes["mask"] = (5, 4, 3, 3)

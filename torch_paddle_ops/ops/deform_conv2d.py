@@ -1,7 +1,8 @@
-"""Deformable convolution. It is composed of torch's operators.
+"""Deformable convolution.
 
 For each output position, the input is sampled at every tap of the kernel. Those samples, the
-*columns*, are then multiplied by the weight as in any convolution.
+*columns*, are then multiplied by the weight as in any convolution. A kernel takes the samples, and
+torch multiplies.
 """
 
 import contextlib
@@ -81,9 +82,7 @@ def deform_conv2d(
         None if mask is None else mask.to(dtype),
     ]
     is_eager = all(can_read_values(tensor) for tensor in tensors if tensor is not None)
-    convolve: Callable[..., Tensor] = deform_conv2d_reference
-    if is_eager and x.numel() > 0:
-        convolve = _DeformConv2d.apply
+    convolve: Callable[..., Tensor] = _DeformConv2d.apply if is_eager else deform_conv2d_reference
     output = convolve(*tensors, window)
     if bias is not None:
         output = output + bias[:, None, None]
@@ -226,7 +225,7 @@ def _parts_of_batch(x: Tensor, offset: Tensor, window: Window) -> list[slice]:
     for_an_image = channels * math.prod(window.kernel_size) * math.prod(offset.shape[2:])
     at_once = COLUMNS_AT_ONCE if x.is_cpu else GPU_COLUMNS_AT_ONCE
     step = max(1, at_once // for_an_image)
-    return [slice(start, start + step) for start in range(0, images, step)]
+    return [slice(start, start + step) for start in range(0, max(images, 1), step)]
 
 
 def deform_conv2d_reference(

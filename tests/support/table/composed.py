@@ -1,4 +1,4 @@
-"""The detection operators that are composed of torch's operators, and of our NMS."""
+"""The detection operators that are composed of torch's operators, and of a few of our kernels."""
 
 import torch
 
@@ -28,13 +28,13 @@ def sums_of(*names):
 
 
 def deformed(shape):
-    images, height, width = shape
+    images, height, width, run = (*shape, 2)[:4]  # the last is a deformable group's channels
     positions = (height // 2 + 1, width)
     return {
-        "x": normal((images, 4, height, width), 0.5),
+        "x": normal((images, 2 * run, height, width), 0.5),
         "offset": normal((images, 8, *positions), 0.5),
         "mask": uniform((images, 4, *positions)),
-        "weight": normal((2, 2, 2, 1), 0.5),
+        "weight": normal((2, run, 2, 1), 1 / run),
         "bias": normal((2,)),
     }
 
@@ -70,17 +70,18 @@ def proposals(shape):
     return {"fpn_rois": random_boxes(images * each), "rois_num": torch.full((images,), each)}
 
 
-DEFORMED = ("x", "offset", "mask", "weight", "bias")
 ROWS = [
     Row(
         "deform_conv2d",
         ops.deform_conv2d,
         deformed,
         {"stride": (2, 1), "padding": (1, 0), "deformable_groups": 2, "groups": 2},
-        grads=DEFORMED,
+        kernel="deformed_taps",
+        grads=("x", "offset", "mask"),
+        rare_grads=("weight", "bias"),
         shared=("weight", "bias"),
-        terms=sums_of(*DEFORMED),
-        **FIXED_SIZES,
+        terms=sums_of("x", "offset", "mask", "weight", "bias"),
+        **FIXED_SIZES | {"has_kernel": True},
     ),
     Row(
         "box_coder-encode",

@@ -4,11 +4,16 @@ A sample is a weighted sum of four pixels, each a row of channels. grid_sample i
 rounds positions, so a tap that lies exactly on a pixel would get the slope of either side.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ..._core.gradients import Gradients
+from ..._core.kernel import Kernel
+from ..._core.route import Route
 
 Pair = tuple[int, int]
 
@@ -31,11 +36,57 @@ class Window(NamedTuple):
         reach = self.dilation[dim] * (self.kernel_size[dim] - 1) + 1
         return (input_size + 2 * self.padding[dim] - reach) // self.stride[dim] + 1
 
+    def as_numbers(self) -> list[int]:
+        """As the kernels take it. They have no use for `groups`."""
+        pairs = (*self.kernel_size, *self.stride, *self.padding, *self.dilation)
+        return [*pairs, self.deformable_groups]
+
+    @staticmethod
+    def from_numbers(numbers: Sequence[int]) -> "Window":
+        kernel_size, stride, padding, dilation = zip(numbers[0:8:2], numbers[1:8:2], strict=True)
+        return Window(kernel_size, stride, padding, dilation, numbers[8], groups=1)
+
 
 def sample_columns(
     x: Tensor, offset: Tensor, mask: Tensor | None, window: Window, is_eager: bool
 ) -> Tensor:
-    """The samples of each output position, as (groups, N * h * w, K * C / groups)."""
+    """The samples of each output position, as (groups, N * h * w, K * C / groups).
+
+    With `is_eager`, the tensors must be plain, and the result has only a first derivative.
+    """
+    if is_eager:
+        samples = _route(x, offset, mask, window.as_numbers())
+    else:
+        samples = _samples_reference(x, offset, mask, window, _sum_by_corner)
+    return (
+        samples.unflatten(2, (window.groups, x.shape[1] // window.groups)).movedim(2, 0).flatten(2)
+    )
+
+
+class _DeformedTaps(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, offset: Tensor, mask: Tensor | None, window: list[int]
+    ) -> Tensor:
+        ctx.save_for_backward(x, offset, mask)
+        ctx.window = window
+        return _kernel(x, offset, mask, window)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return *_grad_kernel(grad, *ctx.saved_tensors, ctx.window, ctx.needs_input_grad[0]), None
+
+
+def _samples_without_kernel(
+    x: Tensor, offset: Tensor, mask: Tensor | None, window: list[int]
+) -> Tensor:
+    return _samples_reference(x, offset, mask, Window.from_numbers(window), _sum_in_one_pass)
+
+
+def _samples_reference(
+    x: Tensor, offset: Tensor, mask: Tensor | None, window: Window, add_up: Callable[..., Tensor]
+) -> Tensor:
+    """(N * h * w, K, C)."""
     images, channels, height, width = x.shape
     rows, columns = offset.shape[2:]
     runs, taps = window.deformable_groups, window.kernel_size[0] * window.kernel_size[1]
@@ -62,11 +113,7 @@ def sample_columns(
         upper, lower = upper * by_position(mask), lower * by_position(mask)
     weights = [upper * (1 - across), upper * across, lower * (1 - across), lower * across]
 
-    samples = (_sum_in_one_pass if is_eager else _sum_by_corner)(pixels, corners, weights)
-    samples = samples.reshape(
-        images * rows * columns, taps, window.groups, channels // window.groups
-    )
-    return samples.movedim(2, 0).flatten(2)
+    return add_up(pixels, corners, weights).reshape(images * rows * columns, taps, channels)
 
 
 def _undeformed(window: Window, dim: int, positions: int, device: torch.device) -> Tensor:
@@ -99,3 +146,20 @@ def _sum_by_corner(pixels: Tensor, corners: list[Tensor], weights: list[Tensor])
         for corner, weight in zip(corners, weights, strict=True)
     ]
     return terms[0] + terms[1] + terms[2] + terms[3]
+
+
+def _fake(x: Tensor, offset: Tensor, mask: Tensor | None, window: list[int]) -> Tensor:
+    images, _, rows, columns = offset.shape
+    return x.new_empty(images * rows * columns, window[0] * window[1], x.shape[1])
+
+
+def _grad_fake(
+    grad: Tensor, x: Tensor, offset: Tensor, mask: Tensor | None, window: list[int], need_x: bool
+) -> Gradients:
+    grad_x = x.new_empty(x.movedim(1, 3).shape).movedim(3, 1) if need_x else None
+    return grad_x, x.new_empty(offset.shape), None if mask is None else x.new_empty(mask.shape)
+
+
+_kernel = Kernel("deformed_taps", _fake)
+_grad_kernel = Kernel("deformed_taps_backward", _grad_fake)
+_route = Route(_kernel, _DeformedTaps, _samples_without_kernel)
