@@ -21,9 +21,10 @@ namespace {
 // The positions, which are pixels or bins, that are copied at a time.
 constexpr int64_t kRun = 128;
 
-// A step of channels at one position.
+// A step of channels at one position. An array of these has no gaps, also where, as on Arm, a step
+// is shorter than a cache line.
 template <class S>
-struct alignas(kCacheLine) Channels {
+struct alignas(min<size_t>(kCacheLine, kStep<S> * sizeof(S))) Channels {
   S values[kStep<S>];
 
   TPO_INLINE Step<S> load() const { return load_step(values); }

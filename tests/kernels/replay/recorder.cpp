@@ -43,9 +43,17 @@ struct Arena : c10::Allocator {
 Arena& arena = *new Arena;
 Stream stream;
 bool records;
+// What each allocation held after the last job that pointed to it. While that stays, the replay
+// keeps its own version, since the layout of a CRF's history depends on the instruction set.
+std::map<char*, std::string> left_by_jobs;
 
+std::string contents_of(char* data) {
+  return std::string(data, arena.sizes[data]);
+}
+
+// Returns the allocations that it points to.
 template <class Job>
-void write_job(const Job& job, Map* map) {
+std::set<char*> write_job(const Job& job, Map* map) {
   std::string bytes(reinterpret_cast<const char*>(&job), sizeof(Job));
   std::set<char*> found;
   if constexpr (requires { job.map; }) {
@@ -59,9 +67,14 @@ void write_job(const Job& job, Map* map) {
   arena.find_pointers(bytes.data(), bytes.size(), found);
   stream.put_text(typeid(Job).name());
   stream.put_text(bytes);
-  for (char* data : found) stream.put_span({data, arena.sizes[data]});
+  for (char* data : found) {
+    if (left_by_jobs[data] != contents_of(data)) stream.put_span({data, arena.sizes[data]});
+  }
   stream.put_span({});
+  for (char* data : found) stream.put(Span{data, arena.sizes[data]});
+  stream.put(Span{});
   std::fflush(stream.file);
+  return found;
 }
 
 template <class Job>
@@ -71,10 +84,11 @@ template <class Job>
 void intercept(const Job& job, Context& context) {
   Map* const map = static_cast<Map*>(arena.allocate(sizeof(Map)).get());
   if (records) {
-    write_job(job, map);
+    const std::set<char*> used = write_job(job, map);
     HeapContext own;
     host_kernel<Job>(job, own);
     context.bad_label = own.bad_label;
+    for (char* data : used) left_by_jobs[data] = contents_of(data);
   } else {
     require(stream.get_text() == typeid(Job).name(), "the tests ran other jobs than were recorded");
     context.bad_label = stream.get<bool>();

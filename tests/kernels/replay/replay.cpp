@@ -21,7 +21,10 @@ int main() {
     const std::string name = jobs.get_text(), bytes = jobs.get_text();
     const std::string guard(kGuardBytes, '\xa5');
     std::vector<std::pair<Span, std::string>> before;
-    for (Span span; (span = jobs.get_span()).data;) {
+    // First come the allocations that the tests have changed, and then a list of all the job's.
+    while (jobs.get_span().data) {
+    }
+    for (Span span; (span = jobs.get<Span>()).data;) {
       before.emplace_back(span, std::string(span.data, span.size));
       guard.copy(span.data + span.size, kGuardBytes);
     }
