@@ -18,17 +18,17 @@ namespace tpo {
 struct DeformedTaps {
   DType dtype;
   int64_t images, runs, run_channels;
-  math::DeformedAxis down, across;
+  math::WindowAxis down, across;
   const void *x, *offset, *mask;
 
-  TPO_INLINE int64_t positions() const { return down.positions * across.positions; }
+  TPO_INLINE int64_t positions() const { return down.out * across.out; }
   TPO_INLINE int64_t taps() const { return down.taps * across.taps; }
   TPO_INLINE int64_t samples() const { return images * positions() * taps() * runs; }
   TPO_INLINE int64_t cells() const { return cell_at(images, 0, -1, -1); }
 
   // The cell whose top left corner is this pixel. Both coordinates start at -1.
   TPO_INLINE int64_t cell_at(int64_t image, int64_t run, int64_t row, int64_t column) const {
-    return ((image * runs + run) * (down.pixels + 1) + row + 1) * (across.pixels + 1) + column + 1;
+    return ((image * runs + run) * (down.in + 1) + row + 1) * (across.in + 1) + column + 1;
   }
 
   // Calls f(Type<S>{}).
@@ -49,7 +49,7 @@ struct LocatedSample : math::DeformedSample<S> {
   TPO_INLINE LocatedSample(const DeformedTaps& taps, const math::SamplePlace& place) {
     const int64_t tap = place.tap_down * taps.across.taps + place.tap_across;
     const int64_t map = (place.image * taps.runs + place.run) * taps.taps() + tap;
-    const int64_t position = place.row * taps.across.positions + place.column;
+    const int64_t position = place.row * taps.across.out + place.column;
     in_mask = map * taps.positions() + position;
     in_offset = 2 * map * taps.positions() + position;
 
@@ -59,7 +59,7 @@ struct LocatedSample : math::DeformedSample<S> {
     this->across = Tap::of(taps.across, place.column, place.tap_across, offset[taps.positions()]);
     this->factor = taps.mask ? static_cast<const S*>(taps.mask)[in_mask] : S(1);
 
-    const int64_t height = taps.down.pixels, width = taps.across.pixels;
+    const int64_t height = taps.down.in, width = taps.across.in;
     const int64_t top = this->down.pixel, left = this->across.pixel;
     cell = top < height && left < width ? taps.cell_at(place.image, place.run, top, left)
                                         : taps.cells();
@@ -67,7 +67,7 @@ struct LocatedSample : math::DeformedSample<S> {
       const int64_t row = top + corner / 2, column = left + corner % 2;
       const int64_t pixel = (place.image * height + row) * width + column;
       const int64_t start = (pixel * taps.runs + place.run) * taps.run_channels;
-      const bool is_inside = row >= 0 && row < height && column >= 0 && column < width;
+      const bool is_inside = taps.down.holds(row) && taps.across.holds(column);
       corners[corner] = is_inside ? static_cast<const S*>(taps.x) + start : nullptr;
     }
   }

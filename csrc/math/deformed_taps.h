@@ -6,16 +6,11 @@
 #pragma once
 
 #include "math/primitives.h"
+#include "math/window_axis.h"
 
 namespace tpo::math {
 
 constexpr int kCorners = 4;
-
-struct DeformedAxis {
-  int64_t pixels;     // of the image
-  int64_t positions;  // of the output
-  int64_t taps, stride, padding, dilation;
-};
 
 // Samples are numbered in the order of these fields.
 struct SamplePlace {
@@ -27,9 +22,9 @@ template <class Divider>
 struct SampleNumbering {
   Divider rows, columns, taps_down, taps_across, runs;
 
-  SampleNumbering(const DeformedAxis& down, const DeformedAxis& across, int64_t runs)
-      : rows(down.positions),
-        columns(across.positions),
+  SampleNumbering(const WindowAxis& down, const WindowAxis& across, int64_t runs)
+      : rows(down.out),
+        columns(across.out),
         taps_down(down.taps),
         taps_across(across.taps),
         runs(runs) {}
@@ -52,16 +47,15 @@ struct MovedTap {
   int64_t pixel;  // at or before it, from -1. It is the image's size if the tap is outside.
   S fraction;     // how far past that pixel it lies. A NaN offset gives NaN.
 
-  static TPO_INLINE MovedTap of(const DeformedAxis& axis, int64_t position, int64_t tap, S offset) {
+  static TPO_INLINE MovedTap of(const WindowAxis& axis, int64_t position, int64_t tap, S offset) {
     constexpr S kFar = int64_t{1} << 40;  // it leaves any image, and still fits an index
     const S bounded = at_most(at_least(offset, -kFar), kFar);
     const S whole = std::isnan(bounded) ? S(0) : std::floor(bounded);
     const S fraction = bounded - whole;
-    const int64_t start = position * axis.stride - axis.padding + tap * axis.dilation;
-    const int64_t pixel = start + int64_t(whole);
+    const int64_t pixel = axis.source(position, tap) + int64_t(whole);
     // As in Paddle, a tap at exactly -1 is outside, and so its offset has no gradient.
-    const bool is_outside = pixel < -1 || (pixel == -1 && fraction == 0) || pixel >= axis.pixels;
-    return {is_outside ? axis.pixels : pixel, fraction};
+    const bool is_outside = pixel < -1 || (pixel == -1 && fraction == 0) || pixel >= axis.in;
+    return {is_outside ? axis.in : pixel, fraction};
   }
 
   // `side` is 0 for the pixel before the tap, and 1 for the one after.

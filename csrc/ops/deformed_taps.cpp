@@ -31,7 +31,7 @@ class DeformedOperands {
     TORCH_CHECK_VALUE(taps.taps() <= INT32_MAX / taps.runs, call.name,
                       ": window has too many taps");
     const int64_t maps = taps.runs * taps.taps();
-    const int64_t rows = taps.down.positions, columns = taps.across.positions;
+    const int64_t rows = taps.down.out, columns = taps.across.out;
     call.expect_shape(offset, {taps.images, 2 * maps, rows, columns}, "offset");
     if (mask) call.expect_shape(*mask, {taps.images, maps, rows, columns}, "mask");
 
@@ -50,22 +50,22 @@ class DeformedOperands {
   DeformedTaps taps;
 
  private:
-  static math::DeformedAxis axis(const Call& call, const Tensor& x, at::IntArrayRef window,
-                                 int dim) {
+  static math::WindowAxis axis(const Call& call, const Tensor& x, at::IntArrayRef window, int dim) {
     const auto option = [&](int pair, int64_t least) {
       const int64_t value = window[2 * pair + dim];
       TORCH_CHECK_VALUE(value >= least && value <= INT32_MAX, call.name,
                         ": window has a number out of range: ", window);
       return value;
     };
-    math::DeformedAxis axis{.pixels = x.size(2 + dim),
-                            .taps = option(0, 1),
-                            .stride = option(1, 1),
-                            .padding = option(2, 0),
-                            .dilation = option(3, 1)};
-    const int64_t travel = axis.pixels + 2 * axis.padding - axis.dilation * (axis.taps - 1) - 1;
-    TORCH_CHECK_VALUE(travel >= 0, call.name, ": x is smaller than the window");
-    axis.positions = travel / axis.stride + 1;
+    math::WindowAxis axis{.in = x.size(2 + dim),
+                          .taps = option(0, 1),
+                          .stride = option(1, 1),
+                          .padding = option(2, 0),
+                          .dilation = option(3, 1)};
+    // Not fits(), since an image of no pixels may still be padded.
+    TORCH_CHECK_VALUE(axis.in + 2 * axis.padding >= axis.span(), call.name,
+                      ": x is smaller than the window");
+    axis.out = axis.pixels_that_fit();
     return axis;
   }
 

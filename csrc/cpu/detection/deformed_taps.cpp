@@ -110,7 +110,7 @@ void gather_pixel(const DeformedInputGradJob& job, int64_t image, int64_t row, i
 template <class S>
 void find_input_grad(const DeformedInputGradJob& job) {
   const DeformedTaps& taps = job.taps;
-  const int64_t height = taps.down.pixels, width = taps.across.pixels;
+  const int64_t height = taps.down.in, width = taps.across.in;
   const int64_t pixels = taps.images * height * width, channels = taps.runs * taps.run_channels;
   const int64_t cost = channels + ceil_div(taps.samples(), pixels) * kCorners * taps.run_channels;
   parallel(pixels, cost, [&](int64_t begin, int64_t end) {

@@ -9,6 +9,7 @@
 #include <cuda_fp16.h>
 
 #include "cuda/common/launch.cuh"
+#include "math/primitives.h"
 
 // Every access to global memory passes here. The tests' CPU emulation of CUDA defines it, to count
 // the 32-byte sectors that a warp touches.
@@ -63,6 +64,12 @@ __device__ __forceinline__ Pack<T, N> splat(T value) {
 #pragma unroll
   for (int i = 0; i < N; ++i) pack.v[i] = value;
   return pack;
+}
+
+template <class S, int N>
+__device__ __forceinline__ void add_weighted(Pack<S, N>& sum, S weight, const Pack<S, N>& values) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) sum.v[i] = math::multiply_add(weight, values.v[i], sum.v[i]);
 }
 
 // Whether N elements at this address can move as one Pack.

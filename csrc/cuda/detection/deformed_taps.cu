@@ -21,12 +21,6 @@ __device__ __forceinline__ void load_corners(const LocatedSample<S>& sample, int
   }
 }
 
-template <class S, int N>
-__device__ __forceinline__ void add_weighted(Pack<S, N>& sum, S weight, const Pack<S, N>& values) {
-#pragma unroll
-  for (int i = 0; i < N; ++i) sum.v[i] = math::multiply_add(weight, values.v[i], sum.v[i]);
-}
-
 __device__ __forceinline__ int64_t sample_of(const Team& team) {
   return int64_t(blockIdx.x) * team.per_block() + team.number();
 }
@@ -141,7 +135,7 @@ template <>
 void run(const DeformedInputGradJob& job, Context& context) {
   const DeformedTaps& taps = job.taps;
   visit_pack(taps, job.grad, [&]<class S, int N>(Type<Pack<S, N>>) {
-    const int64_t height = taps.down.pixels, width = taps.across.pixels;
+    const int64_t height = taps.down.in, width = taps.across.in;
     const int64_t packs = taps.run_channels / N;
     const PixelNumbering divide{Divider(height), Divider(width), Divider(taps.runs),
                                 Divider(packs)};

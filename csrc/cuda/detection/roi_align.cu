@@ -74,13 +74,6 @@ __device__ __forceinline__ Group<T> load_group(const T* from, int64_t stride, in
   return group;
 }
 
-template <class S>
-__device__ __forceinline__ void add_weighted(Pack<S, kGroup>& sum, S weight,
-                                             const Pack<S, kGroup>& values) {
-#pragma unroll
-  for (int i = 0; i < kGroup; ++i) sum.v[i] = math::multiply_add(weight, values.v[i], sum.v[i]);
-}
-
 template <class T, bool kPacked>
 __global__ void __launch_bounds__(kThreads, kBlocks<T>)
     roi_align_kernel(const RoiAlignJob job, const Places places, const Box<Acc<T>>* boxes) {
