@@ -218,7 +218,7 @@ def check_against_reference(row, tensors, wrt=None, upstream=upstream_for):
     """Runs the kernels, checks their results, and returns them."""
     wrt = row.grads if wrt is None else wrt
     expected_kernels = [row.kernel_name]
-    is_served = row.has_kernel and wrt and set(wrt) <= set(row.grads)
+    is_served = row.has_kernel and set(wrt) - set(row.torchs_grads) and set(wrt) <= set(row.grads)
     if is_served and not passes_gradient_through(row, tensors, wrt):
         expected_kernels.append(f"{row.kernel_name}_backward")
     before = {name: tensor.clone() for name, tensor in tensors.items()}

@@ -70,6 +70,7 @@ def proposals(shape):
     return {"fpn_rois": random_boxes(images * each), "rois_num": torch.full((images,), each)}
 
 
+DEFORMED = ("x", "offset", "mask", "weight", "bias")
 ROWS = [
     Row(
         "deform_conv2d",
@@ -77,10 +78,10 @@ ROWS = [
         deformed,
         {"stride": (2, 1), "padding": (1, 0), "deformable_groups": 2, "groups": 2},
         kernel="deformed_taps",
-        grads=("x", "offset", "mask"),
-        rare_grads=("weight", "bias"),
+        grads=DEFORMED,
+        torchs_grads=("weight", "bias"),
         shared=("weight", "bias"),
-        terms=sums_of("x", "offset", "mask", "weight", "bias"),
+        terms=sums_of(*DEFORMED),
         **FIXED_SIZES | {"has_kernel": True},
     ),
     Row(

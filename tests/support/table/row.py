@@ -31,6 +31,7 @@ class Row:
     kernel: str = ""  # if it is not the function's name
     has_kernel: bool = True  # False if it is composed of torch's operators alone
     grads: tuple = ()  # arguments that the grad kernel serves
+    torchs_grads: tuple = ()  # those of `grads` that torch's operators serve in its place
     rare_grads: tuple = ()  # arguments that the reference or another kernel serves
     labels: tuple = ()  # arguments whose dtype does not decide the result's
     shared: tuple = ()  # arguments with no batch dimension
